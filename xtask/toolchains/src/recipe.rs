@@ -1,0 +1,110 @@
+//! What each toolchain is made of.
+
+use crate::step::Step::{self, Borrow, Conda, Crate, Debian};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Toolchain {
+    /// Raw version 8. Its lld is LLVM 22's.
+    Llvm14,
+    /// Raw version 9.
+    Llvm18,
+    /// Raw version 10, with clang-offload-bundler and clang-format.
+    Llvm22,
+    /// Raw version 11. Its lld is LLVM 22's, and it has no llvm-profdata or llvm-cov.
+    Llvm23,
+    /// ROCm 6.3.3: libamdhip64, and libhsa-runtime64 with its headers.
+    Rocm6,
+    /// Debian 12's stripped libhsa-runtime64 5.2.3 with its headers. It has no run path, so a
+    /// program needs `lib` in `LD_LIBRARY_PATH` or in a `DT_RPATH`.
+    Rocm5,
+    /// The pinned rustc and bpf-linker that make the probes' object reproducible.
+    Bpf,
+    Shellcheck,
+}
+
+impl Toolchain {
+    pub const ALL: &[Self] = &[
+        Self::Llvm22,
+        Self::Rocm6,
+        Self::Llvm14,
+        Self::Llvm18,
+        Self::Llvm23,
+        Self::Rocm5,
+        Self::Bpf,
+        Self::Shellcheck,
+    ];
+
+    /// The variant's name in lower case.
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    pub(crate) fn recipe(self) -> &'static [Step] {
+        match self {
+            // clang 14 and 18 cannot parse the headers of the newest libstdc++.
+            Self::Llvm14 => &[
+                Conda(&[
+                    "clang=14.0.6",
+                    "clangxx=14.0.6",
+                    "compiler-rt=14.0.6",
+                    "llvm-tools=14.0.6",
+                    "gcc_impl_linux-64=12",
+                    "libstdcxx-devel_linux-64=12",
+                ]),
+                Borrow(Self::Llvm22, &["lld", "ld.lld"]),
+            ],
+            Self::Llvm18 => &[Conda(&[
+                "clang=18.1.8",
+                "clangxx=18.1.8",
+                "compiler-rt=18.1.8",
+                "lld=18.1.8",
+                "llvm-tools=18.1.8",
+                "libgcc-devel_linux-64=12",
+                "libstdcxx-devel_linux-64=12",
+            ])],
+            Self::Llvm22 => &[Conda(&[
+                "clang=22.1.0",
+                "clangxx=22.1.0",
+                "compiler-rt=22.1.0",
+                "lld=22.1.0",
+                "llvm-tools=22.1.0",
+                "clang-tools=22.1.0",
+            ])],
+            Self::Llvm23 => &[
+                Conda(&["clang=23.1.3", "clangxx=23.1.3", "compiler-rt=23.1.3"]),
+                Borrow(
+                    Self::Llvm22,
+                    &[
+                        "lld",
+                        "ld.lld",
+                        "clang-offload-bundler",
+                        "llvm-mc",
+                        "llvm-objcopy",
+                    ],
+                ),
+            ],
+            Self::Rocm6 => &[Conda(&["hip-runtime-amd=6.3.3"])],
+            Self::Rocm5 => &[Debian(&[
+                "libhsa-runtime64-1=5.2.3-3",
+                "libhsa-runtime-dev=5.2.3-3",
+                "libhsakmt1",
+                "libdrm2",
+                "libdrm-amdgpu1",
+                "libelf1",
+                "libnuma1",
+            ])],
+            Self::Bpf => &[
+                Conda(&["rust=1.95.0", "rust-src=1.95.0", "llvm-tools=22.1.0"]),
+                Step::Link {
+                    path: "lib/libLLVM.so",
+                    to: "libLLVM-22.so",
+                },
+                Crate {
+                    name: "bpf-linker@0.13.0",
+                    features: "llvm-22",
+                },
+            ],
+            Self::Shellcheck => &[Conda(&["shellcheck=0.11.0"])],
+        }
+    }
+}

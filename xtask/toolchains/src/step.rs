@@ -1,0 +1,120 @@
+//! The ways in which files get into a prefix.
+
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::{fs, io};
+
+use crate::cache::cannot_write;
+use crate::{Error, Toolchain};
+
+#[derive(Debug)]
+pub(crate) enum Step {
+    /// Creates the prefix from these conda-forge packages.
+    Conda(&'static [&'static str]),
+    /// Unpacks exactly these packages of the machine's distribution.
+    Debian(&'static [&'static str]),
+    /// Links to another toolchain's programs, where conda-forge has none of this release.
+    Borrow(Toolchain, &'static [&'static str]),
+    Link {
+        path: &'static str,
+        to: &'static str,
+    },
+    /// Builds a program from crates.io against the prefix's LLVM.
+    Crate {
+        name: &'static str,
+        features: &'static str,
+    },
+}
+
+impl Step {
+    pub(crate) fn run(&self, prefix: &Path) -> Result<(), Error> {
+        match *self {
+            Self::Conda(packages) => conda(prefix, packages),
+            Self::Debian(packages) => debian(prefix, packages),
+            Self::Borrow(lender, programs) => programs
+                .iter()
+                .try_for_each(|name| link(&prefix.join("bin").join(name), &lender.program(name)?)),
+            Self::Link { path, to } => link(&prefix.join(path), Path::new(to)),
+            // Unoptimised, because it compiles much sooner and LLVM does the heavy work.
+            Self::Crate { name, features } => run(Command::new(env!("CARGO"))
+                .args([
+                    "install",
+                    "--locked",
+                    "--debug",
+                    "--no-default-features",
+                    name,
+                ])
+                .args([
+                    "--features",
+                    features,
+                    "--config",
+                    "profile.dev.debug=false",
+                    "--root",
+                ])
+                .arg(prefix)
+                .env("LLVM_PREFIX", prefix)),
+        }
+    }
+}
+
+fn conda(prefix: &Path, packages: &[&str]) -> Result<(), Error> {
+    run(Command::new("micromamba")
+        .args([
+            "create",
+            "--yes",
+            "--override-channels",
+            "--channel",
+            "conda-forge",
+            "--prefix",
+        ])
+        .arg(prefix)
+        .args(packages))
+}
+
+fn debian(prefix: &Path, packages: &[&str]) -> Result<(), Error> {
+    let offered = Command::new("apt-get")
+        .args(["download", "--print-uris"])
+        .args(packages)
+        .output();
+    if !offered.is_ok_and(|output| output.status.success()) {
+        return Err(Error::Unavailable(format!(
+            "apt does not offer all of {}; Debian 12 does, after `apt-get update`",
+            packages.join(" ")
+        )));
+    }
+    let downloads = prefix.join("downloads");
+    fs::create_dir_all(&downloads).map_err(cannot_write(&downloads))?;
+    run(Command::new("apt-get")
+        .arg("download")
+        .args(packages)
+        .current_dir(&downloads))?;
+    for package in fs::read_dir(&downloads).map_err(cannot_write(&downloads))? {
+        let package = package.map_err(cannot_write(&downloads))?.path();
+        run(Command::new("dpkg-deb")
+            .arg("--extract")
+            .arg(package)
+            .arg(prefix))?;
+    }
+    fs::remove_dir_all(&downloads).map_err(cannot_write(&downloads))?;
+    link(&prefix.join("include"), Path::new("usr/include"))?;
+    link(&prefix.join("lib"), Path::new("usr/lib/x86_64-linux-gnu"))
+}
+
+/// Makes `path` a symbolic link, unless a package already put something there.
+fn link(path: &Path, to: &Path) -> Result<(), Error> {
+    if path.exists() {
+        return Ok(());
+    }
+    symlink(to, path).map_err(cannot_write(path))
+}
+
+fn run(command: &mut Command) -> Result<(), Error> {
+    let result = command.stdin(Stdio::null()).stdout(io::stderr()).status();
+    let command = format!("{command:?}");
+    match result {
+        Ok(status) if status.success() => Ok(()),
+        Ok(status) => Err(Error::Failed { command, status }),
+        Err(cause) => Err(Error::Start { command, cause }),
+    }
+}
