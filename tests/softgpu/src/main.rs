@@ -1,0 +1,94 @@
+//! `softgpu -- CMD`: becomes CMD, with the soft GPU's driver preloaded.
+
+mod settings;
+
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+
+use clap::{Parser, ValueEnum};
+use settings::{ARCH_VARIABLE, Arch, FAILURE_STATUS, GPUS_VARIABLE};
+
+const LIBRARY: &str = "libsoftgpu_driver.so";
+
+/// Run a ROCm program on a GPU made of software
+#[derive(Parser)]
+#[command(version)]
+struct Options {
+    /// The kind of GPU
+    #[arg(long, value_enum, default_value = "gfx90a")]
+    arch: Arch,
+    /// How many identical GPUs there are; 0 gives a driver with no GPU
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(..=64))]
+    gpus: u32,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum LibraryError {
+    #[error("cannot find its own executable: {0}; mount /proc")]
+    NoExecutable(#[from] io::Error),
+    #[error("{0:?} is missing; run `cargo build -p softgpu`")]
+    Missing(PathBuf),
+    #[error("LD_PRELOAD cannot name {0:?}; build in a folder with no space or colon in its path")]
+    Unnameable(PathBuf),
+}
+
+fn find_library() -> Result<PathBuf, LibraryError> {
+    let executable = std::env::current_exe()?;
+    let beside = executable.with_file_name(LIBRARY);
+    // `cargo test` refreshes only the copy in deps/.
+    let library = [
+        executable.with_file_name("deps").join(LIBRARY),
+        beside.clone(),
+    ]
+    .into_iter()
+    .find(|path| path.exists())
+    .ok_or(LibraryError::Missing(beside))?;
+    if library
+        .as_os_str()
+        .as_bytes()
+        .iter()
+        .any(|byte| b" :".contains(byte))
+    {
+        return Err(LibraryError::Unnameable(library));
+    }
+    Ok(library)
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    let mut preload = match find_library() {
+        Ok(library) => library.into_os_string(),
+        Err(error) => {
+            eprintln!("softgpu: {error}");
+            return FAILURE_STATUS.into();
+        }
+    };
+    if let Some(others) = std::env::var_os("LD_PRELOAD") {
+        preload.push(":");
+        preload.push(others);
+    }
+    let arch = options
+        .arch
+        .to_possible_value()
+        .expect("no variant is hidden");
+    let program = &options.command[0];
+    let error = Command::new(program)
+        .args(&options.command[1..])
+        .env("LD_PRELOAD", preload)
+        .env(ARCH_VARIABLE, arch.get_name())
+        .env(GPUS_VARIABLE, options.gpus.to_string())
+        .exec();
+    eprintln!("softgpu: cannot run {program:?}: {error}");
+    ExitCode::from(if error.kind() == ErrorKind::NotFound {
+        127
+    } else {
+        126
+    })
+}

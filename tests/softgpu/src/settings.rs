@@ -1,0 +1,13 @@
+//! What the launcher tells the preloaded library, through the environment.
+
+pub const ARCH_VARIABLE: &str = "SOFTGPU_ARCH";
+pub const GPUS_VARIABLE: &str = "SOFTGPU_GPUS";
+
+/// The exit status of every failure of the soft GPU itself, as `env` and `timeout` use it.
+pub const FAILURE_STATUS: u8 = 125;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Arch {
+    Gfx90a,
+    Gfx942,
+}
