@@ -316,7 +316,7 @@ impl Place<'_> {
             Word::Double(word) => word.store(value, Release),
             // SAFETY: `word` checked `size` against both lengths.
             Word::Bytes => unsafe {
-                std::ptr::copy(value.to_le_bytes().as_ptr(), self.start, size)
+                std::ptr::copy(value.to_le_bytes().as_ptr(), self.start, size);
             },
         }
         Ok(())

@@ -28,7 +28,7 @@ impl Buffer {
             // SAFETY: the ioctl's caller gave room for `length` bytes.
             unsafe {
                 self.start
-                    .copy_from(bytes.as_ptr(), bytes.len().min(self.length))
+                    .copy_from(bytes.as_ptr(), bytes.len().min(self.length));
             };
         }
         self.length = bytes.len();

@@ -163,7 +163,7 @@ fn allocate(driver: &Driver, allocation: &mut Allocation) -> nix::Result<()> {
         unsafe {
             driver
                 .memory
-                .register(address, size, allocation.mmap_offset as usize)
+                .register(address, size, allocation.mmap_offset as usize);
         };
     } else {
         allocation.mmap_offset = driver.memory.allocate(address, size)?;
