@@ -1,6 +1,6 @@
 //! What each toolchain is made of.
 
-use crate::step::Step::{self, Borrow, Conda, Crate, Debian};
+use crate::step::Step::{self, Alias, Borrow, Conda, Crate, Debian, Link};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Toolchain {
@@ -10,7 +10,7 @@ pub enum Toolchain {
     Llvm18,
     /// Raw version 10, with clang-offload-bundler and clang-format.
     Llvm22,
-    /// Raw version 11. Its lld is LLVM 22's, and it has no llvm-profdata or llvm-cov.
+    /// Raw version 11. Its lld is LLVM 22's, so no LTO; it has no llvm-profdata or llvm-cov.
     Llvm23,
     /// ROCm 6.3.3: libamdhip64, and libhsa-runtime64 with its headers.
     Rocm6,
@@ -48,10 +48,24 @@ impl Toolchain {
                     "clangxx=14.0.6",
                     "compiler-rt=14.0.6",
                     "llvm-tools=14.0.6",
-                    "gcc_impl_linux-64=12",
-                    "libstdcxx-devel_linux-64=12",
+                    "gcc_impl_linux-64=12.4.0",
+                    "libstdcxx-devel_linux-64=12.4.0",
                 ]),
                 Borrow(Self::Llvm22, &["lld", "ld.lld"]),
+                // clang 14 reads no configuration file by default, and looks for C++ headers in
+                // an older place. lld finds libc only when it is told the sysroot.
+                Link {
+                    path: "x86_64-conda-linux-gnu/include/c++/12.4.0",
+                    to: "../../../lib/gcc/x86_64-conda-linux-gnu/12.4.0/include/c++",
+                },
+                Alias {
+                    name: "clang",
+                    command: "clang-14 --config x86_64-conda-linux-gnu.cfg",
+                },
+                Alias {
+                    name: "clang++",
+                    command: "clang-14 --config x86_64-conda-linux-gnu.cfg --driver-mode=g++",
+                },
             ],
             Self::Llvm18 => &[Conda(&[
                 "clang=18.1.8",
@@ -95,7 +109,7 @@ impl Toolchain {
             ])],
             Self::Bpf => &[
                 Conda(&["rust=1.95.0", "rust-src=1.95.0", "llvm-tools=22.1.0"]),
-                Step::Link {
+                Link {
                     path: "lib/libLLVM.so",
                     to: "libLLVM-22.so",
                 },

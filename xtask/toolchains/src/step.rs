@@ -1,6 +1,6 @@
 //! The ways in which files get into a prefix.
 
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::{fs, io};
@@ -20,6 +20,11 @@ pub(crate) enum Step {
         path: &'static str,
         to: &'static str,
     },
+    /// Replaces a program by a script that runs another of the prefix with arguments in front.
+    Alias {
+        name: &'static str,
+        command: &'static str,
+    },
     /// Builds a program from crates.io against the prefix's LLVM.
     Crate {
         name: &'static str,
@@ -36,6 +41,10 @@ impl Step {
                 .iter()
                 .try_for_each(|name| link(&prefix.join("bin").join(name), &lender.program(name)?)),
             Self::Link { path, to } => link(&prefix.join(path), Path::new(to)),
+            Self::Alias { name, command } => {
+                let path = prefix.join("bin").join(name);
+                alias(&path, command).map_err(cannot_write(&path))
+            }
             // Unoptimised, because it compiles much sooner and LLVM does the heavy work.
             Self::Crate { name, features } => run(Command::new(env!("CARGO"))
                 .args([
@@ -106,7 +115,19 @@ fn link(path: &Path, to: &Path) -> Result<(), Error> {
     if path.exists() {
         return Ok(());
     }
-    symlink(to, path).map_err(cannot_write(path))
+    path.parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .and_then(|()| symlink(to, path))
+        .map_err(cannot_write(path))
+}
+
+fn alias(path: &Path, command: &str) -> io::Result<()> {
+    fs::remove_file(path)?;
+    fs::write(
+        path,
+        format!("#!/bin/sh\nexec \"${{0%/*}}\"/{command} \"$@\"\n"),
+    )?;
+    fs::set_permissions(path, fs::Permissions::from_mode(0o755))
 }
 
 fn run(command: &mut Command) -> Result<(), Error> {
