@@ -1,0 +1,3 @@
+//! Every end-to-end test, one module a topic.
+
+mod harness;

@@ -1,0 +1,37 @@
+//! Which GPU the tests run on: the soft GPU, unless the environment names another.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+
+use crate::Scratch;
+
+/// `$PROFDRAIN_TEST_ARCH`, or the soft GPU's `gfx90a`.
+pub fn gpu_arch() -> String {
+    env::var("PROFDRAIN_TEST_ARCH").unwrap_or_else(|_| "gfx90a".into())
+}
+
+impl Scratch {
+    /// The words that run `program` on a GPU: `$PROFDRAIN_TEST_LAUNCHER` or the soft GPU, then it.
+    pub fn on_gpu(&self, program: impl AsRef<OsStr>) -> Vec<OsString> {
+        match env::var("PROFDRAIN_TEST_LAUNCHER") {
+            Ok(launcher) => launcher
+                .split_whitespace()
+                .map(OsString::from)
+                .chain([program.as_ref().into()])
+                .collect(),
+            Err(_) => self.on_soft_gpu(&[], program),
+        }
+    }
+
+    /// The words that run `program` on the soft GPU with options such as `--gpus 2`.
+    pub fn on_soft_gpu(&self, options: &[&str], program: impl AsRef<OsStr>) -> Vec<OsString> {
+        let mut words = vec![
+            self.softgpu_path().into(),
+            "--arch".into(),
+            gpu_arch().into(),
+        ];
+        words.extend(options.iter().map(OsString::from));
+        words.extend(["--".into(), program.as_ref().into()]);
+        words
+    }
+}

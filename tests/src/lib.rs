@@ -1,0 +1,30 @@
+//! The harness of the end-to-end tests. It shares no code with the agent, and panics on anything
+//! unexpected, which fails the test.
+//!
+//! ```ignore
+//! let program = Build::new(Compiler::Clang22, "classify.hip").coverage().executable();
+//! let scratch = Scratch::new();
+//! scratch.profdrain_run(scratch.on_gpu(&program)).succeed();
+//! let device = counters(&profiles(scratch.out(), "gfx"));
+//! assert_eq!(device["_Z8classifyPii"], [128, 28, 34]);
+//! ```
+
+mod build;
+mod compiler;
+mod gpu;
+mod llvm;
+mod process;
+mod raw;
+mod scratch;
+mod skip;
+
+pub use build::{Build, source_path};
+pub use compiler::{Compiler, prefix, tool};
+pub use gpu::gpu_arch;
+pub use llvm::{Counters, LineCounts, counters, line_counts, merge, profiles};
+pub use nix::sys::signal::Signal;
+pub use process::{Finished, Process, Start};
+pub use profdrain_toolchains::Toolchain;
+pub use raw::{RawFunction, RawProfile};
+pub use scratch::{Scratch, User};
+pub use skip::{Need, skip};
