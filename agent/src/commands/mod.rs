@@ -1,0 +1,62 @@
+//! The command line. Each command is a thin front end in a file of its own.
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing::{Level, error};
+
+use crate::logging;
+
+/// Writes LLVM profiles (.profraw) for running CPU and HIP processes, from outside.
+#[derive(Parser)]
+#[command(name = "profdrain", version, max_term_width = 100)]
+struct Cli {
+    #[command(flatten)]
+    global: Global,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Args, Clone, Copy)]
+#[command(next_help_heading = "Global options")]
+pub(crate) struct Global {
+    /// Tell each step
+    #[arg(short, long, global = true, conflicts_with = "quiet")]
+    pub(crate) verbose: bool,
+    /// Print only errors
+    #[arg(short, long, global = true)]
+    pub(crate) quiet: bool,
+    /// Print the result as versioned JSON on stdout
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+impl Command {
+    fn run(self, global: &Global) -> anyhow::Result<ExitCode> {
+        let _ = global;
+        match self {}
+    }
+
+    /// Whether the command holds targets, which must never wait for its messages.
+    fn holds_targets(&self) -> bool {
+        false
+    }
+}
+
+/// Runs the command that this process's arguments name.
+pub fn main() -> ExitCode {
+    let Cli { global, command } = Cli::parse();
+    let level = match global {
+        Global { verbose: true, .. } => Level::DEBUG,
+        Global { quiet: true, .. } => Level::ERROR,
+        _ => Level::INFO,
+    };
+    let _log = logging::start(level, command.holds_targets());
+    command.run(&global).unwrap_or_else(|cause| {
+        error!("{cause:#}");
+        ExitCode::FAILURE
+    })
+}

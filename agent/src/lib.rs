@@ -1,0 +1,10 @@
+//! profdrain writes LLVM profiles for running processes from outside.
+//!
+//! The product is the command line. This library exists for the binary, and offers no other
+//! interface.
+
+mod commands;
+mod logging;
+mod text;
+
+pub use commands::main;
