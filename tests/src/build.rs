@@ -280,8 +280,11 @@ fn cached(mut command: Command, name: &str, contents: impl Hash) -> PathBuf {
         command
             .arg("-o")
             .arg(draft.path().join(name))
-            .env_remove("LD_LIBRARY_PATH")
-            .succeed();
+            .env_remove("LD_LIBRARY_PATH");
+        // No deadline, because SQLite takes minutes on a loaded machine.
+        let output = command.output().unwrap();
+        let messages = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success(), "{command:?}\n{messages}");
         // Renaming fails harmlessly when another test built the same thing meanwhile.
         if let Err(error) = fs::rename(&draft, &folder) {
             assert!(

@@ -17,6 +17,7 @@ mod process;
 mod raw;
 mod scratch;
 mod skip;
+mod sqlite;
 
 pub use build::{Build, source_path};
 pub use compiler::{Compiler, prefix, tool};
@@ -28,3 +29,4 @@ pub use profdrain_toolchains::Toolchain;
 pub use raw::{RawFunction, RawProfile};
 pub use scratch::{Scratch, User};
 pub use skip::{Need, skip};
+pub use sqlite::sqlite;

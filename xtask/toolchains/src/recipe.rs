@@ -1,6 +1,6 @@
 //! What each toolchain is made of.
 
-use crate::step::Step::{self, Alias, Borrow, Conda, Crate, Debian, Link};
+use crate::step::Step::{self, Alias, Borrow, Conda, Crate, CrateSource, Debian, Link};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Toolchain {
@@ -20,6 +20,12 @@ pub enum Toolchain {
     /// The pinned rustc and bpf-linker that make the probes' object reproducible.
     Bpf,
     Shellcheck,
+    /// NVIDIA's ptxas and nvdisasm, which need no GPU.
+    Cuda,
+    Ispc,
+    Perf,
+    /// SQLite's amalgamation as source, in `src`.
+    Sqlite,
 }
 
 impl Toolchain {
@@ -32,6 +38,10 @@ impl Toolchain {
         Self::Rocm5,
         Self::Bpf,
         Self::Shellcheck,
+        Self::Cuda,
+        Self::Ispc,
+        Self::Perf,
+        Self::Sqlite,
     ];
 
     /// The variant's name in lower case.
@@ -119,6 +129,19 @@ impl Toolchain {
                 },
             ],
             Self::Shellcheck => &[Conda(&["shellcheck=0.11.0"])],
+            Self::Cuda => &[Conda(&["cuda-nvcc-tools=13.2.51", "cuda-nvdisasm=13.2.51"])],
+            Self::Ispc => &[Conda(&["ispc=1.17.0"])],
+            Self::Perf => &[Conda(&["linux-perf=6.3.10"])],
+            Self::Sqlite => &[
+                CrateSource {
+                    name: "libsqlite3-sys",
+                    version: "0.41.0",
+                },
+                Link {
+                    path: "src",
+                    to: "vendor/libsqlite3-sys/sqlite3",
+                },
+            ],
         }
     }
 }

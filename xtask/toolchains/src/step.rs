@@ -30,6 +30,11 @@ pub(crate) enum Step {
         name: &'static str,
         features: &'static str,
     },
+    /// Unpacks a crate from crates.io into `vendor/NAME`, for the files that it carries.
+    CrateSource {
+        name: &'static str,
+        version: &'static str,
+    },
 }
 
 impl Step {
@@ -63,6 +68,7 @@ impl Step {
                 ])
                 .arg(prefix)
                 .env("LLVM_PREFIX", prefix)),
+            Self::CrateSource { name, version } => crate_source(prefix, name, version),
         }
     }
 }
@@ -108,6 +114,21 @@ fn debian(prefix: &Path, packages: &[&str]) -> Result<(), Error> {
     fs::remove_dir_all(&downloads).map_err(cannot_write(&downloads))?;
     link(&prefix.join("include"), Path::new("usr/include"))?;
     link(&prefix.join("lib"), Path::new("usr/lib/x86_64-linux-gnu"))
+}
+
+fn crate_source(prefix: &Path, name: &str, version: &str) -> Result<(), Error> {
+    let manifest = format!(
+        "package = {{ name = 'source', edition = '2024' }}\n\
+         lib.path = 'none.rs'\n\
+         dependencies.{name} = {{ version = '={version}', default-features = false }}\n\
+         [workspace]\n"
+    );
+    fs::create_dir_all(prefix)
+        .and_then(|()| fs::write(prefix.join("Cargo.toml"), manifest))
+        .map_err(cannot_write(prefix))?;
+    run(Command::new(env!("CARGO"))
+        .args(["vendor", "--quiet", "--respect-source-config"])
+        .current_dir(prefix))
 }
 
 /// Makes `path` a symbolic link, unless a package already put something there.
