@@ -1,3 +1,4 @@
 //! Every end-to-end test, one module a topic.
 
 mod harness;
+mod softgpu;

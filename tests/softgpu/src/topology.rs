@@ -74,13 +74,10 @@ impl Machine {
                 let node = node.parse().ok().filter(|&node| node <= self.gpus)?;
                 match rest {
                     ["gpu_id"] => return Some(format!("{}\n", gpu_id(node))),
-                    ["properties"] if node == 0 => self.cpu(),
+                    ["properties"] if node == 0 => cpu(),
                     ["properties"] => self.gpu(node),
                     ["mem_banks", "0", "properties"] => memory_bank(node),
-                    ["io_links", index, "properties"] if node == 0 => {
-                        link(0, index.parse::<u32>().ok()? + 1)
-                    }
-                    ["io_links", "0", "properties"] => link(node, 0),
+                    ["io_links", "0", "properties"] if node != 0 => link_to_cpu(node),
                     _ => return None,
                 }
             }
@@ -92,19 +89,6 @@ impl Machine {
                 .map(|(name, value)| format!("{name} {value}\n"))
                 .collect(),
         )
-    }
-
-    fn cpu(self) -> Properties {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        vec![
-            ("cpu_cores_count", cores as u64),
-            ("simd_count", 0),
-            ("mem_banks_count", 1),
-            ("caches_count", 0),
-            ("io_links_count", self.gpus.into()),
-            ("cpu_core_id_base", 0),
-            ("max_engine_clk_ccompute", 1000),
-        ]
     }
 
     fn gpu(self, node: u32) -> Properties {
@@ -145,6 +129,20 @@ impl Machine {
     }
 }
 
+fn cpu() -> Properties {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    vec![
+        ("cpu_cores_count", cores as u64),
+        ("simd_count", 0),
+        ("mem_banks_count", 1),
+        ("caches_count", 0),
+        // A link from the CPU tells HIP that it may touch GPU memory (a large BAR).
+        ("io_links_count", 0),
+        ("cpu_core_id_base", 0),
+        ("max_engine_clk_ccompute", 1000),
+    ]
+}
+
 fn memory_bank(node: u32) -> Properties {
     let heap = if node == 0 {
         SYSTEM_HEAP
@@ -159,11 +157,11 @@ fn memory_bank(node: u32) -> Properties {
     ]
 }
 
-fn link(from: u32, to: u32) -> Properties {
+fn link_to_cpu(node: u32) -> Properties {
     vec![
         ("type", PCIE_LINK),
-        ("node_from", from.into()),
-        ("node_to", to.into()),
+        ("node_from", node.into()),
+        ("node_to", 0),
         ("weight", 20),
         ("flags", 1),
     ]

@@ -36,6 +36,8 @@ const SVM: u32 = 0x20;
 const SET_XNACK_MODE: u32 = 0x21;
 const AVAILABLE_MEMORY: u32 = 0x23;
 const RUNTIME_ENABLE: u32 = 0x25;
+/// Only AMD's out-of-tree driver had this one.
+const OLD_DBG_TRAP: u32 = 0x82;
 
 /// The first version with event ages, without which ROCm spins when two threads wait.
 const VERSION: [u32; 2] = [1, 14];
@@ -82,6 +84,8 @@ pub fn answer(driver: &'static Driver, mut request: Request) -> nix::Result<()> 
             mode => *mode = 0,
         },
         SVM => return Err(Errno::EPERM),
+        // ROCm 5 asks, and goes on when a mainline kernel answers so.
+        OLD_DBG_TRAP => return Err(Errno::EINVAL),
         // These concern caches, scheduling, traps and debuggers, none of which exists here.
         SET_MEMORY_POLICY
         | UPDATE_QUEUE
