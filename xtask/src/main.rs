@@ -1,6 +1,10 @@
 //! `cargo xtask`: profdrain's developer commands.
 
+mod demo;
+mod gpu;
+mod lint;
 mod probes;
+mod test;
 mod toolchain;
 mod workspace;
 
@@ -12,6 +16,12 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Show a kernel's coverage, collected from a HIP process that is killed with SIGKILL
+    Demo(demo::Options),
+    /// Build everything and run every test
+    Test(test::Options),
+    /// Check formatting, lints, and that the probes' object is current
+    Lint(lint::Options),
     /// Build the eBPF probes into the object that the agent embeds
     Probes(probes::Options),
     /// Install toolchains and print their folders
@@ -23,6 +33,9 @@ fn main() -> ExitCode {
         probes::wrap_rustc()
     } else {
         match Task::parse() {
+            Task::Demo(options) => demo::run(&options),
+            Task::Test(options) => test::run(&options),
+            Task::Lint(options) => lint::run(&options),
             Task::Probes(options) => probes::run(&options),
             Task::Toolchain(options) => toolchain::run(&options),
         }

@@ -31,14 +31,22 @@ pub fn run(options: &Options) -> Result<()> {
     if options.clippy {
         return clippy();
     }
-    let built = build(options.check)?;
+    update(options.check)
+}
+
+pub fn check() -> Result<()> {
+    update(true)
+}
+
+fn update(only_check: bool) -> Result<()> {
+    let built = build(only_check)?;
     let path = workspace::root().join(OBJECT);
     if fs::read(&path).is_ok_and(|committed| committed == built) {
         eprintln!("{OBJECT} is up to date");
         return Ok(());
     }
     ensure!(
-        !options.check,
+        !only_check,
         "{OBJECT} is not what probes/ builds to; run `cargo xtask probes` and commit the result"
     );
     fs::write(&path, &built).with_context(|| format!("cannot write {}", path.display()))?;

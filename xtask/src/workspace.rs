@@ -1,8 +1,9 @@
 //! The checkout, and running commands in it.
 
 use std::env;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitStatus, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
@@ -22,22 +23,58 @@ pub fn target_dir() -> Result<PathBuf> {
         .into())
 }
 
+/// A command that runs in the checkout's root.
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.current_dir(root());
+    command
+}
+
+pub fn cargo(subcommand: &str) -> Command {
+    let mut cargo = command(env!("CARGO"));
+    cargo.arg(subcommand);
+    cargo
+}
+
 pub trait Run {
     /// Runs the command to its end, and fails unless it succeeds.
     fn run(&mut self) -> Result<()>;
+
+    /// Like [`Self::run`], and gives what it wrote to stdout.
+    fn read(&mut self) -> Result<String>;
 }
 
 impl Run for Command {
     fn run(&mut self) -> Result<()> {
-        let words = [self.get_program()].into_iter().chain(self.get_args());
-        let shown = words
-            .map(|word| word.to_string_lossy())
-            .collect::<Vec<_>>()
-            .join(" ");
-        let status = self
-            .status()
-            .with_context(|| format!("cannot start `{shown}`"))?;
-        ensure!(status.success(), "`{shown}` failed ({status})");
-        Ok(())
+        let status = self.status().with_context(|| cannot_start(self))?;
+        succeeded(self, status)
     }
+
+    fn read(&mut self) -> Result<String> {
+        let output = self
+            .stderr(Stdio::inherit())
+            .output()
+            .with_context(|| cannot_start(self))?;
+        succeeded(self, output.status)?;
+        Ok(String::from_utf8(output.stdout)?)
+    }
+}
+
+fn cannot_start(command: &Command) -> String {
+    format!("cannot start `{}`", shown(command))
+}
+
+fn succeeded(command: &Command, status: ExitStatus) -> Result<()> {
+    ensure!(status.success(), "`{}` failed ({status})", shown(command));
+    Ok(())
+}
+
+fn shown(command: &Command) -> String {
+    let words = [command.get_program()]
+        .into_iter()
+        .chain(command.get_args());
+    words
+        .map(|word| word.to_string_lossy())
+        .collect::<Vec<_>>()
+        .join(" ")
 }

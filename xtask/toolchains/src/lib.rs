@@ -13,6 +13,7 @@ use std::process::ExitStatus;
 
 pub use cache::cache_dir;
 pub use recipe::Toolchain;
+pub use step::conda_installer;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

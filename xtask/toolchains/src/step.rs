@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::{fs, io};
 
-use crate::cache::cannot_write;
+use crate::cache::{cache_dir, cannot_write};
 use crate::{Error, Toolchain};
 
 #[derive(Debug)]
@@ -74,17 +74,29 @@ impl Step {
 }
 
 fn conda(prefix: &Path, packages: &[&str]) -> Result<(), Error> {
-    run(Command::new("micromamba")
-        .args([
-            "create",
-            "--yes",
-            "--override-channels",
-            "--channel",
-            "conda-forge",
-            "--prefix",
-        ])
-        .arg(prefix)
-        .args(packages))
+    let mut installer;
+    if let Ok(micromamba) = which::which("micromamba") {
+        installer = Command::new(micromamba);
+        installer.args(["create", "--yes", "--override-channels"]);
+        installer.args(["--channel", "conda-forge"]);
+    } else {
+        installer = conda_installer("run")?;
+        installer.arg("--");
+    }
+    run(installer.arg("--prefix").arg(prefix).args(packages))
+}
+
+/// Cargo, set up for the package that stands in for micromamba. Its build is kept in the cache,
+/// because it takes minutes and is the same for every checkout.
+pub fn conda_installer(subcommand: &str) -> Result<Command, Error> {
+    let manifest = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("conda/Cargo.toml");
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo
+        .args([subcommand, "--locked", "--manifest-path"])
+        .arg(manifest)
+        .arg("--target-dir")
+        .arg(cache_dir()?.join("conda-installer"));
+    Ok(cargo)
 }
 
 fn debian(prefix: &Path, packages: &[&str]) -> Result<(), Error> {

@@ -1,0 +1,146 @@
+//! `cargo xtask demo`: a kernel's coverage, from a HIP process that is killed with SIGKILL.
+
+use std::ffi::OsString;
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use profdrain_toolchains::Toolchain;
+
+use crate::gpu;
+use crate::workspace::{self, Run};
+
+const SOURCE: &str = "xtask/demo/collatz.hip";
+const SOFT_GPU_TARGET: &str = "gfx90a";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Use the soft GPU even if this machine has an AMD GPU
+    #[arg(long)]
+    soft_gpu: bool,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let rocm = Toolchain::Rocm6.prefix()?;
+    Toolchain::Llvm22.prefix()?;
+    workspace::cargo("build")
+        .args(["--package", "profdrain", "--package", "softgpu"])
+        .run()?;
+    let built = workspace::target_dir()?.join("debug");
+    let folder = workspace::target_dir()?.join("demo");
+    if folder.exists() {
+        fs::remove_dir_all(&folder)
+            .with_context(|| format!("cannot clear {}", folder.display()))?;
+    }
+    fs::create_dir(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    let (program, out) = (folder.join("collatz"), folder.join("out"));
+
+    let mut profdrain = Command::new(built.join("profdrain"));
+    profdrain.args(["run", "-o"]).arg(&out).arg("--");
+    let hardware = match options.soft_gpu {
+        true => Err("--soft-gpu was given".into()),
+        false => gpu::first(),
+    };
+    let target = match hardware {
+        Ok(target) => {
+            eprintln!("\n== Using this machine's AMD GPU ({target})");
+            target
+        }
+        Err(reason) => {
+            eprintln!("\n== Using real ROCm on the soft GPU ({SOFT_GPU_TARGET}): {reason}");
+            profdrain.arg(built.join("softgpu")).arg("--");
+            SOFT_GPU_TARGET.into()
+        }
+    };
+
+    eprintln!("== Compiling {SOURCE} with clang 22 and coverage");
+    compile(&target, &rocm, &program)?;
+    eprintln!("== Running it under `profdrain run`");
+    run_and_kill(profdrain.arg(&program).current_dir(&folder))?;
+    show_coverage(&out, &folder.join("collatz.profdata"))?;
+    eprintln!("== The profiles are in {}", out.display());
+    Ok(())
+}
+
+fn compile(target: &str, rocm: &Path, program: &Path) -> Result<()> {
+    let lib = rocm.join("lib");
+    workspace::command(Toolchain::Llvm22.program("clang++")?)
+        .args([SOURCE, "-O2", &format!("--offload-arch={target}")])
+        .args(["-fprofile-instr-generate", "-fcoverage-mapping"])
+        .arg("-fprofile-update=atomic")
+        // conda-forge's ROCm comes without HIP's headers and device libraries.
+        .args(["-Itests/programs", "-nogpuinc", "-nogpulib"])
+        .args(["-fhip-new-launch-api", "--no-offload-new-driver"])
+        .arg("-mcode-object-version=5")
+        .args(["-L".as_ref(), lib.as_os_str()])
+        .arg(OsString::from_iter([
+            "-Wl,-rpath,".as_ref(),
+            lib.as_os_str(),
+        ]))
+        .args(["-lamdhip64", "-Wl,--allow-shlib-undefined", "-o"])
+        .arg(program)
+        .run()
+}
+
+/// The example prints its process id once its kernel has run, and then waits for input.
+fn run_and_kill(profdrain: &mut Command) -> Result<()> {
+    let mut profdrain = profdrain
+        .env_remove("LD_LIBRARY_PATH")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .context("cannot start profdrain")?;
+    let mut line = String::new();
+    BufReader::new(profdrain.stdout.as_mut().expect("stdout is piped")).read_line(&mut line)?;
+    let Ok(pid @ 1..) = line.trim().parse() else {
+        bail!(
+            "the example did not run its kernel ({}); on a GPU that ROCm 6.3.3 does not support, \
+             try `cargo xtask demo --soft-gpu`",
+            profdrain.wait()?
+        );
+    };
+    eprintln!("== Killing process {pid} with SIGKILL");
+    kill(Pid::from_raw(pid), Signal::SIGKILL).context("cannot kill the example")?;
+    let status = profdrain.wait()?;
+    ensure!(
+        status.code() == Some(128 + Signal::SIGKILL as i32),
+        "profdrain did not pass on the example's end ({status})"
+    );
+    Ok(())
+}
+
+fn show_coverage(out: &Path, merged: &Path) -> Result<()> {
+    Command::new(Toolchain::Llvm22.program("llvm-profdata")?)
+        .arg("merge")
+        .args(files(out, "profraw")?)
+        .arg("-o")
+        .arg(merged)
+        .run()?;
+    eprintln!("== llvm-cov's view of the kernel: line, count, source\n");
+    Command::new(Toolchain::Llvm22.program("llvm-cov")?)
+        .args(["show", "--name=collatz", "--instr-profile"])
+        .arg(merged)
+        .args(files(&out.join("objects"), "hsaco")?)
+        .run()
+}
+
+fn files(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
+    let mut paths = fs::read_dir(folder)
+        .and_then(|entries| {
+            entries
+                .map(|entry| Ok(entry?.path()))
+                .collect::<Result<Vec<_>, _>>()
+        })
+        .with_context(|| format!("cannot list {}", folder.display()))?;
+    paths.retain(|path| path.extension().is_some_and(|found| found == extension));
+    ensure!(
+        !paths.is_empty(),
+        "profdrain left no .{extension} file in {}",
+        folder.display()
+    );
+    Ok(paths)
+}
