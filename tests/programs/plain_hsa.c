@@ -62,8 +62,8 @@ static hsa_executable_symbol_t load_kernel(hsa_agent_t gpu, int file) {
 
 static void launch(hsa_agent_t gpu, hsa_executable_symbol_t kernel, int *out) {
   hsa_queue_t *queue;
-  CHECK(hsa_queue_create(gpu, 64, HSA_QUEUE_TYPE_SINGLE, NULL, NULL, UINT32_MAX, UINT32_MAX,
-                         &queue));
+  CHECK(
+      hsa_queue_create(gpu, 64, HSA_QUEUE_TYPE_SINGLE, NULL, NULL, UINT32_MAX, UINT32_MAX, &queue));
   uint32_t arguments_size;
   CHECK(hsa_executable_symbol_get_info(
       kernel, HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_KERNARG_SEGMENT_SIZE, &arguments_size));
@@ -97,8 +97,7 @@ static void launch(hsa_agent_t gpu, hsa_executable_symbol_t kernel, int *out) {
                     HSA_FENCE_SCOPE_SYSTEM << HSA_PACKET_HEADER_SCACQUIRE_FENCE_SCOPE |
                     HSA_FENCE_SCOPE_SYSTEM << HSA_PACKET_HEADER_SCRELEASE_FENCE_SCOPE;
   __atomic_store_n(&packet->header, header, __ATOMIC_RELEASE);
-  hsa_signal_store_screlease(queue->doorbell_signal,
-                             hsa_queue_add_write_index_screlease(queue, 1));
+  hsa_signal_store_screlease(queue->doorbell_signal, hsa_queue_add_write_index_screlease(queue, 1));
   while (hsa_signal_wait_scacquire(done, HSA_SIGNAL_CONDITION_EQ, 0, UINT64_MAX,
                                    HSA_WAIT_STATE_BLOCKED))
     ;

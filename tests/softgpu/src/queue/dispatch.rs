@@ -17,6 +17,9 @@ const LARGEST_GROUP: u64 = 1024;
 const POLLING_NAP: Duration = Duration::from_millis(2);
 /// The offset of `read_dispatch_id` in `amd_queue_t`.
 const READ_INDEX_IN_QUEUE: u64 = 128;
+/// Firmware that puts arguments in registers skips the code for firmware that cannot. HIP builds
+/// its own fill and copy kernels that way for gfx942.
+const PRELOAD_HEADER_BYTES: u64 = 256;
 
 struct Launch {
     arch: Arch,
@@ -91,13 +94,14 @@ impl Launch {
         }
         let private_size = memory.load32(packet + 24)?;
         let descriptor = memory.load64(packet + 32)?;
+        let arguments = memory.load64(packet + 40)?;
         let pair = |value: u64| [value as u32, (value >> 32) as u32];
         // Each lane has private memory of its own here, so the scratch bases are all zero.
         let offered: [&[u32]; 7] = [
             &[0, 0, u32::MAX, PRIVATE_BUFFER_FLAGS],
             &pair(packet),
             &pair(queue.ring.read_pointer - READ_INDEX_IN_QUEUE),
-            &pair(memory.load64(packet + 40)?),
+            &pair(arguments),
             &pair(index),
             &pair(0),
             &[private_size],
@@ -107,6 +111,18 @@ impl Launch {
             .into_iter()
             .zip(0..)
             .filter(|&(_, index)| bit(wanted, index));
+        let mut user_registers: Vec<u32> = chosen
+            .flat_map(|(registers, _)| registers)
+            .copied()
+            .collect();
+        let mut entry = descriptor.wrapping_add(memory.load64(descriptor + 16)?);
+        let (preloaded, first_preloaded) = (bits(wanted, 16, 7), bits(wanted, 23, 9));
+        for word in first_preloaded..first_preloaded + preloaded {
+            user_registers.push(memory.load32(arguments + 4 * u64::from(word))?);
+        }
+        if preloaded != 0 {
+            entry += PRELOAD_HEADER_BYTES;
+        }
         Ok(Self {
             arch: queue.driver.machine.arch,
             group_size,
@@ -118,16 +134,13 @@ impl Launch {
             // Hardware hands these out in whole granules too.
             lds_size: memory.load32(packet + 28)?.next_multiple_of(512),
             private_size: private_size.next_multiple_of(16),
-            entry: descriptor.wrapping_add(memory.load64(descriptor + 16)?),
+            entry,
             resources: [
                 memory.load32(descriptor + 48)?,
                 memory.load32(descriptor + 52)?,
                 memory.load32(descriptor + 44)?,
             ],
-            user_registers: chosen
-                .flat_map(|(registers, _)| registers)
-                .copied()
-                .collect(),
+            user_registers,
         })
     }
 
