@@ -5,6 +5,7 @@
 
 mod commands;
 mod logging;
+mod symbolize;
 mod text;
 
 pub use commands::main;

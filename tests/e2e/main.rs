@@ -2,3 +2,4 @@
 
 mod harness;
 mod softgpu;
+mod symbolize;

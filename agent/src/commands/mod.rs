@@ -1,5 +1,7 @@
 //! The command line. Each command is a thin front end in a file of its own.
 
+mod symbolize;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -32,12 +34,15 @@ pub(crate) struct Global {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    Symbolize(symbolize::Args),
+}
 
 impl Command {
     fn run(self, global: &Global) -> anyhow::Result<ExitCode> {
-        let _ = global;
-        match self {}
+        match self {
+            Self::Symbolize(args) => symbolize::run(args, global),
+        }
     }
 
     /// Whether the command holds targets, which must never wait for its messages.
