@@ -37,6 +37,18 @@ fn without_a_gpu_hip_refuses_to_allocate() {
     assert_eq!(finished.stdout + &finished.stderr, "");
 }
 
+#[test]
+fn it_runs_from_a_folder_with_a_space_in_its_name() {
+    let scratch = Scratch::new();
+    let built = scratch.softgpu_path();
+    let library = "libsoftgpu_driver.so";
+    scratch.copy(built.with_file_name(library), format!("my build/{library}"));
+    let mut softgpu = scratch.command(scratch.copy(built, "my build/softgpu"));
+    softgpu.args(["--arch", &gpu_arch(), "--"]);
+    softgpu.arg(classify().executable());
+    assert_eq!(softgpu.succeed().stdout, "sum 166\n");
+}
+
 fn assert_plain_hsa_runs(rocm: Toolchain, kernel: Build) {
     let program = Build::new(Compiler::Clang22, "plain_hsa.c").hsa(rocm);
     let scratch = Scratch::new();

@@ -2,11 +2,11 @@
 
 mod settings;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use clap::{Parser, ValueEnum};
@@ -35,7 +35,9 @@ enum LibraryError {
     NoExecutable(#[from] io::Error),
     #[error("{0:?} is missing; run `cargo build -p softgpu`")]
     Missing(PathBuf),
-    #[error("LD_PRELOAD cannot name {0:?}; build in a folder with no space or colon in its path")]
+    #[error(
+        "the dynamic linker cannot be told of {0:?}; build in a folder with no `:` in its path"
+    )]
     Unnameable(PathBuf),
 }
 
@@ -50,30 +52,40 @@ fn find_library() -> Result<PathBuf, LibraryError> {
     .into_iter()
     .find(|path| path.exists())
     .ok_or(LibraryError::Missing(beside))?;
-    if library
-        .as_os_str()
-        .as_bytes()
-        .iter()
-        .any(|byte| b" :".contains(byte))
-    {
+    if library.as_os_str().as_bytes().contains(&b':') {
         return Err(LibraryError::Unnameable(library));
     }
     Ok(library)
 }
 
+/// The variables that make the dynamic linker load `library` first.
+fn preloading(library: &Path) -> Vec<(&'static str, OsString)> {
+    let prepended = |variable, first: &OsStr| {
+        let mut list = first.to_owned();
+        if let Some(others) = std::env::var_os(variable).filter(|others| !others.is_empty()) {
+            list.extend([":".as_ref(), others.as_os_str()]);
+        }
+        (variable, list)
+    };
+    // A space ends an entry of LD_PRELOAD, but not one of LD_LIBRARY_PATH.
+    match library.parent().map(Path::as_os_str) {
+        Some(folder) if folder.as_bytes().contains(&b' ') => vec![
+            prepended("LD_LIBRARY_PATH", folder),
+            prepended("LD_PRELOAD", LIBRARY.as_ref()),
+        ],
+        _ => vec![prepended("LD_PRELOAD", library.as_os_str())],
+    }
+}
+
 fn main() -> ExitCode {
     let options = Options::parse();
-    let mut preload = match find_library() {
-        Ok(library) => library.into_os_string(),
+    let library = match find_library() {
+        Ok(library) => library,
         Err(error) => {
             eprintln!("softgpu: {error}");
             return FAILURE_STATUS.into();
         }
     };
-    if let Some(others) = std::env::var_os("LD_PRELOAD") {
-        preload.push(":");
-        preload.push(others);
-    }
     let arch = options
         .arch
         .to_possible_value()
@@ -81,7 +93,7 @@ fn main() -> ExitCode {
     let program = &options.command[0];
     let error = Command::new(program)
         .args(&options.command[1..])
-        .env("LD_PRELOAD", preload)
+        .envs(preloading(&library))
         .env(ARCH_VARIABLE, arch.get_name())
         .env(GPUS_VARIABLE, options.gpus.to_string())
         .exec();
