@@ -5,6 +5,9 @@
 
 mod commands;
 mod logging;
+mod module;
+mod profraw;
+mod reading;
 mod symbolize;
 mod text;
 

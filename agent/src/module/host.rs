@@ -1,0 +1,240 @@
+//! An executable or a shared library of the host.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use collector_common::SiteKind;
+use object::{LittleEndian as LE, elf};
+
+use super::dynamic::{Dynamic, Symbol};
+use super::elf::{Elf, Form, ReadAt, string_in};
+use super::sections::{SectionTable, read_layout};
+use super::{Digest, Layout, Refusal, Region, Sections, Segment, StatedVersion, runtime};
+use crate::profraw::VersionWord;
+
+const PROBED: [(&str, SiteKind); 11] = [
+    ("exit", SiteKind::Exit),
+    ("_exit", SiteKind::ImmediateExit),
+    ("execve", SiteKind::Exec),
+    ("execveat", SiteKind::ExecDescriptor),
+    ("fexecve", SiteKind::ExecDescriptor),
+    ("fdopen", SiteKind::PoolOpen),
+    ("_dl_debug_state", SiteKind::HostLoader),
+    ("hsa_executable_freeze", SiteKind::HsaFreeze),
+    ("hsa_shut_down", SiteKind::HsaShutDown),
+    ("__lsan_do_leak_check", SiteKind::LeakCheck),
+    ("__lsan_do_recoverable_leak_check", SiteKind::LeakCheck),
+];
+const PROFILE_RUNTIME: [(&str, SiteKind); 2] = [
+    ("__llvm_profile_merge_from_buffer", SiteKind::Merge),
+    ("__llvm_profile_reset_counters", SiteKind::Reset),
+];
+pub(super) const VERSION_WORD: &str = "__llvm_profile_raw_version";
+const HOST_LIST: &str = "_r_debug";
+const DEVICE_LIST: &str = "_amdgpu_r_debug";
+const FILE_NAME: &str = "__llvm_profile_filename";
+const COUNTER_BIAS: &str = "__llvm_profile_counter_bias";
+const NO_COUNTER_BIAS: &str = "__llvm_profile_counter_bias_default";
+const VARIABLES: [&str; 6] = [
+    VERSION_WORD,
+    HOST_LIST,
+    DEVICE_LIST,
+    FILE_NAME,
+    COUNTER_BIAS,
+    NO_COUNTER_BIAS,
+];
+
+const MAX_PATH_BYTES: u64 = 4096;
+/// How much of each segment tells apart two builds that have no build id.
+const SAMPLE_BYTES: u64 = 64 << 10;
+const SAMPLED_SEGMENTS: usize = 8;
+
+/// The start of a function at which a thread can be held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Function {
+    pub(crate) kind: SiteKind,
+    pub(crate) address: u64,
+}
+
+/// What one ELF file means for every process that maps it. Addresses are those of link time.
+#[derive(Debug)]
+pub(crate) struct HostFile {
+    pub(crate) span: Region,
+    pub(crate) first_load: Region,
+    pub(crate) interpreter: Option<PathBuf>,
+    /// None if the file is not instrumented.
+    pub(crate) layout: Option<Result<Arc<Layout>, Refusal>>,
+    /// Means nothing for a file that is not instrumented.
+    pub(crate) digest: Digest,
+    /// `_r_debug`, in a dynamic linker or a static executable.
+    pub(crate) host_list: Option<u64>,
+    /// `_amdgpu_r_debug`.
+    pub(crate) device_list: Option<u64>,
+    /// Those that symbols name. See also [`Self::runtime_functions`].
+    pub(crate) functions: Vec<Function>,
+    /// Whether LeakSanitizer's runtime is in this file.
+    pub(crate) leak_checker: bool,
+    /// Whether the built-in profile name has `%m`. True also if a stripped file does not tell.
+    pub(crate) default_name_merges: bool,
+    segments: Vec<Segment>,
+    runtime_functions: OnceLock<Vec<Function>>,
+}
+
+impl HostFile {
+    /// None unless the file is an x86-64 executable or shared library.
+    pub(super) fn analyse(read_at: ReadAt<'_>, len: u64, stated: StatedVersion) -> Option<Self> {
+        let elf = Elf::open(read_at, Form::File(len), elf::EM_X86_64)?;
+        let table = SectionTable::of(&elf);
+        let sections = table.profile_sections();
+        let interpreter = interpreter(&elf);
+        let symbols = Symbols::of(&elf, &table, sections.is_some());
+
+        let layout = sections.map(|sections| {
+            let mut layout = host_layout(&elf, sections?, &symbols, stated)?;
+            let bias = symbols.address(COUNTER_BIAS);
+            layout.may_have_counter_bias =
+                bias.is_none() || bias != symbols.address(NO_COUNTER_BIAS);
+            Ok(Arc::new(layout))
+        });
+        let functions = symbols.functions(&elf, &PROBED);
+        let runtime_functions = match layout.is_none() || symbols.has_runtime() {
+            true => symbols.functions(&elf, &PROFILE_RUNTIME).into(),
+            false => OnceLock::new(),
+        };
+        Some(Self {
+            span: elf.span(),
+            first_load: elf.segments.first()?.in_memory(),
+            digest: digest(&elf, layout.as_ref()),
+            // An executable's own `_r_debug` is a copy that the dynamic linker does not update.
+            host_list: symbols.address(HOST_LIST).filter(|_| interpreter.is_none()),
+            device_list: symbols.address(DEVICE_LIST),
+            leak_checker: functions.iter().any(|it| it.kind == SiteKind::LeakCheck),
+            default_name_merges: layout.is_some() && default_name_merges(&elf, &symbols),
+            interpreter,
+            layout,
+            functions,
+            runtime_functions,
+            segments: elf.segments.clone(),
+        })
+    }
+
+    pub(crate) fn segments(&self) -> &[Segment] {
+        &self.segments
+    }
+
+    pub(crate) fn file_offset(&self, address: u64) -> Option<u64> {
+        (self.segments.iter()).find_map(|segment| segment.file_offset(address, 1))
+    }
+
+    /// The profile runtime's `Merge` and `Reset` and, in a stripped static executable, `Exec`.
+    /// A stripped file's code is searched, once.
+    pub(crate) fn runtime_functions(&self, file: &File) -> Vec<Function> {
+        let search = || {
+            let read_at = |offset, into: &mut [u8]| file.read_exact_at(into, offset);
+            let form = Form::File(file.metadata().ok()?.len());
+            let elf = Elf::open(&read_at, form, elf::EM_X86_64)?;
+            let layout = self.layout.as_ref()?.as_ref().ok()?;
+            (elf.segments == self.segments).then(|| runtime::functions(&elf, layout))
+        };
+        let found = (self.runtime_functions).get_or_init(|| search().unwrap_or_default());
+        found.clone()
+    }
+
+    /// Roughly the bytes that this keeps allocated.
+    pub(super) fn weight(&self) -> u64 {
+        let layout = self.layout.as_ref().and_then(|it| it.as_ref().ok());
+        let sections = layout.map(|it| *it.sections()).unwrap_or_default();
+        let segments = size_of_val(&self.segments[..]) as u64;
+        1024 + segments + sections.names.len + sections.records.len
+    }
+}
+
+/// The definitions of the names above.
+struct Symbols(Vec<(&'static str, Symbol)>);
+
+impl Symbols {
+    fn of(elf: &Elf<'_>, table: &SectionTable<'_>, is_instrumented: bool) -> Self {
+        let dynamic = Dynamic::of(elf);
+        let functions = PROBED.iter().chain(&PROFILE_RUNTIME).map(|it| it.0);
+        let names: Vec<_> = functions.chain(VARIABLES).collect();
+        let mut found = Vec::new();
+        if is_instrumented || !dynamic.needs_libraries() {
+            found = table.definitions(&names).unwrap_or_default();
+        }
+        for name in names {
+            found.extend(dynamic.lookup(name).into_iter().map(|it| (name, it)));
+        }
+        Self(found)
+    }
+
+    fn address(&self, name: &str) -> Option<u64> {
+        let (_, symbol) = self.0.iter().find(|it| it.0 == name)?;
+        Some(symbol.st_value.get(LE))
+    }
+
+    /// The runtime is hidden, so this is false for a stripped file.
+    fn has_runtime(&self) -> bool {
+        self.address(PROFILE_RUNTIME[0].0).is_some()
+    }
+
+    fn functions(&self, elf: &Elf<'_>, wanted: &[(&str, SiteKind)]) -> Vec<Function> {
+        let function = |(name, symbol): &(&str, Symbol)| {
+            let (_, kind) = *wanted.iter().find(|it| it.0 == *name)?;
+            let address = symbol.st_value.get(LE);
+            (symbol.st_type() == elf::STT_FUNC && elf.segment_at(address)?.executable)
+                .then_some(Function { kind, address })
+        };
+        let mut functions: Vec<_> = self.0.iter().filter_map(function).collect();
+        functions.sort();
+        functions.dedup();
+        functions
+    }
+}
+
+fn host_layout(
+    elf: &Elf<'_>,
+    sections: Sections,
+    symbols: &Symbols,
+    stated: StatedVersion,
+) -> Result<Layout, Refusal> {
+    let word = match symbols.address(VERSION_WORD) {
+        Some(address) => elf.word_at(address),
+        None => runtime::version_word(elf),
+    };
+    let version = word.map(VersionWord::try_from).transpose()?.or(stated.host);
+    read_layout(elf, sections, version.ok_or(Refusal::NoHostVersion)?)
+}
+
+fn interpreter(elf: &Elf<'_>) -> Option<PathBuf> {
+    let region = elf.region_of(elf::PT_INTERP)?;
+    Some(OsString::from_vec(string_at(elf, region.address)?).into())
+}
+
+fn default_name_merges(elf: &Elf<'_>, symbols: &Symbols) -> bool {
+    let name = symbols.address(FILE_NAME);
+    name.is_none_or(|address| {
+        // The runtime's own empty name may be in `.bss`. A pool's size is one digit, as in `%4m`.
+        let name = string_at(elf, address).unwrap_or_default();
+        let mut patterns = name.split(|&byte| byte == b'%').skip(1);
+        patterns.any(|rest| rest.iter().find(|byte| !byte.is_ascii_digit()) == Some(&b'm'))
+    })
+}
+
+fn string_at(elf: &Elf<'_>, address: u64) -> Option<Vec<u8>> {
+    let bytes = elf.bytes_from(address, MAX_PATH_BYTES)?;
+    Some(string_in(&bytes, 0, bytes.len()).into())
+}
+
+fn digest(elf: &Elf<'_>, layout: Option<&Result<Arc<Layout>, Refusal>>) -> Digest {
+    let usable = layout.and_then(|layout| layout.as_deref().ok());
+    let mut samples = Vec::new();
+    if layout.is_some() && usable.and_then(Layout::build_id).is_none() {
+        let segments = elf.segments.iter().take(SAMPLED_SEGMENTS);
+        samples.extend(segments.filter_map(|it| elf.bytes_from(it.address, SAMPLE_BYTES)));
+    }
+    Digest::of(usable, &samples)
+}

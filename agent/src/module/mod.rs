@@ -1,0 +1,24 @@
+//! From an ELF image to where its counters are. Every byte read here is untrusted.
+
+mod cache;
+mod code;
+mod device;
+mod digest;
+mod dynamic;
+mod elf;
+mod gpu_name;
+mod host;
+mod layout;
+mod names;
+mod refusal;
+mod runtime;
+mod sections;
+
+pub(crate) use cache::FileCache;
+pub(crate) use device::CodeObject;
+pub(crate) use digest::Digest;
+pub(crate) use elf::Segment;
+pub(crate) use host::{Function, HostFile};
+pub(crate) use layout::{Contents, Layout, Region, Sections};
+pub(crate) use names::NamedFunction;
+pub(crate) use refusal::{Refusal, StatedVersion};

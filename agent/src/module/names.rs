@@ -1,0 +1,69 @@
+//! The names section: runs of function names, each run optionally compressed with zlib.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::ops::Range;
+
+use md5::{Digest, Md5};
+use miniz_oxide::inflate::decompress_to_vec_zlib_with_limit;
+
+use super::Layout;
+use super::layout::MAX_SECTION_BYTES;
+use crate::profraw::word_at;
+
+const SEPARATOR: u8 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct NamedFunction {
+    /// Mangled, with `FILE;` or `FILE:` before a local one. Empty if the section lacks it.
+    pub(crate) name: Vec<u8>,
+    /// Indexes into [`crate::reading::Counts::counter_values`], without any timestamp.
+    pub(crate) counters: Range<usize>,
+}
+
+impl Layout {
+    /// The functions in the order of their records.
+    pub(crate) fn function_names(&self) -> Vec<NamedFunction> {
+        let timestamp = match self.version.is_temporal() {
+            true => 8 / self.version.counter_bytes(),
+            false => 0,
+        };
+        let mut names = self.names_by_hash();
+        let functions = self.records().iter().map(|record| {
+            let first = record.first_counter as usize;
+            NamedFunction {
+                name: names.remove(&record.hashes[0]).unwrap_or_default(),
+                counters: first + timestamp..first + record.counters as usize,
+            }
+        });
+        functions.collect()
+    }
+
+    /// The names that records refer to.
+    pub(super) fn names_by_hash(&self) -> HashMap<u64, Vec<u8>> {
+        let wanted = self.records().iter().map(|it| (it.hashes[0], Vec::new()));
+        let mut names: HashMap<_, _> = wanted.collect();
+        let (mut rest, mut budget) = (self.names(), MAX_SECTION_BYTES as usize);
+        while let Some(run) = next_run(&mut rest, budget) {
+            budget = budget.saturating_sub(run.len());
+            for name in run.split(|&it| it == SEPARATOR).filter(|it| !it.is_empty()) {
+                if let Some(slot) = names.get_mut(&word_at(&Md5::digest(name), 0)) {
+                    name.clone_into(slot);
+                }
+            }
+        }
+        names
+    }
+}
+
+fn next_run<'a>(rest: &mut &'a [u8], limit: usize) -> Option<Cow<'a, [u8]>> {
+    // The linker may pad between the runs of two object files.
+    *rest = &rest[rest.iter().position(|&byte| byte != 0)?..];
+    let len = leb128::read::unsigned(rest).ok()? as usize;
+    Some(match leb128::read::unsigned(rest).ok()? as usize {
+        0 => rest.split_off(..len)?.into(),
+        stored => decompress_to_vec_zlib_with_limit(rest.split_off(..stored)?, len.min(limit))
+            .ok()?
+            .into(),
+    })
+}

@@ -1,0 +1,10 @@
+//! Copying a module's counts out of a target's memory, and arithmetic on them.
+
+mod counts;
+mod lists;
+mod read;
+mod values;
+
+pub(crate) use counts::Counts;
+pub(crate) use read::{Frame, Memory, Place, ReadError, Reading, read_counts, read_frame};
+pub(crate) use values::{Seen, Values};

@@ -1,0 +1,132 @@
+//! Reading one load of a module.
+
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Counts, lists};
+use crate::module::{Layout, Region};
+
+/// A target's address space.
+pub(crate) trait Memory {
+    /// Fills all of `into`, or fails.
+    fn read(&self, address: u64, into: &mut [u8]) -> io::Result<()>;
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ReadError {
+    /// The module or the process is gone, or may not be read.
+    #[error("cannot read its memory: {0}")]
+    Unreadable(#[from] io::Error),
+    #[error("its memory contradicts its file: {0}")]
+    Contradiction(&'static str),
+}
+
+/// The parts of a profile that hold one load's addresses.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Frame {
+    pub(crate) bias: u64,
+    pub(crate) records: Vec<u8>,
+    pub(crate) vtables: Vec<u8>,
+    /// False while the dynamic linker or the profile runtime may still store addresses. Until a
+    /// settled frame is read, [`read_counts`] reads the records again each time.
+    pub(crate) is_settled: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Reading {
+    pub(crate) frame: Frame,
+    pub(crate) counts: Counts,
+}
+
+/// Where a load is. Under `%c` the counters and the bitmap are at addresses of their own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Place {
+    pub(crate) bias: u64,
+    pub(crate) counters: Option<u64>,
+    pub(crate) bitmap: Option<u64>,
+}
+
+/// Reads the records, and checks that they are this module's.
+pub(crate) fn read_frame(
+    memory: &dyn Memory,
+    layout: &Layout,
+    bias: u64,
+) -> Result<Frame, ReadError> {
+    let sections = layout.sections();
+    let records = read_region(memory, sections.records, bias)?;
+    let mut pairs = (records.chunks_exact(layout.record_shape().bytes))
+        .zip(layout.records())
+        .enumerate();
+    if !pairs.all(|(index, (bytes, own))| layout.parse_record(index, bytes) == Some(*own)) {
+        return Err(ReadError::Contradiction("the function records differ"));
+    }
+    Ok(Frame {
+        bias,
+        is_settled: is_settled(layout, &records, bias),
+        vtables: read_region(memory, sections.vtables, bias)?,
+        records,
+    })
+}
+
+/// Copies what running changes.
+pub(crate) fn read_counts(
+    memory: &dyn Memory,
+    layout: &Layout,
+    place: &Place,
+    frame: &Frame,
+) -> Result<Counts, ReadError> {
+    let sections = layout.sections();
+    let counters = match place.counters {
+        Some(address) => read_bytes(memory, address, sections.counters.len)?,
+        None => read_region(memory, sections.counters, place.bias)?,
+    };
+    // Before LLVM 19, `%c` leaves the bitmap in its section.
+    let mut bitmap = read_region(memory, sections.bitmap, place.bias)?;
+    if let Some(address) = place.bitmap {
+        let mapped = read_bytes(memory, address, sections.bitmap.len)?;
+        (bitmap.iter_mut().zip(mapped)).for_each(|(bits, more)| *bits |= more);
+    }
+    let later_frame = match frame.is_settled {
+        true => None,
+        false => Some(read_frame(memory, layout, frame.bias)?).filter(|later| later != frame),
+    };
+    Ok(Counts {
+        counters,
+        bitmap,
+        uniform: read_region(memory, sections.uniform, place.bias)?,
+        values: lists::read(memory, layout, later_frame.as_ref().unwrap_or(frame))?,
+        later_frame,
+    })
+}
+
+/// A module is announced before it is relocated, and with `-vp-static-alloc=false` the runtime
+/// stores each `Values` pointer at its first use.
+fn is_settled(layout: &Layout, records: &[u8], bias: u64) -> bool {
+    let shape = layout.record_shape();
+    let is_in = |region: Region, address: u64| {
+        address != 0 && region.offset_of(address.wrapping_sub(bias), 1).is_some()
+    };
+    if layout.value_functions().is_empty() {
+        // Only a build that can profile call targets records functions' addresses.
+        let mut records = records.chunks_exact(shape.bytes);
+        return !layout.version.is_ir_level()
+            || records.any(|record| is_in(layout.span, shape.function(record)));
+    }
+    layout.value_functions().iter().all(|function| {
+        let record = &records[function.record * shape.bytes..];
+        is_in(layout.sections().value_heads, shape.values(record))
+    })
+}
+
+pub(super) fn read_region(memory: &dyn Memory, region: Region, bias: u64) -> io::Result<Vec<u8>> {
+    read_bytes(memory, region.start(bias), region.len)
+}
+
+pub(super) fn read_bytes(memory: &dyn Memory, address: u64, len: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; len as usize];
+    if len != 0 {
+        memory.read(address, &mut bytes)?;
+    }
+    Ok(bytes)
+}
