@@ -1,17 +1,25 @@
 //! Searching and decoding the x86-64 code of a file that has no symbols.
 
-use iced_x86::{Decoder, DecoderOptions, Instruction};
+use iced_x86::{Code, Decoder, DecoderOptions, Instruction};
 use memchr::memmem;
+use object::{I32Bytes, LittleEndian as LE, elf};
 
+use super::Region;
 use super::elf::Elf;
 
 const WINDOW_BYTES: u64 = 128 << 10;
 
+/// `.eh_frame_hdr` version 1, with the three pointer encodings that every linker uses.
+const FRAME_INDEX_FORMAT: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
+
 /// The addresses of `needle` in the executable segments, from the highest down, because libraries
 /// are linked after the program's own code.
 pub(super) fn find<'a>(elf: &'a Elf<'_>, needle: &'a [u8]) -> impl Iterator<Item = u64> {
-    let code = elf.segments.iter().rev().filter(|it| it.executable);
-    let windows = code.flat_map(|segment| {
+    let mut segments: Vec<_> = elf.segments.iter().filter(|it| it.executable).collect();
+    // Segments that share bytes would have them searched many times.
+    segments.sort_by_key(|segment| segment.file_offset);
+    segments.dedup_by(|next, last| next.file_offset - last.file_offset < last.file_len);
+    let windows = segments.into_iter().rev().flat_map(|segment| {
         let code = segment.in_file();
         let count = (code.end() - code.address).div_ceil(WINDOW_BYTES);
         (0..count)
@@ -27,6 +35,18 @@ pub(super) fn find<'a>(elf: &'a Elf<'_>, needle: &'a [u8]) -> impl Iterator<Item
         })
 }
 
+/// Where the bytes within `reach` of `target` look like a direct call of it.
+pub(super) fn calls_near(elf: &Elf<'_>, target: u64, reach: u64) -> Option<Vec<u64>> {
+    let start = (elf.segment_at(target)?.address).max(target.saturating_sub(reach));
+    let bytes = elf.bytes_from(start, target - start + reach)?;
+    let calls = memchr::memchr_iter(0xe8, &bytes).filter_map(|at| {
+        let distance = i32::from_le_bytes(*bytes[at + 1..].first_chunk()?);
+        let address = start + at as u64;
+        (address.wrapping_add(5).wrapping_add_signed(distance.into()) == target).then_some(address)
+    });
+    Some(calls.collect())
+}
+
 /// The instructions in `len` bytes at `address`, up to the first invalid one.
 pub(super) fn decode(elf: &Elf<'_>, address: u64, len: u64) -> Vec<Instruction> {
     let bytes = elf.bytes_from(address, len).unwrap_or_default();
@@ -35,4 +55,43 @@ pub(super) fn decode(elf: &Elf<'_>, address: u64, len: u64) -> Vec<Instruction> 
         .into_iter()
         .take_while(|it| !it.is_invalid())
         .collect()
+}
+
+/// The constant or the address that an instruction puts in a register.
+pub(super) fn constant(instruction: &Instruction) -> Option<u64> {
+    match instruction.code() {
+        Code::Lea_r64_m if instruction.is_ip_rel_memory_operand() => {
+            Some(instruction.ip_rel_memory_address())
+        }
+        Code::Mov_rm64_imm32 | Code::Mov_r32_imm32 => instruction.try_immediate(1).ok(),
+        _ => None,
+    }
+}
+
+/// Where functions start, from the unwinder's index, which `strip` keeps.
+pub(super) struct FunctionStarts(Vec<u64>);
+
+impl FunctionStarts {
+    pub(super) fn of(elf: &Elf<'_>) -> Option<Self> {
+        let index = elf.region_of(elf::PT_GNU_EH_FRAME)?.address;
+        let [format, _, count] = elf.value_at::<[[u8; 4]; 3]>(index)?;
+        if format != FRAME_INDEX_FORMAT {
+            return None;
+        }
+        let count = u32::from_le_bytes(count).into();
+        let table = elf.table_at::<[I32Bytes<LE>; 2]>(index.checked_add(12)?, count)?;
+        let start = |entry: &[I32Bytes<LE>; 2]| index.wrapping_add_signed(entry[0].get(LE).into());
+        let starts: Vec<_> = table.iter().map(start).collect();
+        starts.is_sorted().then_some(Self(starts))
+    }
+
+    /// The function that holds `address`, then each later one. Each reaches to the next.
+    pub(super) fn onwards(&self, address: u64) -> impl Iterator<Item = Region> {
+        let after = self.0.partition_point(|&start| start <= address);
+        let starts = after.checked_sub(1).map_or(&[][..], |own| &self.0[own..]);
+        starts.iter().enumerate().map(|(index, &address)| Region {
+            address,
+            len: starts.get(index + 1).unwrap_or(&u64::MAX) - address,
+        })
+    }
 }

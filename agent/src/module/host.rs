@@ -130,15 +130,14 @@ impl HostFile {
         (self.segments.iter()).find_map(|segment| segment.file_offset(address, 1))
     }
 
-    /// The profile runtime's `Merge` and `Reset` and, in a stripped static executable, `Exec`.
-    /// A stripped file's code is searched, once.
+    /// The profile runtime's `Merge` and `Reset` and, in a stripped static executable, its ways
+    /// to `exec` and `_exit`. A stripped file's code is searched, once.
     pub(crate) fn runtime_functions(&self, file: &File) -> Vec<Function> {
         let search = || {
             let read_at = |offset, into: &mut [u8]| file.read_exact_at(into, offset);
             let form = Form::File(file.metadata().ok()?.len());
             let elf = Elf::open(&read_at, form, elf::EM_X86_64)?;
-            let layout = self.layout.as_ref()?.as_ref().ok()?;
-            (elf.segments == self.segments).then(|| runtime::functions(&elf, layout))
+            (elf.segments == self.segments).then(|| runtime::functions(&elf))
         };
         let found = (self.runtime_functions).get_or_init(|| search().unwrap_or_default());
         found.clone()

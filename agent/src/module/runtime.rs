@@ -1,48 +1,165 @@
-//! Recognising LLVM's profile runtime in a stripped file.
+//! Recognising LLVM's profile runtime, and a static C library's ways out, in a stripped file.
 
+use collector_common::SiteKind;
 use iced_x86::{Code, Instruction, Mnemonic, OpKind, Register};
+use memchr::memmem;
 
-use super::elf::Elf;
-use super::{Function, Layout, code};
+use super::code::{self, FunctionStarts};
+use super::dynamic::Dynamic;
+use super::elf::{Elf, string_in};
+use super::{Function, Region};
 use crate::profraw::MAGIC;
 
-/// `__llvm_profile_get_version` is at most three short functions after `__llvm_profile_get_magic`.
+/// `__llvm_profile_get_version` is among the three short functions that follow
+/// `__llvm_profile_get_magic` in their object file.
+const NEIGHBOURS: usize = 3;
 const NEIGHBOURHOOD_BYTES: u64 = 192;
+/// The runtime has about 40 kB of code, which linkers keep together.
+const RUNTIME_REACH: u64 = 128 << 10;
+/// More than any function that is looked for.
+const MAX_FUNCTION_BYTES: u64 = 4096;
+const MAX_WRAPPER_BYTES: u64 = 512;
+/// How many places that look right are examined. Real files have a few, or some thousand for a
+/// system call.
+const MAX_CANDIDATES: usize = 1 << 14;
 
-/// The word that `__llvm_profile_get_version` loads.
+/// Part of an error message that only `__llvm_profile_merge_from_buffer` prints.
+const MERGE_MESSAGE: &[u8] = b"not support profile merging at runtime";
+
+const SYSCALL: [u8; 2] = [0x0f, 0x05];
+
+/// `__llvm_profile_get_version`.
+struct VersionGetter {
+    /// Its first load, which a landing pad or a frame set-up may precede.
+    body: u64,
+    /// None if the word is exported, as in a shared library before LLVM 17.
+    variable: Option<u64>,
+}
+
+/// The value of `__llvm_profile_raw_version`.
 pub(super) fn version_word(elf: &Elf<'_>) -> Option<u64> {
+    elf.word_at(version_getter(elf)?.variable?)
+}
+
+/// Every address is a function's start according to the unwinder's index.
+pub(super) fn functions(elf: &Elf<'_>) -> Vec<Function> {
+    let Some(starts) = FunctionStarts::of(elf) else {
+        return Vec::new();
+    };
+    let mut found = Vec::new();
+    if let Some(getter) = version_getter(elf).and_then(|it| starts.onwards(it.body).next()) {
+        let merge = merge(elf, &starts, getter.address).map(|it| (SiteKind::Merge, it));
+        let reset = reset(elf, &starts, getter.address).map(|it| (SiteKind::Reset, it));
+        let both = merge.into_iter().chain(reset);
+        found.extend(both.map(|(kind, address)| Function { kind, address }));
+    }
+    if !Dynamic::of(elf).needs_libraries() {
+        found.extend(system_call_wrappers(elf, &starts));
+    }
+    found.sort();
+    found
+}
+
+fn version_getter(elf: &Elf<'_>) -> Option<VersionGetter> {
     let return_magic = [&[0x48, 0xb8][..], &MAGIC.to_le_bytes()].concat();
-    code::find(elf, &return_magic).find_map(|address| {
+    let mut candidates = code::find(elf, &return_magic).take(MAX_CANDIDATES);
+    candidates.find_map(|address| {
         let code = code::decode(elf, address, NEIGHBOURHOOD_BYTES);
-        let mut functions = code.split(|it| it.mnemonic() == Mnemonic::Ret);
-        functions
-            .next()
-            .filter(|get_magic| essence(get_magic).len() == 1)?;
-        elf.word_at(functions.take(3).find_map(loaded_address)?)
+        let mut functions = code.split(|it| it.mnemonic() == Mnemonic::Ret).map(essence);
+        functions.next().filter(|get_magic| get_magic.len() == 1)?;
+        (functions.take(NEIGHBOURS)).find_map(|function| as_getter(&function))
     })
 }
 
-pub(super) fn functions(_elf: &Elf<'_>, _layout: &Layout) -> Vec<Function> {
-    Vec::new()
-}
-
-/// The variable whose value a function returns, if it does nothing else.
-fn loaded_address(function: &[Instruction]) -> Option<u64> {
-    let is_load =
-        |it: &Instruction| it.code() == Code::Mov_r64_rm64 && it.op1_kind() == OpKind::Memory;
-    match essence(function)[..] {
-        [load] if is_load(&load) && load.is_ip_rel_memory_operand() => {
-            Some(load.ip_rel_memory_address())
-        }
-        [take, load] if is_load(&load) && load.memory_base() == take.op0_register() => {
-            match take.code() {
-                Code::Lea_r64_m => Some(take.ip_rel_memory_address()),
-                Code::Mov_rm64_imm32 | Code::Mov_r32_imm32 => take.try_immediate(1).ok(),
-                _ => None,
+/// Recognises a function that returns a variable's value and does nothing else.
+fn as_getter(function: &[Instruction]) -> Option<VersionGetter> {
+    let is_direct = |it: &Instruction| is_load(it) && it.is_ip_rel_memory_operand();
+    let variable = match function {
+        [load] if is_direct(load) => Some(load.ip_rel_memory_address()),
+        [take, load] if is_load(load) && load.memory_base() == take.op0_register() => {
+            match is_direct(take) {
+                true => None,
+                false => Some(code::constant(take)?),
             }
         }
-        _ => None,
-    }
+        _ => return None,
+    };
+    let body = function.first()?.ip();
+    Some(VersionGetter { body, variable })
+}
+
+fn merge(elf: &Elf<'_>, starts: &FunctionStarts, get_version: u64) -> Option<u64> {
+    let is_message = |address| {
+        let text = elf.bytes_from(address, 256).unwrap_or_default();
+        memmem::find(string_in(&text, 0, text.len()), MERGE_MESSAGE).is_some()
+    };
+    let calls = code::calls_near(elf, get_version, RUNTIME_REACH)?;
+    let mut callers: Vec<_> = (calls.iter().filter_map(|&it| starts.onwards(it).next())).collect();
+    callers.dedup();
+    let merge = callers.into_iter().find(|&caller| {
+        let code = instructions(elf, caller);
+        let first_call = code.iter().find(|it| it.mnemonic() == Mnemonic::Call);
+        first_call.is_some_and(|call| call.near_branch_target() == get_version)
+            && code.iter().filter_map(code::constant).any(is_message)
+    });
+    merge.map(|function| function.address)
+}
+
+/// It follows `__llvm_profile_get_version` unless the linker dropped it. It asks for the bounds of
+/// the counters and the records, then clears the count of each value node and moves to the next.
+fn reset(elf: &Elf<'_>, starts: &FunctionStarts, get_version: u64) -> Option<u64> {
+    let next = starts.onwards(get_version).nth(1)?;
+    let code = instructions(elf, next);
+    let calls = code.iter().filter(|it| it.mnemonic() == Mnemonic::Call);
+    let clears_nodes = code.array_windows().any(|[clear, advance]| {
+        clear.code() == Code::Mov_rm64_imm32
+            && (clear.memory_displacement64(), code::constant(clear)) == (8, Some(0))
+            && is_load(advance)
+            && (advance.memory_base(), advance.memory_displacement64()) == (clear.memory_base(), 16)
+    });
+    (clears_nodes && calls.count() >= 4).then_some(next.address)
+}
+
+fn system_call_wrappers(elf: &Elf<'_>, starts: &FunctionStarts) -> Vec<Function> {
+    let sites = code::find(elf, &SYSCALL).take(MAX_CANDIDATES);
+    let mut holders: Vec<_> = sites.filter_map(|it| starts.onwards(it).next()).collect();
+    holders.dedup();
+    holders.retain(|function| function.len <= MAX_WRAPPER_BYTES);
+    let wrapper = |function: Region| {
+        let code = essence(&instructions(elf, function));
+        let call = code
+            .iter()
+            .position(|it| it.mnemonic() == Mnemonic::Syscall)?;
+        let is_straight = code[..call]
+            .iter()
+            .all(|it| it.mnemonic() != Mnemonic::Call);
+        let number = code[..call]
+            .iter()
+            .rev()
+            .filter_map(code::constant)
+            .map(|it| it as i64);
+        let number = number
+            .take(2)
+            .find(|it| [libc::SYS_execve, libc::SYS_execveat, libc::SYS_exit_group].contains(it));
+        let halts = code.iter().any(|it| it.mnemonic() == Mnemonic::Hlt);
+        let kind = match number.filter(|_| is_straight)? {
+            libc::SYS_execve if call == 1 => SiteKind::Exec,
+            libc::SYS_execveat => SiteKind::ExecDescriptor,
+            libc::SYS_exit_group if halts => SiteKind::ImmediateExit,
+            _ => return None,
+        };
+        let address = function.address;
+        Some(Function { kind, address })
+    };
+    holders.into_iter().filter_map(wrapper).collect()
+}
+
+fn instructions(elf: &Elf<'_>, function: Region) -> Vec<Instruction> {
+    code::decode(elf, function.address, function.len.min(MAX_FUNCTION_BYTES))
+}
+
+fn is_load(instruction: &Instruction) -> bool {
+    instruction.code() == Code::Mov_r64_rm64 && instruction.op1_kind() == OpKind::Memory
 }
 
 /// A function without its padding, landing pad and frame pointer.
