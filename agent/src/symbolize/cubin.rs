@@ -10,10 +10,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use gimli::{
-    ColumnType, DebugLineOffset, DebugStr, DebugStrOffset, DwLne, Dwarf, IncompleteLineProgram,
+    DebugLineOffset, DebugStr, DebugStrOffset, DwLne, Dwarf, IncompleteLineProgram,
     LineInstruction, LineProgramHeader, LineRow, Reader as _, Section,
 };
 
+use super::dwarf::column;
 use super::{Error, Frame, Reader};
 
 const INLINED_CALL: DwLne = DwLne(144);
@@ -99,10 +100,7 @@ impl<'a> LineMap<'a> {
                         address: state.address(),
                         file: file.and_then(|index| files.clone().nth(index as usize)),
                         line: state.line().map_or(0, |line| line.get() as u32),
-                        column: match state.column() {
-                            ColumnType::Column(column) => column.get() as u32,
-                            ColumnType::LeftEdge => 0,
-                        },
+                        column: column(&state),
                         context,
                         name: names_start.saturating_add(name),
                     });

@@ -14,9 +14,11 @@ use super::declarations::Declarations;
 use super::{DebugFiles, Error, Frame, Image, Reader, Storage};
 use crate::text::Text;
 
-/// The addresses of one row of a line table.
+/// A row of a line table. addr2line drops the column of line 0, which llvm-symbolizer shows.
+#[derive(Clone, Default)]
 struct Row {
     addresses: Range<u64>,
+    column: u32,
     discriminator: u32,
 }
 
@@ -28,8 +30,8 @@ pub(super) struct DebugInfo<'a> {
     package: OnceCell<Option<DwarfPackage<Reader<'a>>>>,
     /// The line programs of split units, which stay in the binary with their skeletons.
     skeleton_programs: OnceCell<HashMap<gimli::DwoId, IncompleteLineProgram<Reader<'a>>>>,
-    /// Each unit's rows that have a discriminator, in order of address.
-    discriminated: RefCell<HashMap<*const Unit<Reader<'a>>, Vec<Row>>>,
+    /// Each unit's rows, in order of address.
+    unit_rows: RefCell<HashMap<*const Unit<Reader<'a>>, Vec<Row>>>,
     declarations: Declarations<'a>,
 }
 
@@ -48,7 +50,7 @@ impl<'a> DebugInfo<'a> {
             sections,
             package: OnceCell::new(),
             skeleton_programs: OnceCell::new(),
-            discriminated: RefCell::default(),
+            unit_rows: RefCell::default(),
             declarations: Declarations::default(),
         })
     }
@@ -59,7 +61,8 @@ impl<'a> DebugInfo<'a> {
             return Ok(Vec::new());
         };
         let mut frames = Vec::new();
-        let mut discriminator = self.discriminator(unit.unit, address)?;
+        let row = self.row(unit.unit, address)?;
+        let mut discriminator = row.discriminator;
         while let Some(frame) = found.next()? {
             let declared = match frame.dw_die_offset {
                 Some(offset) => self.declarations.of(unit, offset)?,
@@ -70,7 +73,11 @@ impl<'a> DebugInfo<'a> {
                 function: frame.function.map_or(b"", |name| name.name.slice()),
                 file: location.and_then(|at| at.file).unwrap_or("").as_bytes(),
                 line: location.and_then(|at| at.line).unwrap_or(0),
-                column: location.and_then(|at| at.column).unwrap_or(0),
+                column: if frames.is_empty() {
+                    row.column
+                } else {
+                    location.and_then(|at| at.column).unwrap_or(0)
+                },
                 discriminator,
                 start_line: declared.line,
             });
@@ -91,25 +98,26 @@ impl<'a> DebugInfo<'a> {
         Ok(rows)
     }
 
-    fn discriminator(&self, unit: &Unit<Reader<'a>>, address: u64) -> Result<u32, Error> {
-        let mut discriminated = self.discriminated.borrow_mut();
+    fn row(&self, unit: &Unit<Reader<'a>>, address: u64) -> Result<Row, Error> {
+        let mut unit_rows = self.unit_rows.borrow_mut();
         let key = ptr::from_ref(unit);
-        if !discriminated.contains_key(&key) {
+        if !unit_rows.contains_key(&key) {
             let program = match unit.dwo_id {
                 Some(id) => self.skeleton_programs().get(&id),
                 None => unit.line_program.as_ref(),
             };
             let mut rows = program.cloned().map_or(Ok(Vec::new()), read_rows)?;
-            rows.retain(|row| row.discriminator != 0);
+
             rows.sort_by_key(|row| row.addresses.start);
-            discriminated.insert(key, rows);
+            unit_rows.insert(key, rows);
         }
-        let rows = &discriminated[&key];
+        let rows = &unit_rows[&key];
         let after = rows.partition_point(|row| row.addresses.start <= address);
         let row = rows[..after].last();
         Ok(row
             .filter(|row| row.addresses.contains(&address))
-            .map_or(0, |row| row.discriminator))
+            .cloned()
+            .unwrap_or_default())
     }
 
     fn skeleton_programs(&self) -> &HashMap<gimli::DwoId, IncompleteLineProgram<Reader<'a>>> {
@@ -172,21 +180,30 @@ impl<'a> DebugInfo<'a> {
     }
 }
 
+pub(super) fn column(row: &gimli::LineRow) -> u32 {
+    match row.column() {
+        gimli::ColumnType::Column(column) => column.get() as u32,
+        gimli::ColumnType::LeftEdge => 0,
+    }
+}
+
 /// The rows that cover at least one byte.
 fn read_rows(program: IncompleteLineProgram<Reader>) -> gimli::Result<Vec<Row>> {
     let mut rows = Vec::new();
-    let mut open: Option<(u64, u32)> = None;
+    let mut open: Option<Row> = None;
     let mut machine = program.rows();
     while let Some((_, row)) = machine.next_row()? {
-        if let Some((start, discriminator)) = open
-            && start < row.address()
+        if let Some(mut last) = open
+            && last.addresses.start < row.address()
         {
-            rows.push(Row {
-                addresses: start..row.address(),
-                discriminator,
-            });
+            last.addresses.end = row.address();
+            rows.push(last);
         }
-        open = (!row.end_sequence()).then(|| (row.address(), row.discriminator() as u32));
+        open = (!row.end_sequence()).then(|| Row {
+            addresses: row.address()..row.address(),
+            column: column(row),
+            discriminator: row.discriminator() as u32,
+        });
     }
     Ok(rows)
 }

@@ -81,7 +81,7 @@ fn damaged_sections_never_cause_a_panic() {
         (&program, ".debug_info"),
         (&program, ".debug_abbrev"),
         (&program, ".debug_line"),
-        (&program, ".debug_rnglists"),
+        (&program, ".debug_addr"),
         (&program, ".symtab"),
         (&cubin, ".debug_line"),
         (&cubin, ".rel.debug_line"),

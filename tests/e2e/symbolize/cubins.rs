@@ -37,15 +37,24 @@ pub(super) fn named(scratch: &Scratch) -> PathBuf {
     )
 }
 
-/// Each instruction as `kernel+offset`, with the `[file, line]` of each of its frames.
-fn disassemble(scratch: &Scratch, cubin: &Path) -> Vec<(String, Vec<Value>)> {
+struct Instruction {
+    /// `kernel+offset`.
+    word: String,
+    function: String,
+    /// The `[file, line]` of each frame.
+    chain: Vec<Value>,
+}
+
+fn disassemble(scratch: &Scratch, cubin: &Path) -> Vec<Instruction> {
     let mut nvdisasm = scratch.command(tool(Toolchain::Cuda, "nvdisasm"));
     let listing = nvdisasm.args(["-gi", "-c"]).arg(cubin).succeed().stdout;
-    let (mut kernel, mut chain, mut is_used) = ("", Vec::new(), false);
+    let (mut kernel, mut function, mut chain, mut is_used) = ("", "", Vec::new(), false);
     let mut instructions = Vec::new();
     for line in listing.lines().map(str::trim) {
         if let Some(name) = line.strip_prefix(".text.") {
             kernel = name.trim_end_matches(':');
+        } else if let Some(label) = line.strip_suffix(':').filter(|_| !line.starts_with('.')) {
+            function = label.rsplit('$').next().unwrap();
         } else if let Some(place) = line.strip_prefix("//## File \"") {
             if std::mem::take(&mut is_used) {
                 chain.clear();
@@ -55,7 +64,11 @@ fn disassemble(scratch: &Scratch, cubin: &Path) -> Vec<(String, Vec<Value>)> {
             chain.push(json!([file, line]));
         } else if let Some((offset, _)) = line.strip_prefix("/*").and_then(|at| at.split_once("*/"))
         {
-            instructions.push((format!("{kernel}+0x{offset}"), chain.clone()));
+            instructions.push(Instruction {
+                word: format!("{kernel}+0x{offset}"),
+                function: function.into(),
+                chain: chain.clone(),
+            });
             is_used = true;
         }
     }
@@ -81,21 +94,28 @@ fn every_instruction_has_nvdisasms_inline_chain() {
     ] {
         let cubin = chains(&scratch, options);
         let expected = disassemble(&scratch, &cubin);
-        assert!(expected.iter().any(|(_, chain)| chain.len() == 4));
-        let words = expected.iter().map(|(word, _)| word.as_str());
+        assert!(expected.iter().any(|found| found.chain.len() == 4));
+        let words = expected.iter().map(|found| found.word.as_str());
         let answers = json_lines(symbolize(&cubin, words.chain(["--json"])));
         assert_eq!(answers.len(), expected.len());
-        for (answer, (word, chain)) in answers.iter().zip(&expected) {
+        for (
+            answer,
+            Instruction {
+                word,
+                function,
+                chain,
+            },
+        ) in answers.iter().zip(&expected)
+        {
             let found = of_frames(answer, |frame| json!([frame["file"], frame["line"]]));
             assert_eq!(&found, chain, "{word} with {options:?}");
-            // chains.cu has `first` on lines 22 to 25, `called` on 28 and `second` from 30.
+
             let outermost = answer["frames"].as_array().unwrap().last().unwrap();
-            let function = match outermost["line"].as_u64().unwrap() {
-                ..28 => "first",
-                28 => "called(int*, int)",
-                _ => "second",
-            };
-            assert_eq!(outermost["function"], function, "{word} with {options:?}");
+
+            assert_eq!(
+                outermost["linkage_name"], *function,
+                "{word} with {options:?}"
+            );
         }
     }
 }

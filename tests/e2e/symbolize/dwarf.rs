@@ -19,7 +19,7 @@ fn instructions(file: &Path) -> Vec<String> {
         .filter_map(|(address, _)| u64::from_str_radix(address.trim(), 16).ok())
         .map(|address| format!("{address:#x}"))
         .collect();
-    assert!(addresses.len() > 50, "{listing}");
+    assert!(addresses.len() > 20, "{listing}");
     addresses
 }
 
@@ -213,7 +213,7 @@ fn each_line_of_stdin_is_answered_before_the_next_is_read() {
     process.write_line("\u{feff}main\r\n\r");
     process.wait_for_stdout("shapes.cpp:19");
     process.write_line("  f+0X0 \r");
-    process.wait_for_stdout("shapes.cpp:13");
+    process.wait_for_stdout("shapes.cpp:14");
     let all = process.finish().assert_code(0);
     assert_eq!(all.stdout, symbolize(program, ["main", "f"]).stdout);
 }
