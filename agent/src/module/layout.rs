@@ -274,6 +274,11 @@ impl Layout {
         &self.names
     }
 
+    pub(super) fn extend_names(&mut self, run: &[u8]) {
+        self.names.extend(run);
+        self.sections.names.len = self.names.len() as u64;
+    }
+
     pub(crate) fn vtable_names(&self) -> &[u8] {
         &self.vtable_names
     }

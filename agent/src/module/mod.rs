@@ -6,6 +6,7 @@ mod device;
 mod digest;
 mod dynamic;
 mod elf;
+mod exports;
 mod gpu_name;
 mod host;
 mod layout;
@@ -13,6 +14,8 @@ mod names;
 mod refusal;
 mod runtime;
 mod sections;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use cache::FileCache;
 pub(crate) use device::CodeObject;

@@ -28,32 +28,55 @@ impl Layout {
             true => 8 / self.version.counter_bytes(),
             false => 0,
         };
-        let mut names = self.names_by_hash();
+        let names = self.names_by_hash();
         let functions = self.records().iter().map(|record| {
             let first = record.first_counter as usize;
             NamedFunction {
-                name: names.remove(&record.hashes[0]).unwrap_or_default(),
+                name: names.get(&record.hashes[0]).cloned().unwrap_or_default(),
                 counters: first + timestamp..first + record.counters as usize,
             }
         });
         functions.collect()
     }
 
+    /// Adds those of `candidates` that a record needs. False if one is then still without a name.
+    pub(super) fn complete_names<'a>(
+        &mut self,
+        candidates: impl Iterator<Item = &'a [u8]>,
+    ) -> bool {
+        let mut missing = self.names_by_hash();
+        missing.retain(|_, name| name.is_empty());
+        if !missing.is_empty() {
+            let found = candidates.filter(|name| missing.remove(&hash(name)).is_some());
+            let text = found.collect::<Vec<_>>().join(&SEPARATOR);
+            let mut run = Vec::new();
+            for len in [text.len() as u64, 0] {
+                leb128::write::unsigned(&mut run, len).expect("a vector can be written");
+            }
+            self.extend_names(&[run, text].concat());
+        }
+        missing.is_empty()
+    }
+
     /// The names that records refer to.
-    pub(super) fn names_by_hash(&self) -> HashMap<u64, Vec<u8>> {
+    fn names_by_hash(&self) -> HashMap<u64, Vec<u8>> {
         let wanted = self.records().iter().map(|it| (it.hashes[0], Vec::new()));
         let mut names: HashMap<_, _> = wanted.collect();
         let (mut rest, mut budget) = (self.names(), MAX_SECTION_BYTES as usize);
         while let Some(run) = next_run(&mut rest, budget) {
             budget = budget.saturating_sub(run.len());
             for name in run.split(|&it| it == SEPARATOR).filter(|it| !it.is_empty()) {
-                if let Some(slot) = names.get_mut(&word_at(&Md5::digest(name), 0)) {
+                if let Some(slot) = names.get_mut(&hash(name)) {
                     name.clone_into(slot);
                 }
             }
         }
         names
     }
+}
+
+fn hash(name: &[u8]) -> u64 {
+    word_at(&Md5::digest(name), 0)
 }
 
 fn next_run<'a>(rest: &mut &'a [u8], limit: usize) -> Option<Cow<'a, [u8]>> {

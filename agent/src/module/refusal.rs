@@ -32,11 +32,6 @@ pub(crate) enum Refusal {
          profile sections; build all of the module with one compiler and one set of profile flags"
     )]
     StrayRecord { index: usize, raw_version: u32 },
-    #[error(
-        "its file is gone, and the loaded image does not say where all its function names are; \
-         follow the process from before it loads the code object"
-    )]
-    NamesNotExported,
     #[error("its profile sections contradict each other: {0}")]
     Contradiction(&'static str),
     #[error("its {0} is larger than the limit of {limit} GiB", limit = MAX_SECTION_BYTES >> 30)]

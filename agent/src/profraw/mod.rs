@@ -4,6 +4,8 @@ mod decode;
 mod encode;
 mod header;
 mod record;
+#[cfg(test)]
+mod tests;
 mod values;
 mod version;
 

@@ -3,6 +3,10 @@
 mod counts;
 mod lists;
 mod read;
+#[cfg(test)]
+pub(crate) mod sample;
+#[cfg(test)]
+mod tests;
 mod values;
 
 pub(crate) use counts::Counts;
