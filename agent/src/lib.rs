@@ -3,11 +3,15 @@
 //! The product is the command line. This library exists for the binary, and offers no other
 //! interface.
 
+mod collector;
 mod commands;
+mod hold;
 mod logging;
 mod module;
+mod process;
 mod profraw;
 mod reading;
+mod store;
 mod symbolize;
 mod text;
 

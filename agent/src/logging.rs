@@ -16,6 +16,8 @@ use tracing_subscriber::registry::LookupSpan;
 /// Lines that may wait for a stalled stderr before further ones are dropped.
 const QUEUED_LINES: usize = 4096;
 
+const READY: &str = "ready";
+
 static FOR_JOURNAL: AtomicBool = AtomicBool::new(false);
 
 /// Writes the queued lines when dropped.
@@ -42,6 +44,11 @@ pub(crate) fn start(level: Level, queued: bool) -> Log {
         .with_writer(writer)
         .init();
     Log { _queue: queue }
+}
+
+/// The line that scripts wait for, which even `-q` does not hide.
+pub(crate) fn say_ready(detail: fmt::Arguments<'_>) {
+    tracing::error!(name: READY, "ready, {detail}");
 }
 
 /// Starts each line with the priority that journald reads, in place of the program's name.
@@ -73,6 +80,7 @@ where
         event: &Event<'_>,
     ) -> fmt::Result {
         let (priority, label) = match *event.metadata().level() {
+            _ if event.metadata().name() == READY => (6, ""),
             Level::ERROR => (3, "error: "),
             Level::WARN => (4, "warning: "),
             Level::INFO => (6, ""),

@@ -31,3 +31,85 @@ pub enum SiteKind {
     /// `__llvm_profile_reset_counters`.
     Reset,
 }
+
+impl SiteKind {
+    const ALL: [Self; 12] = [
+        Self::Exit,
+        Self::ImmediateExit,
+        Self::Exec,
+        Self::ExecDescriptor,
+        Self::PoolOpen,
+        Self::HostLoader,
+        Self::DeviceLoader,
+        Self::HsaFreeze,
+        Self::HsaShutDown,
+        Self::LeakCheck,
+        Self::Merge,
+        Self::Reset,
+    ];
+}
+
+/// The mode in which a profile runtime opens a merge pool, with its terminator.
+pub const POOL_MODE: [u8; 4] = *b"r+b\0";
+
+/// Processes that can be followed at once.
+pub const MAX_FOLLOWED: u32 = 1 << 16;
+/// Threads that can wait in a probe at once.
+pub const MAX_WAITING: u32 = 1 << 11;
+
+/// What an attached probe knows of itself: whose it is, and where.
+#[derive(Clone, Copy, Debug)]
+#[repr(transparent)]
+pub struct Cookie(pub u64);
+
+impl Cookie {
+    pub const fn new(process: u64, site: SiteKind) -> Self {
+        Self(process << 8 | site as u64)
+    }
+
+    /// The agent's key for the process, which is never used again, unlike a pid.
+    pub const fn process(self) -> u64 {
+        self.0 >> 8
+    }
+
+    pub const fn is_at(self, site: SiteKind) -> bool {
+        self.0 as u8 == site as u8
+    }
+
+    pub fn site(self) -> Option<SiteKind> {
+        SiteKind::ALL.into_iter().find(|&site| self.is_at(site))
+    }
+}
+
+/// A process that probes may hold, as its own pid namespace sees it.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Followed {
+    pub namespace_device: u64,
+    pub namespace_inode: u64,
+    pub pid: u32,
+    /// Not 0 once a probe has had no room to report.
+    pub overflowed: u32,
+}
+
+/// Names one wait. The thread goes on when the agent deletes it from the map of waits.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Ticket {
+    pub thread: u64,
+    /// CLOCK_MONOTONIC, in nanoseconds.
+    pub since: u64,
+}
+
+/// A thread has come to a site.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Arrival {
+    pub cookie: Cookie,
+    pub ticket: Ticket,
+    /// In the process's own pid namespace.
+    pub tid: u64,
+    pub address: u64,
+    pub stack: u64,
+    pub arguments: [u64; 2],
+}

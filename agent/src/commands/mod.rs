@@ -1,5 +1,11 @@
 //! The command line. Each command is a thin front end in a file of its own.
 
+mod attach;
+mod options;
+mod outcome;
+mod run;
+mod session;
+mod snapshot;
 mod symbolize;
 
 use std::process::ExitCode;
@@ -35,19 +41,28 @@ pub(crate) struct Global {
 
 #[derive(Subcommand)]
 enum Command {
+    Run(run::Args),
+    Attach(attach::Args),
+    Snapshot(snapshot::Args),
+    #[command(hide = true)]
+    KeepLinks,
     Symbolize(symbolize::Args),
 }
 
 impl Command {
     fn run(self, global: &Global) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Run(args) => run::run(args, global),
+            Self::Attach(args) => attach::run(args, global),
+            Self::Snapshot(args) => snapshot::run(args, global),
+            Self::KeepLinks => crate::hold::keep_links().map(|()| ExitCode::SUCCESS),
             Self::Symbolize(args) => symbolize::run(args, global),
         }
     }
 
     /// Whether the command holds targets, which must never wait for its messages.
     fn holds_targets(&self) -> bool {
-        false
+        matches!(self, Self::Run(_) | Self::Attach(_))
     }
 }
 

@@ -1,0 +1,466 @@
+//! What is done for one process at each moment of its life. A follower works on a thread of its
+//! own, one job at a time, so that no process waits for another.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use anyhow::ensure;
+use tracing::{debug, warn};
+
+use super::Context;
+use super::image::Image;
+use super::ledger::Ledger;
+use super::load::LoadKey;
+use super::sites::at_stake;
+use crate::hold::{Call, Hold, SiteKind, Traps};
+use crate::process::{AccessError, HostMemory, ListState, LoaderList, Process, Thread};
+use crate::store::{End, Folder, Manifest, Reason};
+use crate::text::Text;
+
+pub(super) enum Job {
+    Born { borrows_memory: bool, hold: Hold },
+    Exec { by_leader: bool, hold: Hold },
+    LeaderEnding,
+    Call(Call, Hold),
+    Ending { by_signal: bool, hold: Hold },
+    Read(Reason),
+}
+
+pub(super) struct Follower {
+    pub(super) process: Arc<Process>,
+    pub(super) ledger: Ledger,
+    pub(super) image: Option<Image>,
+    traps: Option<Box<dyn Traps>>,
+    /// Its memory is still its parent's, or the agent's own, so it has no counts until it execs.
+    pub(super) is_borrower: bool,
+    /// A merge may pass unseen.
+    is_unguarded: bool,
+    warned_of: HashSet<&'static str>,
+}
+
+impl Follower {
+    pub(super) fn new(
+        context: Arc<Context>,
+        process: Arc<Process>,
+        traps: Option<Box<dyn Traps>>,
+    ) -> Result<Self, AccessError> {
+        let thread = process.live_thread().unwrap_or(process.leader());
+        let identity = process
+            .identity(thread)
+            .map_err(|cause| AccessError::explain(process.pid(), cause))?;
+        Ok(Self {
+            ledger: Ledger::new(context, identity),
+            process,
+            image: None,
+            traps,
+            is_borrower: false,
+            is_unguarded: false,
+            warned_of: HashSet::new(),
+        })
+    }
+
+    /// Meets a process that is running already. With `since`, the counts of the snapshot in that
+    /// folder will be taken off.
+    pub(super) fn meet(&mut self, since: Option<Arc<Folder>>) -> anyhow::Result<()> {
+        let pid = self.process.pid();
+        let explain = |cause| AccessError::explain(pid, cause);
+        let thread = self.process.live_thread().map_err(explain)?;
+        let as_baseline = since.is_some();
+        let folder = since.unwrap_or_else(|| self.ledger.context.store.folder());
+        let record = self.ledger.record_in(folder.clone())?;
+        ensure!(
+            !(as_baseline && record.is_empty()),
+            "{} has no snapshot of {}; take one there first",
+            Text::of(folder.path()),
+            self.ledger.who()
+        );
+
+        let image = self.image.insert(Image::open(thread).map_err(explain)?);
+        image
+            .update_host(thread, &mut self.ledger)
+            .map_err(explain)?;
+        image.update_code_objects(thread, &mut self.ledger);
+        if record.is_empty() && self.process.is_unexeced_fork() {
+            self.mark_inherited_counts();
+        }
+        self.ledger.resume(record, as_baseline);
+        if as_baseline {
+            self.refuse_unsubtractable();
+        }
+        self.arm(thread);
+        Ok(())
+    }
+
+    fn mark_inherited_counts(&mut self) {
+        let mut accounts = self
+            .ledger
+            .accounts
+            .values_mut()
+            .filter(|account| !account.is_on_device() && !account.is_shared)
+            .peekable();
+        if accounts.peek().is_some() {
+            accounts.for_each(|account| account.entry.inherited_counts = true);
+            warn!(
+                "{} was forked before profdrain came, so its counts include its parent's up to the fork; `snapshot --since` leaves them out",
+                self.ledger.who()
+            );
+        }
+    }
+
+    fn refuse_unsubtractable(&mut self) {
+        let unsubtractable =
+            |(key, load): (LoadKey, &super::load::Load)| Some((key, load.layout.unsubtractable()?));
+        for (key, what) in self
+            .ledger
+            .loads()
+            .filter_map(unsubtractable)
+            .collect::<Vec<_>>()
+        {
+            self.ledger.spoil(
+                key,
+                &format!(
+                    "it has {what}, which cannot be subtracted; take a snapshot without --since"
+                ),
+            );
+        }
+    }
+
+    pub(super) fn work(&mut self, job: Job) {
+        let is_near_end = matches!(
+            job,
+            Job::Ending { .. }
+                | Job::Call(
+                    Call {
+                        kind: SiteKind::Exit,
+                        ..
+                    },
+                    _
+                )
+        );
+        match job {
+            Job::Born {
+                borrows_memory,
+                hold,
+            } => self.on_birth(borrows_memory, hold),
+            Job::Exec { by_leader, hold } => self.on_exec(by_leader, hold),
+            Job::LeaderEnding => self
+                .traps
+                .iter_mut()
+                .for_each(|traps| traps.note_leader_gone()),
+            Job::Call(call, hold) => self.on_call(call, hold),
+            Job::Ending { by_signal, hold } => self.on_ending(by_signal, hold),
+            Job::Read(reason) => {
+                if !self.is_borrower
+                    && self.read_running(reason)
+                    && let Ok(thread) = self.process.live_thread()
+                {
+                    self.arm(thread);
+                }
+            }
+        }
+        self.ledger.publish(!is_near_end);
+    }
+
+    /// The last job. A process that has not ended is read as it runs, for `reason`.
+    pub(super) fn finish(mut self, end: Option<End>, reason: Reason) -> Manifest {
+        self.traps = self.traps.take().filter(|_| end.is_none());
+        let was_read = end.is_none() && !self.is_borrower && self.read_running(reason);
+        self.ledger.end =
+            end.or_else(|| (!was_read && self.process.has_ended()).then_some(End::Unknown));
+        if let Some(why) = self.image.as_ref().and_then(Image::why_no_code_objects) {
+            debug!("{}: no device profile: {why}", self.ledger.who());
+        }
+        if !was_read {
+            self.close_image(Reason::End);
+        }
+        if let Some(end) = self.ledger.end {
+            debug!("{} {end}", self.ledger.who());
+        }
+        self.ledger.publish_finally();
+        self.ledger.manifest()
+    }
+
+    fn thread_of(&self, hold: &Hold) -> Thread {
+        hold.thread()
+            .or_else(|| self.process.live_thread().ok())
+            .unwrap_or(self.process.leader())
+    }
+
+    fn on_birth(&mut self, borrows_memory: bool, hold: Hold) {
+        self.is_borrower = borrows_memory;
+        let thread = self.thread_of(&hold);
+        let Some(image) = Image::open(thread).ok().filter(|_| !borrows_memory) else {
+            return;
+        };
+        let image = self.image.insert(image);
+        let _ = image.update_host(thread, &mut self.ledger);
+        image.disown_code_objects(thread);
+        let copies = self.copy_where(thread, |key| {
+            self.ledger
+                .load(key)
+                .is_some_and(|load| load.place.counters.is_none())
+        });
+        let mut unread = Vec::new();
+        let inherited: Vec<_> = copies.iter().map(|(key, _)| *key).collect();
+        for (key, copied) in copies {
+            let account = self.ledger.account_mut(key).expect("it was just copied");
+            account.is_inherited = true;
+            let load = &mut account.loads[&key];
+            match copied {
+                Ok(copied) => {
+                    load.frame = Some(copied.frame);
+                    load.tally
+                        .start_from(Arc::new(copied.counters), &load.layout);
+                }
+                Err(_) => unread.push(key),
+            }
+        }
+        self.arm(thread);
+        let was_held = self.release(hold, &"its birth");
+        for key in if was_held { unread } else { inherited } {
+            self.ledger.spoil(
+                key,
+                "the counts that it was forked with could not be read before it ran",
+            );
+        }
+    }
+
+    fn on_exec(&mut self, by_leader: bool, hold: Hold) {
+        if let Some(traps) = &mut self.traps {
+            if !by_leader {
+                traps.note_leader_gone();
+            }
+            traps.note_exec();
+        }
+        self.is_borrower = false;
+        let thread = self.thread_of(&hold);
+        // The old memory lives on if a child of `vfork` still has it.
+        self.image
+            .take_if(|image| thread.image_id().is_ok_and(|id| id != image.id));
+        self.look(thread);
+        if let Some(image) = &mut self.image {
+            image.is_starting = true;
+        }
+        self.arm(thread);
+        self.is_unguarded |= !self.release(hold, &Reason::Exec);
+    }
+
+    fn on_call(&mut self, call: Call, hold: Hold) {
+        if self.is_borrower {
+            return;
+        }
+        let thread = self.thread_of(&hold);
+        match call.kind {
+            SiteKind::HostLoader => self.on_host_change(call, hold, thread),
+            SiteKind::DeviceLoader | SiteKind::HsaFreeze => self.on_device_change(hold, thread),
+            SiteKind::HsaShutDown => {
+                self.look(thread);
+                let copies = self.copy_where(thread, LoadKey::is_on_device);
+                self.enter_held(copies, hold, Reason::HsaShutDown, true);
+            }
+            SiteKind::Exit | SiteKind::ImmediateExit | SiteKind::LeakCheck => {
+                self.read_all(hold, thread, Reason::Exit)
+            }
+            SiteKind::Exec | SiteKind::ExecDescriptor => self.read_all(hold, thread, Reason::Exec),
+            SiteKind::PoolOpen | SiteKind::Merge => {
+                self.on_merge(call, hold, thread);
+            }
+            SiteKind::Reset => {
+                let module = self
+                    .image
+                    .as_ref()
+                    .and_then(|image| image.host.at(call.address));
+                if let Some(load) = module.and_then(|module| self.ledger.load_mut(module.key)) {
+                    load.tally.expect_reset();
+                    self.ledger.state_is_stale = true;
+                }
+            }
+        }
+    }
+
+    fn read_all(&mut self, hold: Hold, thread: Thread, moment: Reason) {
+        self.look(thread);
+        let copies = self.copy_where(thread, |_| true);
+        self.enter_held(copies, hold, moment, true);
+        self.check_for_misses();
+    }
+
+    fn on_ending(&mut self, by_signal: bool, hold: Hold) {
+        if self.is_borrower {
+            return;
+        }
+        let thread = self.thread_of(&hold);
+        // A runtime merges as the process exits, and never as a signal kills it.
+        let may_have_merged = self.is_unguarded && !by_signal;
+        self.read_all(hold, thread, Reason::End);
+        if may_have_merged {
+            self.spoil_merging_loads();
+        }
+    }
+
+    /// The linker does not say which library is about to go, so each that could is read.
+    fn on_host_change(&mut self, call: Call, hold: Hold, thread: Thread) {
+        let state = self
+            .image
+            .as_ref()
+            .map(|image| image.host_state(thread, call.address));
+        if state == Some(ListState::Adding) || !self.look(thread) {
+            return;
+        }
+        let Some(image) = &mut self.image else {
+            return;
+        };
+        if state == Some(ListState::Deleting) {
+            let permanent: HashSet<_> = image
+                .host
+                .iter()
+                .filter(|module| module.is_permanent)
+                .map(|module| module.key)
+                .collect();
+            let copies = self.copy_where(thread, |key| {
+                !key.is_on_device() && !permanent.contains(&key)
+            });
+            return self.enter_held(copies, hold, Reason::Unload, false);
+        }
+        let is_starting = std::mem::take(&mut image.is_starting);
+        if is_starting {
+            image.host.make_permanent();
+        }
+        self.arm(thread);
+        self.is_unguarded |= !self.release(hold, &"a library's load");
+        self.ledger.resume_counting(|key| !key.is_on_device());
+        if is_starting {
+            self.read_frames_ahead(thread);
+        }
+    }
+
+    /// The runtime frees a code object only after it has told of the list without it. So the one
+    /// that goes is known by then, and the others need not be read.
+    fn on_device_change(&mut self, hold: Hold, thread: Thread) {
+        let Some(image) = &mut self.image else {
+            return;
+        };
+        let memory = HostMemory(thread);
+        let is_deleting = |list| {
+            LoaderList::read(&memory, list).is_ok_and(|list| list.state == ListState::Deleting)
+        };
+        if image.device_lists().any(is_deleting) {
+            return;
+        }
+        let had_notifiers = image.devices.notifiers.len();
+        let went = image.update_code_objects(thread, &mut self.ledger);
+        if image.devices.notifiers.len() != had_notifiers {
+            self.arm(thread);
+        }
+        let copies = went
+            .iter()
+            .map(|&key| (key, self.copy(key, thread)))
+            .collect();
+        self.enter_held(copies, hold, Reason::Unload, true);
+        went.into_iter()
+            .for_each(|key| self.ledger.close(key, Reason::Unload));
+    }
+
+    /// Records that are read now need not be read during a hold.
+    fn read_frames_ahead(&mut self, thread: Thread) {
+        let frames = self
+            .ledger
+            .loads()
+            .filter_map(|(key, load)| Some((key, load.read_frame(&HostMemory(thread)).ok()?)));
+        for (key, frame) in frames.collect::<Vec<_>>() {
+            self.ledger.load_mut(key).expect("it was just read").frame = Some(frame);
+        }
+    }
+
+    /// Brings the ledger's loads up to date. Returns false if the process cannot be seen.
+    pub(super) fn look(&mut self, thread: Thread) -> bool {
+        if self
+            .image
+            .as_ref()
+            .is_none_or(|image| image.memory.is_gone())
+        {
+            let (Ok(image), Ok(identity)) = (Image::open(thread), self.process.identity(thread))
+            else {
+                return false;
+            };
+            if image.memory.is_gone() || !self.process.has_thread(thread) {
+                return false;
+            }
+            self.close_image(Reason::Exec);
+            self.image = Some(image);
+            self.ledger.process = identity;
+            self.is_unguarded = self.traps.is_none();
+        }
+        let image = self.image.as_mut().expect("it was just opened");
+        if image.update_host(thread, &mut self.ledger).is_err() {
+            return false;
+        }
+        for key in image.update_code_objects(thread, &mut self.ledger) {
+            self.ledger.close(key, Reason::Unload);
+        }
+        true
+    }
+
+    fn close_image(&mut self, reason: Reason) {
+        for key in self.ledger.loads().map(|(key, _)| key).collect::<Vec<_>>() {
+            self.ledger.close(key, reason);
+        }
+    }
+
+    pub(super) fn check_for_misses(&mut self) {
+        if self
+            .traps
+            .as_ref()
+            .is_some_and(|traps| traps.may_have_missed())
+        {
+            self.spoil_merging_loads();
+            if self.warned_of.insert("missed") {
+                warn!(
+                    "{} may have passed a probe unseen, so what it unloaded may be missing",
+                    self.ledger.who()
+                );
+            }
+        }
+    }
+
+    fn arm(&mut self, thread: Thread) {
+        let Some(image) = &self.image else {
+            return;
+        };
+        let Some(traps) = &mut self.traps else {
+            self.is_unguarded = true;
+            return;
+        };
+        let wanted = image.wanted_sites(thread, &self.ledger);
+        let lacking = traps.arm(&wanted, &|site| image.host.open_file_of(site, thread));
+        let lacking_addresses: HashSet<_> = lacking.iter().map(|(site, _)| site.address).collect();
+        let armed = wanted
+            .iter()
+            .filter(|site| !lacking_addresses.contains(&site.address));
+        let mut is_guarded = false;
+        for site in armed {
+            is_guarded |= matches!(site.kind, SiteKind::PoolOpen | SiteKind::Merge);
+            if site.kind == SiteKind::Reset
+                && let Some(load) = image
+                    .host
+                    .at(site.address)
+                    .and_then(|module| self.ledger.load_mut(module.key))
+            {
+                load.tally.resets_are_seen = true;
+            }
+        }
+        self.is_unguarded = !is_guarded;
+        for (site, cause) in lacking.iter().filter(|(site, _)| site.needed) {
+            if image.is_of_interest()
+                && !self.process.has_ended()
+                && self.warned_of.insert(at_stake(site.kind))
+            {
+                warn!(
+                    "{}: may miss {}: {cause}",
+                    self.ledger.who(),
+                    at_stake(site.kind)
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! The collector, which `run`, `attach`, `snapshot` and `daemon` are front ends to.
+
+mod account;
+mod continuous;
+mod device;
+mod dispatch;
+mod follower;
+mod host;
+mod image;
+mod ledger;
+mod load;
+mod pools;
+mod publish;
+mod readings;
+mod signals;
+mod sites;
+mod state;
+mod tally;
+mod worker;
+
+use std::sync::Arc;
+
+use self::continuous::SharedCounters;
+pub(crate) use self::dispatch::{Collector, Happening, Mechanism, Settings};
+use self::follower::Follower;
+use self::image::Image;
+pub(crate) use self::signals::Signals;
+use crate::module::{FileCache, StatedVersion};
+use crate::process::{AccessError, Process};
+use crate::store::{Folder, Manifest, Reason, Store};
+
+/// What all followers share.
+pub(crate) struct Context {
+    files: FileCache,
+    stated: StatedVersion,
+    store: Arc<Store>,
+    shared: SharedCounters,
+}
+
+impl Context {
+    pub(crate) fn new(store: Arc<Store>, stated: StatedVersion) -> Arc<Self> {
+        Arc::new(Self {
+            files: FileCache::new(stated),
+            stated,
+            store,
+            shared: SharedCounters::default(),
+        })
+    }
+
+    /// Whether a process has an instrumented module, or a GPU runtime that could load one. This
+    /// only looks.
+    pub(crate) fn is_of_interest(&self, process: &Process) -> Result<bool, AccessError> {
+        let look = || {
+            let thread = process.live_thread()?;
+            let mut image = Image::open(thread)?;
+            image
+                .host
+                .update(thread, image.id, &thread.mappings()?, &self.files);
+            Ok(image.is_of_interest())
+        };
+        look().map_err(|cause| AccessError::explain(process.pid(), cause))
+    }
+
+    /// Reads a running process once, and holds no thread of it.
+    pub(crate) fn snapshot(
+        self: &Arc<Self>,
+        process: Process,
+        since: Option<Arc<Folder>>,
+    ) -> anyhow::Result<Manifest> {
+        let mut follower = Follower::new(self.clone(), Arc::new(process), None)?;
+        follower.meet(since)?;
+        if !follower.image.as_ref().is_some_and(Image::is_of_interest) {
+            return Err(NotInstrumented(follower.process.pid()).into());
+        }
+        Ok(follower.finish(None, Reason::Snapshot))
+    }
+}
+
+/// What to add to a build, in a few words.
+pub(crate) const HOW_TO_INSTRUMENT: &str =
+    "build it with -fprofile-instr-generate or -fprofile-generate";
+
+#[derive(Debug, thiserror::Error)]
+#[error("process {0} has no instrumentation; {HOW_TO_INSTRUMENT}")]
+pub(crate) struct NotInstrumented(pub(crate) nix::unistd::Pid);

@@ -1,0 +1,124 @@
+//! Merge pools (`%m`). Before it writes, a runtime adds the pool's file into the live counters.
+//! Those counts are other runs', so they are noted as the runtime opens the file.
+
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+
+use super::follower::Follower;
+use super::load::LoadKey;
+use crate::hold::{Call, Hold, SiteKind};
+use crate::process::{HostMemory, Thread};
+use crate::profraw;
+use crate::reading::{Counts, Memory};
+use crate::store::Reason;
+
+/// Far above the profile of a browser.
+const MAX_POOL_BYTES: u64 = 4 << 30;
+
+const MISSED: &str = "its runtime merged a pool (%m) into the counters while it was not held";
+
+impl Follower {
+    pub(super) fn on_merge(&mut self, call: Call, hold: Hold, thread: Thread) {
+        let pool = self.read_pool(call, thread);
+        let merge = pool
+            .as_ref()
+            .ok()
+            .and_then(|pool| self.whose(pool, call, thread));
+        let copied = merge.as_ref().map(|(key, _)| self.copy(*key, thread));
+        if let (SiteKind::PoolOpen, Ok(pool)) = (call.kind, &pool)
+            && (pool.is_empty() || merge.is_some())
+        {
+            self.note_continuous_pool(call, thread, merge.as_ref().map(|(_, counts)| counts));
+        }
+        // The runtime has the file locked, and the thread is held: nothing can have changed.
+        let was_held = hold.release();
+        match (merge, copied) {
+            (Some((key, counts)), Some(Ok(before))) if was_held => {
+                let counters = before.counters.clone();
+                let entered = self.ledger.enter(key, before, Some(Reason::Merge));
+                let load = self.ledger.load_mut(key).expect("the pool is a load's");
+                load.tally.expect_merge(&counters, counts, &load.layout);
+                self.ledger.state_is_stale = true;
+                if let Err(cause) = entered {
+                    self.ledger.spoil(key, cause);
+                }
+            }
+            (Some((key, _)), _) => self.ledger.spoil(key, MISSED),
+            (None, _) if !was_held || pool.is_err() => self.spoil_merging_loads(),
+            (None, _) => {}
+        }
+    }
+
+    /// For when a merge may have happened unseen.
+    pub(super) fn spoil_merging_loads(&mut self) {
+        let keys: Vec<_> = self
+            .image
+            .iter()
+            .flat_map(|image| image.merging_loads())
+            .collect();
+        for key in keys {
+            if self
+                .ledger
+                .load(key)
+                .is_some_and(|load| load.place.counters.is_none())
+            {
+                self.ledger.spoil(key, MISSED);
+            }
+        }
+    }
+
+    fn read_pool(&self, call: Call, thread: Thread) -> io::Result<Vec<u8>> {
+        let [first, second] = call.arguments;
+        let mut pool = Vec::new();
+        if call.kind == SiteKind::Merge {
+            pool.resize(second.min(MAX_POOL_BYTES) as usize, 0);
+            HostMemory(thread).read(first, &mut pool)?;
+            return Ok(pool);
+        }
+        // Programs open other things in this mode too, which are not the agent's to read.
+        let file = match thread.open_descriptor(first as i32) {
+            Err(cause) if cause.kind() == io::ErrorKind::InvalidInput => return Ok(vec![0]),
+            opened => opened?,
+        };
+        (&file).take(8).read_to_end(&mut pool)?;
+        if pool == profraw::MAGIC.to_le_bytes() {
+            file.take(MAX_POOL_BYTES).read_to_end(&mut pool)?;
+        }
+        Ok(pool)
+    }
+
+    /// The load that will merge `pool`. Look-alike modules share a pool, and then the caller tells.
+    fn whose(&self, pool: &[u8], call: Call, thread: Thread) -> Option<(LoadKey, Counts)> {
+        let host = &self.image.as_ref()?.host;
+        let mut caller = call.address.to_le_bytes();
+        if call.kind == SiteKind::PoolOpen {
+            HostMemory(thread).read(call.stack, &mut caller).ok()?;
+        }
+        host.at(u64::from_le_bytes(caller))
+            .into_iter()
+            .chain(host.iter())
+            .find_map(|module| {
+                let load = self
+                    .ledger
+                    .load(module.key)
+                    .filter(|load| !load.layout.version.is_temporal())?;
+                Some((module.key, profraw::decode(&load.layout, pool)?))
+            })
+    }
+
+    fn note_continuous_pool(&self, call: Call, thread: Thread, counts: Option<&Counts>) {
+        let link = thread.path(&format!("fd/{}", call.arguments[0] as i32));
+        if self
+            .ledger
+            .loads()
+            .any(|(_, load)| load.layout.has_counter_bias())
+            && let (Ok(found), Ok(path)) = (link.metadata(), link.read_link())
+        {
+            let opener = &self.ledger.process.id;
+            self.ledger
+                .context
+                .shared
+                .note_pool((found.ino(), path), opener, counts.cloned());
+        }
+    }
+}

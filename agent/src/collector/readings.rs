@@ -1,0 +1,129 @@
+//! Taking readings, of a held process and of a running one. While a thread is held, bytes are
+//! copied and nothing more.
+
+use tracing::{debug, warn};
+
+use super::follower::Follower;
+use super::load::{Copied, LoadKey};
+use crate::hold::Hold;
+use crate::process::{HostMemory, Thread};
+use crate::reading::ReadError;
+use crate::store::Reason;
+
+pub(super) type Copies = Vec<(LoadKey, Result<Copied, ReadError>)>;
+
+impl Follower {
+    pub(super) fn copy(&self, key: LoadKey, thread: Thread) -> Result<Copied, ReadError> {
+        let (Some(image), Some(load)) = (&self.image, self.ledger.load(key)) else {
+            return Err(ReadError::Unreadable(nix::Error::ESRCH.into()));
+        };
+        match key.is_on_device() {
+            true => load.copy(&image.memory, true),
+            false => load.copy(&HostMemory(thread), false),
+        }
+    }
+
+    pub(super) fn copy_where(&self, thread: Thread, is_wanted: impl Fn(LoadKey) -> bool) -> Copies {
+        let keys = self
+            .ledger
+            .loads()
+            .map(|(key, _)| key)
+            .filter(|&key| is_wanted(key));
+        keys.map(|key| (key, self.copy(key, thread))).collect()
+    }
+
+    /// Releases the hold, and enters what was copied if it lasted. The copies are final: a load
+    /// that is found gone after them has lost nothing.
+    pub(super) fn enter_held(
+        &mut self,
+        copies: Copies,
+        hold: Hold,
+        moment: Reason,
+        announce: bool,
+    ) {
+        let was_held = self.release(hold, &moment);
+        for (key, copied) in copies {
+            let entered = match copied {
+                Ok(_) if !was_held => Err("the reading outlasted its hold".into()),
+                Ok(copied) => self
+                    .ledger
+                    .enter(key, copied, announce.then_some(moment))
+                    .map_err(String::from),
+                Err(cause) => Err(cause.to_string()),
+            };
+            let Some(load) = self.ledger.load_mut(key) else {
+                continue;
+            };
+            // After `hsa_shut_down` its memory may be gone while the list still names it.
+            let had_final = std::mem::replace(&mut load.is_final, entered.is_ok());
+            match entered {
+                Err(_) if had_final && key.is_on_device() => load.is_final = true,
+                Err(cause) if moment == Reason::End => self.ledger.fall_short(key, &cause),
+                Err(cause) => debug!("{}: no reading at {moment}: {cause}", self.ledger.who()),
+                Ok(()) => {}
+            }
+        }
+    }
+
+    /// Tells whether the hold lasted, and reports one that did not.
+    pub(super) fn release(&mut self, hold: Hold, moment: &dyn std::fmt::Display) -> bool {
+        let was_held = hold.release();
+        if !was_held
+            && self
+                .image
+                .as_ref()
+                .is_some_and(|image| image.is_of_interest())
+        {
+            warn!(
+                "{} went on before the reading at {moment} was done, so that was thrown away; a longer --hold-timeout avoids this",
+                self.ledger.who()
+            );
+        }
+        was_held
+    }
+
+    /// Reads a process that no thread of is held. Returns false if it could not be seen at all.
+    pub(super) fn read_running(&mut self, reason: Reason) -> bool {
+        let Some(thread) = self
+            .process
+            .live_thread()
+            .ok()
+            .filter(|&thread| self.look(thread))
+        else {
+            return false;
+        };
+        let copies = self.copy_where(thread, |key| {
+            self.ledger
+                .load(key)
+                .is_some_and(|load| !load.tally.is_resetting())
+        });
+        // What is no longer loaded now may have gone during the copy, and leaves the ledger here.
+        if !self
+            .image
+            .as_ref()
+            .is_some_and(|image| !image.memory.is_gone())
+            || !self.look(thread)
+            || !self.process.has_thread(thread)
+        {
+            return false;
+        }
+        self.check_for_misses();
+        for (key, copied) in copies {
+            let entered = copied
+                .map_err(|cause| cause.to_string())
+                .and_then(|copied| {
+                    self.ledger
+                        .enter(key, copied, Some(reason))
+                        .map_err(String::from)
+                });
+            match entered {
+                Err(cause) if matches!(reason, Reason::Snapshot | Reason::Detach) => {
+                    self.ledger.fall_short(key, &cause)
+                }
+                Err(cause) => debug!("{}: no reading: {cause}", self.ledger.who()),
+                Ok(()) => {}
+            }
+        }
+        true
+    }
+}

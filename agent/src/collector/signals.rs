@@ -1,0 +1,55 @@
+//! The agent's own signals, as events of its loop.
+
+use std::io;
+
+use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+/// Signals that keep their default action: faults of the agent's own, and job control.
+const LEFT_ALONE: [Signal; 9] = [
+    Signal::SIGABRT,
+    Signal::SIGBUS,
+    Signal::SIGFPE,
+    Signal::SIGILL,
+    Signal::SIGSEGV,
+    Signal::SIGCONT,
+    Signal::SIGTSTP,
+    Signal::SIGTTIN,
+    Signal::SIGPIPE,
+];
+
+pub(crate) struct Signals(AsyncFd<SignalFd>);
+
+impl Signals {
+    /// Call this before starting any thread that does not block every signal.
+    pub(crate) fn take_over() -> io::Result<Self> {
+        let mut taken = SigSet::all();
+        LEFT_ALONE
+            .into_iter()
+            .for_each(|signal| taken.remove(signal));
+        taken.thread_block()?;
+        // With SIGCHLD ignored, as the agent's parent may have left it, no stop would be announced.
+        // SAFETY: this installs no handler.
+        unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+        let descriptor =
+            SignalFd::with_flags(&taken, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
+        // SAFETY: a `SignalFd` owns its descriptor, and never changes it.
+        Ok(Self(unsafe {
+            AsyncFd::register_with_interest(descriptor, Interest::READABLE)
+        }?))
+    }
+
+    pub(super) async fn next(&mut self) -> siginfo {
+        let read = |descriptor: &SignalFd| {
+            descriptor
+                .read_signal()?
+                .ok_or_else(|| io::ErrorKind::WouldBlock.into())
+        };
+        self.0
+            .async_io(Interest::READABLE, read)
+            .await
+            .expect("a signalfd can always be read")
+    }
+}

@@ -1,0 +1,217 @@
+//! What a later agent needs in order to go on with a process that is still running, and what
+//! `--since` needs of an earlier snapshot. docs/output.md describes the format.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use serde::{Deserialize, Serialize};
+
+use super::account::Total;
+use super::ledger::Ledger;
+use super::load::LoadKey;
+use super::tally::Foreign;
+use crate::profraw;
+use crate::store::{Content, Folder, Manifest, Name};
+use crate::text::Text;
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct SavedAccount {
+    file: String,
+    loads: Vec<(LoadKey, Foreign)>,
+    banked: Option<Total>,
+    /// Everything so far, where the file holds only a part of it.
+    total: Option<Total>,
+    refusal: Option<String>,
+    is_inherited: bool,
+}
+
+/// What a folder knows of a process.
+pub(super) struct Record {
+    folder: Arc<Folder>,
+    manifest: Option<Manifest>,
+    accounts: Option<HashMap<String, SavedAccount>>,
+}
+
+impl Record {
+    pub(super) fn is_empty(&self) -> bool {
+        self.manifest.is_none() && self.accounts.is_none()
+    }
+}
+
+impl Ledger {
+    pub(super) fn save_state(&mut self) {
+        let accounts: Vec<_> = self
+            .accounts
+            .values()
+            .map(|account| SavedAccount {
+                file: account.entry.file.clone(),
+                loads: account
+                    .loads
+                    .iter()
+                    .map(|(&key, load)| (key, load.tally.foreign.clone()))
+                    .collect(),
+                banked: account.banked.clone(),
+                total: account.earlier.as_ref().and_then(|_| account.total()),
+                refusal: account.refusal.clone(),
+                is_inherited: account.is_inherited,
+            })
+            .collect();
+        let encode = move || {
+            postcard::to_stdvec(&(VERSION, &accounts)).expect("a state has only plain fields")
+        };
+        self.context.store.put(
+            Name::state(&self.process),
+            Content::Encoded(Box::new(encode)),
+        );
+        self.state_is_stale = false;
+        self.has_state_file = true;
+    }
+
+    /// Also takes over the names that the files have there.
+    pub(super) fn record_in(&mut self, folder: Arc<Folder>) -> anyhow::Result<Record> {
+        let unreadable = |name: &Name| format!("cannot use {name} in {}", Text::of(folder.path()));
+        let name = Name::manifest(&self.process);
+        let manifest = (|| {
+            anyhow::Ok(
+                folder
+                    .read(&name)?
+                    .as_deref()
+                    .map(Manifest::parse)
+                    .transpose()?,
+            )
+        })()
+        .with_context(|| unreadable(&name))?;
+        let name = Name::state(&self.process);
+        let accounts = (|| folder.read(&name)?.as_deref().map(parse).transpose())()
+            .with_context(|| unreadable(&name))?;
+        let entries = manifest.iter().flat_map(|manifest| &manifest.profiles);
+        let names = entries
+            .filter_map(|entry| Some((entry.module.digest.clone(), Name::parse(&entry.file)?)));
+        self.name_of_build
+            .extend(names.filter(|(_, name)| name.is_profile_of(self.process.pid)));
+        Ok(Record {
+            folder,
+            manifest,
+            accounts,
+        })
+    }
+
+    /// Goes on where an earlier agent stopped. The loads that are there now must have been opened.
+    pub(super) fn resume(&mut self, mut record: Record, as_baseline: bool) {
+        let entries = record
+            .manifest
+            .take()
+            .map(|manifest| manifest.profiles)
+            .unwrap_or_default();
+        let mut listed: indexmap::IndexMap<_, _> = entries
+            .into_iter()
+            .filter_map(|entry| Some((Name::parse(&entry.file)?, entry)))
+            .collect();
+        for name in self.accounts.keys().cloned().collect::<Vec<_>>() {
+            let saved = record
+                .accounts
+                .as_mut()
+                .and_then(|accounts| accounts.remove(&name.to_string()));
+            let entry = listed.get(&name);
+            let account = &mut self.accounts[&name];
+            if let Some(entry) = entry {
+                account.entry.reasons.clone_from(&entry.reasons);
+                account.entry.inherited_counts = entry.inherited_counts && !as_baseline;
+                account.entry.incomplete = entry.incomplete.clone().filter(|_| !as_baseline);
+                account.entry.since = as_baseline.then(|| entry.read_at.clone());
+            }
+            let total = saved.as_ref().and_then(|saved| saved.total.clone());
+            let goes_on = match &saved {
+                Some(saved) => saved
+                    .loads
+                    .iter()
+                    .any(|(key, _)| account.loads.contains_key(key)),
+                None => record.accounts.is_none(),
+            };
+            if as_baseline && entry.is_some() {
+                self.accounts[&name].earlier = total
+                    .clone()
+                    .or_else(|| self.read_total(&name, &record.folder));
+            }
+            if !goes_on && entry.is_some() {
+                self.bank_file(&name, &record.folder, total);
+            }
+            if let Some(saved) = saved {
+                self.restore(&name, saved, goes_on);
+            }
+        }
+        if as_baseline {
+            listed.clear();
+        } else {
+            self.has_state_file = record.accounts.is_some();
+        }
+        self.listed = listed;
+    }
+
+    fn restore(&mut self, name: &Name, saved: SavedAccount, goes_on: bool) {
+        let account = &mut self.accounts[name];
+        account.is_inherited = saved.is_inherited;
+        if goes_on {
+            account.banked = saved.banked;
+            for (key, foreign) in saved.loads {
+                match account.loads.get_mut(&key) {
+                    Some(load) => load.tally.foreign = foreign,
+                    None => {
+                        account.entry.incomplete =
+                            Some("one of its loads went while no agent followed it".into())
+                    }
+                }
+            }
+        }
+        if let Some(cause) = saved.refusal {
+            self.spoil_account(name, &cause);
+        }
+    }
+
+    /// The loads that an earlier agent read are gone, so its file is what they ran.
+    pub(super) fn bank_file(&mut self, name: &Name, folder: &Folder, total: Option<Total>) {
+        self.accounts[name].banked = total.or_else(|| self.read_total(name, folder));
+    }
+
+    fn read_total(&mut self, name: &Name, folder: &Folder) -> Option<Total> {
+        let decoded = folder
+            .read(name)
+            .ok()
+            .flatten()
+            .and_then(|file| profraw::decode_file(&file));
+        let expected = &self.accounts[name].layout;
+        let decoded = decoded.filter(|(layout, ..)| {
+            (layout.version, layout.functions(), layout.counters())
+                == (expected.version, expected.functions(), expected.counters())
+        });
+        if decoded.is_none() {
+            let cause = format!(
+                "its earlier file in {} is missing or damaged",
+                Text::of(folder.path())
+            );
+            match self.accounts[name].entry.since {
+                Some(_) => self.spoil_account(name, &cause),
+                None => self.accounts[name].entry.incomplete = Some(cause),
+            }
+        }
+        decoded.map(|(_, frame, counts)| Total {
+            frame: Arc::new(frame),
+            counts: Arc::new(counts),
+        })
+    }
+}
+
+fn parse(bytes: &[u8]) -> anyhow::Result<HashMap<String, SavedAccount>> {
+    let (version, rest): (u32, _) = postcard::take_from_bytes(bytes)?;
+    if version != VERSION {
+        bail!("it has version {version}, and this profdrain reads {VERSION}; upgrade profdrain");
+    }
+    let accounts: Vec<SavedAccount> = postcard::from_bytes(rest)?;
+    Ok(accounts
+        .into_iter()
+        .map(|account| (account.file.clone(), account))
+        .collect())
+}

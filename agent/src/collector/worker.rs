@@ -1,0 +1,136 @@
+//! Runs one follower's jobs in order, on whichever thread of a pool is free.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use anyhow::anyhow;
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::Context;
+use super::follower::{Follower, Job};
+use crate::hold::{ProcessKey, Traps};
+use crate::process::Process;
+use crate::store::{End, Manifest, Reason};
+
+pub(super) enum Order {
+    /// The process was running before the agent came.
+    Meet,
+    /// The process is the agent's child, and has yet to exec.
+    AwaitExec,
+    Do(Job),
+    Finish(Option<End>),
+}
+
+pub(super) enum Report {
+    /// Nothing can be missed from here on.
+    Met(ProcessKey),
+    /// The last report of a process. `None` if it was gone before it could be looked at.
+    Finished(ProcessKey, anyhow::Result<Option<Box<Manifest>>>),
+}
+
+enum Stage {
+    /// Looking at a process can block, so even the follower is made on the pool.
+    New(Option<Box<dyn Traps>>),
+    Idle(Box<Follower>),
+    Busy,
+    Finished,
+}
+
+pub(super) struct Worker {
+    key: ProcessKey,
+    pub(super) process: Arc<Process>,
+    context: Arc<Context>,
+    reports: UnboundedSender<Report>,
+    desk: Mutex<(Stage, VecDeque<Order>)>,
+}
+
+impl Worker {
+    pub(super) fn new(
+        key: ProcessKey,
+        process: Arc<Process>,
+        traps: Option<Box<dyn Traps>>,
+        context: Arc<Context>,
+        reports: UnboundedSender<Report>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            key,
+            process,
+            context,
+            reports,
+            desk: Mutex::new((Stage::New(traps), VecDeque::new())),
+        })
+    }
+
+    fn desk(&self) -> MutexGuard<'_, (Stage, VecDeque<Order>)> {
+        self.desk.lock().expect("no holder panics")
+    }
+
+    pub(super) fn is_behind(&self) -> bool {
+        !self.desk().1.is_empty()
+    }
+
+    pub(super) fn post(self: &Arc<Self>, order: Order) {
+        let (stage, orders) = &mut *self.desk();
+        if matches!(stage, Stage::Finished) {
+            return;
+        }
+        orders.push_back(order);
+        let stage = std::mem::replace(stage, Stage::Busy);
+        if !matches!(stage, Stage::Busy) {
+            let worker = self.clone();
+            tokio::task::spawn_blocking(move || worker.run(stage));
+        }
+    }
+
+    /// A bug that one target brings out costs that target's profile, and nothing else.
+    fn run(&self, stage: Stage) {
+        let result = catch_unwind(AssertUnwindSafe(|| self.drain(stage))).unwrap_or_else(|_| {
+            Some(Err(anyhow!(
+                "gave up on process {} after a bug in profdrain",
+                self.process.pid()
+            )))
+        });
+        if let Some(result) = result {
+            *self.desk() = (Stage::Finished, VecDeque::new());
+            let _ = self.reports.send(Report::Finished(self.key, result));
+        }
+    }
+
+    /// Returns `None` when it runs out of orders before the last.
+    fn drain(&self, stage: Stage) -> Option<anyhow::Result<Option<Box<Manifest>>>> {
+        let mut follower = match stage {
+            Stage::New(traps) => {
+                match Follower::new(self.context.clone(), self.process.clone(), traps) {
+                    Ok(follower) => Box::new(follower),
+                    Err(_) if self.process.has_ended() => return Some(Ok(None)),
+                    Err(cause) => return Some(Err(cause.into())),
+                }
+            }
+            Stage::Idle(follower) => follower,
+            Stage::Busy | Stage::Finished => unreachable!("only a resting follower is started"),
+        };
+        loop {
+            let mut desk = self.desk();
+            let Some(order) = desk.1.pop_front() else {
+                desk.0 = Stage::Idle(follower);
+                return None;
+            };
+            drop(desk);
+            match order {
+                Order::Meet => {
+                    if let Err(cause) = follower.meet(None) {
+                        return Some(Err(cause));
+                    }
+                    follower.work(Job::Read(Reason::Attach));
+                    let _ = self.reports.send(Report::Met(self.key));
+                }
+                Order::AwaitExec => follower.is_borrower = true,
+                Order::Do(job) => follower.work(job),
+                Order::Finish(end) => {
+                    return Some(Ok(Some(Box::new(follower.finish(end, Reason::Detach)))));
+                }
+            }
+        }
+    }
+}

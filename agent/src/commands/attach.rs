@@ -1,0 +1,147 @@
+//! `profdrain attach`.
+
+use std::collections::HashSet;
+use std::process::ExitCode;
+
+use anyhow::anyhow;
+use indexmap::IndexSet;
+use nix::unistd::{Pid, getpid};
+use tracing::warn;
+
+use super::Global;
+use super::options::{self, Following, Output, Versions};
+use super::session::{self, Session, asks_to_stop};
+use crate::collector::{Context, Happening, NotInstrumented};
+use crate::logging;
+use crate::process::{AccessError, Process};
+use crate::store::Access;
+
+/// Follow running processes and their descendants until they end
+///
+/// A line with the word `ready` on stderr says that nothing can be missed any more. Ctrl-C or
+/// SIGTERM writes what is there and leaves the processes running.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  profdrain attach -o out --interval 30s $(pidof server)")]
+pub(super) struct Args {
+    #[command(flatten)]
+    output: Output,
+    /// Follow a process that has no instrumentation yet, but may load or start some
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    following: Following,
+    /// The processes to follow
+    #[arg(value_name = "PID", required = true, value_parser = options::pid)]
+    pids: Vec<Pid>,
+    #[command(flatten)]
+    versions: Versions,
+}
+
+pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
+    session::block_on(follow(args, global))
+}
+
+async fn follow(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
+    let settings = args.following.settings();
+    let mut session = Session::start(
+        &args.output.output,
+        Access::Anyone,
+        args.versions.stated(),
+        settings,
+    )?;
+    let mut unmet = HashSet::new();
+    // Nothing is traced unless every pid is good.
+    let attached = (|| {
+        let pids: IndexSet<_> = args.pids.iter().copied().collect();
+        let processes: Vec<_> = pids
+            .into_iter()
+            .map(|pid| check(pid, &session.context, args.force))
+            .collect::<anyhow::Result<_>>()?;
+        for process in processes {
+            attach_family(process, &mut session, &mut unmet)?;
+        }
+        anyhow::Ok(())
+    })();
+    if let Err(cause) = attached {
+        session.outcome.fail(cause);
+        return Ok(session.finish().await.show(global));
+    }
+
+    let mut met = 0;
+    while !session.collector.is_idle() {
+        let happening = session.next().await;
+        match happening {
+            Happening::Signal(signal) if asks_to_stop(signal.ssi_signo) => break,
+            Happening::Met(pid) | Happening::Finished(pid, _) if unmet.remove(&pid) => {
+                met += usize::from(matches!(happening, Happening::Met(_)));
+                if unmet.is_empty() && met > 0 {
+                    logging::say_ready(format_args!(
+                        "following {met} process{}",
+                        if met == 1 { "" } else { "es" }
+                    ));
+                }
+            }
+            _ => {}
+        }
+    }
+    let outcome = session.finish().await;
+    if outcome.is_empty() {
+        warn!("no instrumented code ran, so there is no profile");
+    }
+    Ok(outcome.show(global))
+}
+
+fn check(pid: Pid, context: &Context, force: bool) -> anyhow::Result<Process> {
+    let process = Process::open(pid)?;
+    let mut is_of_interest = context.is_of_interest(&process)? || force;
+    let mut descendants = process.children();
+    while !is_of_interest && let Some(pid) = descendants.pop() {
+        if let Ok(descendant) = Process::open(pid) {
+            is_of_interest = context.is_of_interest(&descendant).unwrap_or(false);
+            descendants.extend(descendant.children());
+        }
+    }
+    match is_of_interest {
+        true => Ok(process),
+        false => Err(anyhow!(
+            "{}, or use --force if it will load or start some",
+            NotInstrumented(pid)
+        )),
+    }
+}
+
+/// Children are listed after their parent is traced, so each is either in the list or seen born.
+fn attach_family(
+    head: Process,
+    session: &mut Session,
+    unmet: &mut HashSet<Pid>,
+) -> Result<(), AccessError> {
+    let head_pid = head.pid();
+    let mut family = vec![head];
+    while let Some(process) = family.pop() {
+        let pid = process.pid();
+        let tracer = process.leader().status().map(|status| status.tracerpid);
+        let is_ours = session.collector.is_following(pid)
+            || tracer.is_ok_and(|tracer| tracer == getpid().as_raw());
+        if is_ours || pid == getpid() {
+            continue;
+        }
+        let relative = Process::open(pid);
+        match session.collector.attach(process) {
+            Ok(()) => unmet.insert(pid),
+            Err(cause) if pid == head_pid => return Err(cause),
+            Err(AccessError::NoProcess(_) | AccessError::NoMemory(_)) => continue,
+            Err(cause) => {
+                warn!("a descendant is not followed: {cause}");
+                continue;
+            }
+        };
+        let children = relative.map(|parent| parent.children()).unwrap_or_default();
+        family.extend(
+            children
+                .into_iter()
+                .filter_map(|child| Process::open(child).ok()),
+        );
+    }
+    Ok(())
+}

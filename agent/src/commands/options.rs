@@ -1,0 +1,82 @@
+//! Options that several commands share.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::collector::{Mechanism, Settings};
+use crate::module::StatedVersion;
+use crate::profraw::VersionWord;
+
+pub(super) const DEFAULT_FOLDER: &str = "profdrain-out";
+const LONGEST_HOLD: Duration = Duration::from_secs(60);
+
+#[derive(clap::Args)]
+pub(super) struct Output {
+    /// The folder to write to; it is created if need be
+    #[arg(short, long, value_name = "DIR", default_value = DEFAULT_FOLDER)]
+    pub(super) output: PathBuf,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Modules whose version cannot be established")]
+pub(super) struct Versions {
+    /// The value of __llvm_profile_raw_version to assume for such a CPU module
+    #[arg(long, value_name = "WORD")]
+    host_version_word: Option<VersionWord>,
+    /// The same for a GPU code object
+    #[arg(long, value_name = "WORD")]
+    device_version_word: Option<VersionWord>,
+}
+
+impl Versions {
+    pub(super) fn stated(&self) -> StatedVersion {
+        StatedVersion {
+            host: self.host_version_word,
+            device: self.device_version_word,
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub(super) struct Following {
+    /// Also read this often, as in 30s or 5min
+    #[arg(long, value_name = "TIME", value_parser = period)]
+    interval: Option<Duration>,
+    /// The longest that a thread waits for a reading
+    #[arg(long, value_name = "TIME", default_value = "500ms", value_parser = hold_timeout)]
+    hold_timeout: Duration,
+    /// What catches exit, exec, and the unloading of libraries and code objects
+    #[arg(long, value_enum, default_value_t)]
+    mode: Mechanism,
+}
+
+impl Following {
+    pub(super) fn settings(&self) -> Settings {
+        Settings {
+            mechanism: self.mode,
+            hold_timeout: self.hold_timeout,
+            interval: self.interval,
+        }
+    }
+}
+
+pub(super) fn period(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(Duration::ZERO) => Err("it must be above zero".into()),
+        Ok(period) if period.as_secs() > u32::MAX.into() => Err("it is too long".into()),
+        parsed => parsed.map_err(|cause| cause.to_string()),
+    }
+}
+
+pub(super) fn hold_timeout(text: &str) -> Result<Duration, String> {
+    Some(period(text)?)
+        .filter(|&timeout| timeout <= LONGEST_HOLD)
+        .ok_or_else(|| "it can be a minute at most".into())
+}
+
+pub(super) fn pid(text: &str) -> Result<nix::unistd::Pid, &'static str> {
+    let number = text.parse().ok().filter(|&number| number > 0);
+    number
+        .map(nix::unistd::Pid::from_raw)
+        .ok_or("a pid is a number above zero; `profdrain inspect` lists them")
+}

@@ -1,0 +1,96 @@
+//! `profdrain run`.
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use tracing::{error, warn};
+
+use super::Global;
+use super::options::{Following, Output, Versions};
+use super::session::{self, Session, asks_to_stop};
+use crate::collector::{HOW_TO_INSTRUMENT, Happening};
+use crate::process::{Process, Suspended};
+use crate::store::Access;
+use crate::text::Text;
+
+/// The status for a failure of the agent's own, as `env` and `timeout` give.
+const AGENT_FAILED: u8 = 125;
+
+/// Start a command and collect from it and its descendants
+///
+/// The exit status is the command's, or 128 + n if signal n ended it. If it could not be started,
+/// the status is 125, or 126 or 127 as in a shell.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  profdrain run -o out -- ./server --port 8080\n  llvm-profdata merge out/*.profraw -o server.profdata"
+)]
+pub(super) struct Args {
+    #[command(flatten)]
+    output: Output,
+    /// Go on until every descendant has ended too
+    #[arg(long)]
+    wait: bool,
+    #[command(flatten)]
+    following: Following,
+    /// The command and its arguments
+    #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    versions: Versions,
+}
+
+pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
+    let status = session::block_on(follow(args, global)).unwrap_or_else(|cause| {
+        error!("{cause:#}");
+        AGENT_FAILED
+    });
+    Ok(status.into())
+}
+
+async fn follow(args: Args, global: &Global) -> anyhow::Result<u8> {
+    let settings = args.following.settings();
+    let mut session = Session::start(
+        &args.output.output,
+        Access::Anyone,
+        args.versions.stated(),
+        settings,
+    )?;
+    session.minds_survivors = !args.wait;
+    let child = Suspended::fork(&args.command)?;
+    let pid = child.pid();
+    session.collector.adopt(Process::open(pid)?)?;
+    let started = child.start();
+
+    let mut end = None;
+    while end.is_none() || args.wait && !session.collector.is_idle() {
+        match session.next().await {
+            Happening::Ended(ended, how) if ended == pid && end.is_none() => end = Some(how),
+            Happening::Signal(signal) if end.is_some() && asks_to_stop(signal.ssi_signo) => break,
+            // What a terminal sends reaches the command by itself, and the agent's own stay its own.
+            Happening::Signal(signal)
+                if end.is_none()
+                    && signal.ssi_code <= 0
+                    && signal.ssi_pid != std::process::id() =>
+            {
+                // SAFETY: the call takes two integers, and the pid is an unreaped child's.
+                unsafe { libc::kill(pid.as_raw(), signal.ssi_signo as i32) };
+            }
+            _ => {}
+        }
+    }
+    let outcome = session.finish().await;
+    if let Some(failure) = started.failure() {
+        error!("{failure}");
+        return Ok(failure.exit_code());
+    }
+    if outcome.is_empty() {
+        warn!(
+            "{} ran no instrumented code, so there is no profile; {HOW_TO_INSTRUMENT}",
+            Text::of(&args.command[0])
+        );
+    }
+    outcome.show(global);
+    Ok(end
+        .and_then(|end| end.shell_status())
+        .unwrap_or(AGENT_FAILED))
+}

@@ -1,0 +1,67 @@
+//! `profdrain snapshot`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{anyhow, ensure};
+use indexmap::IndexSet;
+use nix::unistd::Pid;
+
+use super::Global;
+use super::options::{self, Output, Versions};
+use super::outcome::Outcome;
+use crate::collector::{Context, HOW_TO_INSTRUMENT};
+use crate::process::Process;
+use crate::store::{Access, Folder, Writer};
+
+/// Write what running processes have counted so far, and leave; no thread is stopped
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  profdrain snapshot -o warm $(pidof server)\n  ./load-test\n  profdrain snapshot -o test --since warm $(pidof server)"
+)]
+pub(super) struct Args {
+    #[command(flatten)]
+    output: Output,
+    /// Write only what ran after the snapshot in this folder
+    #[arg(long, value_name = "EARLIER_DIR")]
+    since: Option<PathBuf>,
+    /// The processes to read
+    #[arg(value_name = "PID", required = true, value_parser = options::pid)]
+    pids: Vec<Pid>,
+    #[command(flatten)]
+    versions: Versions,
+}
+
+pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
+    let since = args
+        .since
+        .as_deref()
+        .map(Folder::open)
+        .transpose()?
+        .map(Arc::new);
+    let folder = Folder::create(&args.output.output, Access::Anyone)?;
+    ensure!(
+        !since
+            .as_ref()
+            .is_some_and(|earlier| earlier.is_same_as(&folder)),
+        "--since names the output folder, whose snapshot would be replaced; choose another with -o"
+    );
+    let writer = Writer::start(folder)?;
+    let context = Context::new(writer.store(), args.versions.stated());
+    let mut outcome = Outcome::new(&args.output.output);
+    for pid in args.pids.into_iter().collect::<IndexSet<_>>() {
+        let manifest = Process::open(pid)
+            .map_err(Into::into)
+            .and_then(|process| context.snapshot(process, since.clone()));
+        match manifest {
+            Ok(manifest) if manifest.is_empty() => {
+                outcome.fail(anyhow!("process {pid} has run no instrumented code so far; if it should have, {HOW_TO_INSTRUMENT}"));
+            }
+            Ok(manifest) => outcome.add(manifest),
+            Err(cause) => outcome.fail(cause),
+        }
+    }
+    outcome.note_unwritten(writer.finish());
+    Ok(outcome.show(global))
+}

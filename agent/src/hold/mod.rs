@@ -1,0 +1,81 @@
+//! When to read. Probes catch what a program does, and the tracer what is done to it. Both give
+//! the collector a [`Hold`].
+
+mod probes;
+mod tracer;
+
+use std::fs::File;
+use std::io;
+
+pub(crate) use collector_common::SiteKind;
+pub(crate) use probes::{Probes, keep_links};
+pub(crate) use tracer::{Traced, Tracer};
+
+use crate::process::{FileId, Thread};
+
+/// Names a followed process. Unlike a pid, it is never used again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ProcessKey(pub(crate) u64);
+
+/// A thread that waits for the agent. It goes on when this is dropped, or when its time is up.
+pub(crate) struct Hold(Box<dyn Waiting>);
+
+trait Waiting: Send {
+    /// Whether the thread has waited all the time until now.
+    fn is_waiting(&self) -> bool;
+
+    fn thread(&self) -> Option<Thread>;
+}
+
+impl Hold {
+    /// The held thread, if its id in the agent's namespace is known.
+    pub(crate) fn thread(&self) -> Option<Thread> {
+        self.0.thread()
+    }
+
+    /// Lets the thread go. False means that it had gone on already, so that what was read since
+    /// the hold began cannot be trusted.
+    pub(crate) fn release(self) -> bool {
+        self.0.is_waiting()
+    }
+}
+
+/// A thread at the first instruction of a site.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Call {
+    pub(crate) kind: SiteKind,
+    pub(crate) address: u64,
+    pub(crate) stack: u64,
+    pub(crate) arguments: [u64; 2],
+}
+
+/// The start of a function, in a process and in the file that it was mapped from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Site {
+    pub(crate) kind: SiteKind,
+    pub(crate) address: u64,
+    pub(crate) file: FileId,
+    pub(crate) offset: u64,
+    /// Counts would be lost or wrong without it, so a lack of it is reported.
+    pub(crate) needed: bool,
+}
+
+/// What makes the threads of one process wait at sites. Dropping it disarms them.
+pub(crate) trait Traps: Send {
+    /// Arms `wanted`, which is all that is wanted now, most important first. Returns the sites
+    /// that could not be armed, each with the cause.
+    fn arm(
+        &mut self,
+        wanted: &[Site],
+        open: &dyn Fn(&Site) -> io::Result<File>,
+    ) -> Vec<(Site, String)>;
+
+    /// The process has a new image, and only the thread that called exec.
+    fn note_exec(&mut self);
+
+    /// The first thread has ended, or is about to, while others go on.
+    fn note_leader_gone(&mut self);
+
+    /// Whether a thread may have passed an armed site unreported.
+    fn may_have_missed(&self) -> bool;
+}

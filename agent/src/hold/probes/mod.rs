@@ -1,0 +1,163 @@
+//! Holds at a target's own calls, through sleepable uprobes.
+
+mod keeper;
+mod links;
+mod object;
+mod syscall;
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use aya::Pod;
+use aya::maps::{Array, HashMap, MapData, RingBuf};
+use collector_common::{Arrival, Cookie, Followed, Ticket};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+use self::keeper::Keeper;
+pub(crate) use self::keeper::keep_links;
+use self::links::Links;
+use self::object::Object;
+use super::{Call, Hold, ProcessKey, Traps, Waiting};
+use crate::process::{Process, Thread};
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ProbesError {
+    #[error("eBPF needs root, or the capabilities BPF and PERFMON")]
+    NoRights,
+    #[error("this kernel cannot tie a waiting uprobe to one process, as Linux 6.10 and later can")]
+    OldKernel,
+    #[error("cannot load the eBPF probes: {0:#}")]
+    Other(#[from] anyhow::Error),
+}
+
+/// Lets aya copy a shared type to and from a map.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Plain<T>(T);
+// SAFETY: it is `repr(C)`, all integers and without padding.
+unsafe impl Pod for Plain<Followed> {}
+// SAFETY: as above.
+unsafe impl Pod for Plain<Ticket> {}
+
+/// What the workers share.
+struct Loaded {
+    program: OwnedFd,
+    keeper: Keeper,
+    followed: Mutex<HashMap<MapData, u64, Plain<Followed>>>,
+    waiting: Mutex<HashMap<MapData, Plain<Ticket>, u8>>,
+}
+
+fn lock<T>(map: &Mutex<T>) -> MutexGuard<'_, T> {
+    map.lock().expect("no holder panics")
+}
+
+pub(crate) struct Probes {
+    loaded: Arc<Loaded>,
+    patience: Array<MapData, u64>,
+    arrivals: AsyncFd<RingBuf<MapData>>,
+}
+
+impl Probes {
+    pub(crate) fn load(patience: Duration) -> Result<Self, ProbesError> {
+        let mut object = Object::load()?;
+        let program = object.uprobe("hold")?;
+        if !syscall::links_filter_by_process(&program) {
+            return Err(ProbesError::OldKernel);
+        }
+        let assemble = || -> anyhow::Result<Self> {
+            let keeper = Keeper::start(object.map_descriptor("PATIENCE"))?;
+            let loaded = Loaded {
+                program,
+                keeper,
+                followed: Mutex::new(object.take_map("FOLLOWED")?),
+                waiting: Mutex::new(object.take_map("WAITING")?),
+            };
+            let arrivals = object.take_map("ARRIVALS")?;
+            let mut probes = Self {
+                loaded: Arc::new(loaded),
+                patience: object.take_map("PATIENCE")?,
+                // SAFETY: a `RingBuf` owns its descriptor, and never changes it.
+                arrivals: unsafe { AsyncFd::register_with_interest(arrivals, Interest::READABLE) }
+                    .map_err(io::Error::from)?,
+            };
+            probes.set_patience(patience);
+            Ok(probes)
+        };
+        Ok(assemble()?)
+    }
+
+    /// How long a thread may wait. Zero lets every thread go, and reports none.
+    pub(crate) fn set_patience(&mut self, patience: Duration) {
+        self.patience
+            .set(0, patience.as_nanos() as u64, 0)
+            .expect("an array's element can always be set");
+    }
+
+    pub(crate) fn traps(&self, key: ProcessKey, process: Arc<Process>) -> Box<dyn Traps> {
+        Box::new(Links::new(self.loaded.clone(), key, process))
+    }
+
+    /// The next thread to reach a site.
+    pub(crate) async fn next(&mut self) -> io::Result<(ProcessKey, Call, Hold)> {
+        loop {
+            if let Some(arrived) = self.try_next() {
+                return Ok(arrived);
+            }
+            self.arrivals.readable_mut().await?.clear_ready();
+        }
+    }
+
+    pub(crate) fn try_next(&mut self) -> Option<(ProcessKey, Call, Hold)> {
+        let record = self.arrivals.get_mut().next()?;
+        assert_eq!(record.len(), size_of::<Arrival>());
+        // SAFETY: the record is an `Arrival`, which is all integers.
+        let arrival = unsafe { record.as_ptr().cast::<Arrival>().read_unaligned() };
+        let call = Call {
+            kind: arrival.cookie.site().expect("the agent made the cookie"),
+            address: arrival.address,
+            stack: arrival.stack,
+            arguments: arrival.arguments,
+        };
+        let waiting = InProbe {
+            loaded: self.loaded.clone(),
+            ticket: Plain(arrival.ticket),
+        };
+        Some((
+            ProcessKey(Cookie::process(arrival.cookie)),
+            call,
+            Hold(Box::new(waiting)),
+        ))
+    }
+}
+
+impl Drop for Probes {
+    fn drop(&mut self) {
+        self.set_patience(Duration::ZERO);
+    }
+}
+
+struct InProbe {
+    loaded: Arc<Loaded>,
+    ticket: Plain<Ticket>,
+}
+
+impl Waiting for InProbe {
+    fn is_waiting(&self) -> bool {
+        // The probe takes its ticket out before it returns.
+        lock(&self.loaded.waiting).get(&self.ticket, 0).is_ok()
+    }
+
+    fn thread(&self) -> Option<Thread> {
+        None
+    }
+}
+
+impl Drop for InProbe {
+    fn drop(&mut self) {
+        // It is gone already if the probe gave up.
+        let _ = lock(&self.loaded.waiting).remove(&self.ticket);
+    }
+}

@@ -1,0 +1,118 @@
+//! Why a process cannot be read or traced. The kernel says only "not permitted".
+
+use std::{fs, io};
+
+use nix::unistd::{Pid, getpid, getuid};
+
+use super::Thread;
+use crate::text::Text;
+
+const CAP_SYS_PTRACE: u32 = 19;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum AccessError {
+    #[error("there is no process {0}; `profdrain inspect` lists those that can be collected")]
+    NoProcess(Pid),
+    #[error("process {0} has ended or is a kernel thread, so it has no counters to read")]
+    NoMemory(Pid),
+    #[error("{thread} is a thread; give its process, {process}")]
+    NotAProcess { thread: Pid, process: i32 },
+    #[error("process {pid} belongs to user {owner}; run profdrain as that user or with sudo")]
+    OtherUser { pid: Pid, owner: u32 },
+    #[error(
+        "cannot reach process {0}: root lacks the SYS_PTRACE capability here; \
+         start the container with `--cap-add SYS_PTRACE`"
+    )]
+    NoCapability(Pid),
+    #[error(
+        "cannot reach process {pid}: kernel.yama.ptrace_scope is {scope}; {}",
+        match scope {
+            1 => "start it with `profdrain run`, use sudo, or `sysctl kernel.yama.ptrace_scope=0`",
+            2 => "use sudo, or `sysctl kernel.yama.ptrace_scope=0`",
+            _ => "only a reboot with a lower value allows it",
+        }
+    )]
+    PtraceScope { pid: Pid, scope: u8 },
+    #[error(
+        "process {pid} is already traced by {name} (pid {tracer}); \
+         detach that, or use `profdrain snapshot` or `--no-trace`"
+    )]
+    Traced { pid: Pid, tracer: i32, name: String },
+    #[error(
+        "cannot reach process {0}: it is not dumpable (set-user-id, or PR_SET_DUMPABLE), \
+         or a security policy protects it; use sudo, or allow ptrace in the policy"
+    )]
+    Protected(Pid),
+    #[error("cannot reach process {pid}: {cause}")]
+    Other { pid: Pid, cause: io::Error },
+}
+
+impl AccessError {
+    /// The cause behind an error from opening or reading the process.
+    pub(crate) fn explain(pid: Pid, cause: io::Error) -> Self {
+        let Ok(status) = Thread(pid).status() else {
+            return Self::NoProcess(pid);
+        };
+        if status.tgid != pid.as_raw() {
+            return Self::NotAProcess {
+                thread: pid,
+                process: status.tgid,
+            };
+        }
+        if status.vmsize.is_none() && status.threads <= 1 {
+            return Self::NoMemory(pid);
+        }
+        if cause.kind() != io::ErrorKind::PermissionDenied {
+            return Self::Other { pid, cause };
+        }
+        let scope = ptrace_scope();
+        let privileged = has_capability(CAP_SYS_PTRACE);
+        if scope >= 3 {
+            Self::PtraceScope { pid, scope }
+        } else if privileged {
+            Self::Protected(pid)
+        } else if getuid().is_root() {
+            Self::NoCapability(pid)
+        } else if status.ruid != getuid().as_raw() {
+            Self::OtherUser {
+                pid,
+                owner: status.ruid,
+            }
+        } else if scope > 0 {
+            Self::PtraceScope { pid, scope }
+        } else {
+            Self::Protected(pid)
+        }
+    }
+
+    /// The cause behind a refusal to trace `thread` of the process.
+    pub(crate) fn explain_tracing(pid: Pid, thread: Thread, cause: io::Error) -> Self {
+        match thread.status() {
+            Ok(status) if status.tracerpid != 0 => {
+                let tracer = Thread(Pid::from_raw(status.tracerpid));
+                let name = fs::read(tracer.path("comm")).unwrap_or_default();
+                Self::Traced {
+                    pid,
+                    tracer: status.tracerpid,
+                    name: Text(name.trim_ascii_end()).to_string(),
+                }
+            }
+            _ => Self::explain(pid, cause),
+        }
+    }
+}
+
+/// Yama's setting; 0 where the kernel has no Yama.
+pub(crate) fn ptrace_scope() -> u8 {
+    fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope")
+        .ok()
+        .and_then(|text| text.trim().parse().ok())
+        .unwrap_or(0)
+}
+
+/// Whether the agent has the capability of this number in its own user namespace.
+pub(crate) fn has_capability(number: u32) -> bool {
+    Thread(getpid())
+        .status()
+        .is_ok_and(|status| status.capeff >> number & 1 == 1)
+}

@@ -1,0 +1,156 @@
+//! Opening a target's files, whose paths and kinds are the target's to choose.
+
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
+use nix::sys::statfs::{PROC_SUPER_MAGIC, SYSFS_MAGIC, fstatfs};
+use nix::unistd::{Gid, Uid, getpid, setfsgid, setfsuid};
+use procfs::process::Status;
+
+use super::{Mapping, Thread};
+
+impl Thread {
+    /// The file behind a mapping, even one deleted since or in another mount namespace.
+    pub(crate) fn open_mapped(self, mapping: &Mapping) -> io::Result<File> {
+        open_located(&self.locate_mapped(mapping)?)
+    }
+
+    fn locate_mapped(self, mapping: &Mapping) -> io::Result<File> {
+        // Only a privileged agent may follow these links.
+        let link = format!("map_files/{:x}-{:x}", mapping.start, mapping.end);
+        let is_it = |located: &File| {
+            located
+                .metadata()
+                .is_ok_and(|found| found.ino() == mapping.file.inode)
+        };
+        locate(&self.path(&link))
+            .ok()
+            .filter(is_it)
+            .or_else(|| self.locate_in_root(&mapping.path).ok().filter(is_it))
+            // The path of a target that changed its root is given from the agent's.
+            .or_else(|| locate(&mapping.path).ok().filter(is_it))
+            .or_else(|| locate(&self.path("exe")).ok().filter(is_it))
+            .ok_or_else(|| {
+                let cause = match mapping.deleted {
+                    true => "it was deleted or replaced, and only root can open it now",
+                    false => "the file at its path is not the one that is mapped",
+                };
+                io::Error::new(io::ErrorKind::NotFound, cause)
+            })
+    }
+
+    /// The regular file that the target has open as `descriptor`, if the target may read it.
+    pub(crate) fn open_descriptor(self, descriptor: RawFd) -> io::Result<File> {
+        let located = locate(&self.path(&format!("fd/{descriptor}")))?;
+        self.with_its_rights(|| open_located(&located))
+    }
+
+    /// A file that the target names, opened only if the target could read it itself. A path that
+    /// one of `mappings` has means that file, whatever has replaced it.
+    pub(crate) fn open_named(self, path: &Path, mappings: &[Mapping]) -> io::Result<File> {
+        if let Some(mapping) = mappings.iter().find(|mapping| mapping.path == path) {
+            let located = self.locate_mapped(mapping)?;
+            return self.with_its_rights(|| open_located(&located));
+        }
+        let root = locate(&self.path("root"))?;
+        self.with_its_rights(|| open_located(&locate_under(&root, path)?))
+    }
+
+    /// A file by its path in the target's root. Use it only for what the kernel names.
+    pub(crate) fn open_in_root(self, path: &Path) -> io::Result<File> {
+        open_located(&self.locate_in_root(path)?)
+    }
+
+    fn locate_in_root(self, path: &Path) -> io::Result<File> {
+        locate_under(&locate(&self.path("root"))?, path)
+    }
+
+    /// Runs `open` on a thread that has no right to files beyond the target's.
+    fn with_its_rights(self, open: impl FnOnce() -> io::Result<File> + Send) -> io::Result<File> {
+        let (own, its) = (Thread(getpid()).status()?, self.status()?);
+        let namespace = |thread: Self| {
+            thread
+                .path("ns/user")
+                .metadata()
+                .map(|found| found.ino())
+                .ok()
+        };
+        let same_users = namespace(self) == namespace(Thread(getpid()));
+        // Capabilities in another user namespace give no rights in this one.
+        let kept = own.capeff & if same_users { its.capeff } else { 0 };
+        if (own.fuid, own.fgid, &own.groups, own.capeff) == (its.fuid, its.fgid, &its.groups, kept)
+        {
+            return open();
+        }
+        std::thread::scope(|scope| {
+            let opener = std::thread::Builder::new().spawn_scoped(scope, || {
+                take_rights(&own, &its, kept)?;
+                open()
+            })?;
+            opener.join().expect("opening a file does not panic")
+        })
+    }
+}
+
+/// Changes the calling thread alone, for good. libc's wrappers would change every thread.
+fn take_rights(own: &Status, its: &Status, capabilities: u64) -> io::Result<()> {
+    const CAPABILITY_VERSION_3: u32 = 0x2008_0522;
+    // An agent with no capabilities has nothing that its own user's process could not get.
+    if own.capeff == 0 {
+        return Ok(());
+    }
+    if own.groups != its.groups {
+        // SAFETY: the pointer and the length describe one live slice.
+        Errno::result(unsafe {
+            libc::syscall(libc::SYS_setgroups, its.groups.len(), its.groups.as_ptr())
+        })?;
+    }
+    let (user, group) = (Uid::from_raw(its.fuid), Gid::from_raw(its.fgid));
+    setfsgid(group);
+    setfsuid(user);
+    // These calls report no failure, only the value before.
+    if (setfsuid(user), setfsgid(group)) != (user, group) {
+        return Err(Errno::EPERM.into());
+    }
+    let header = [CAPABILITY_VERSION_3, 0];
+    let sets = [capabilities as u32, (capabilities >> 32) as u32].map(|half| [half, half, 0]);
+    // SAFETY: both arrays have the layout of version 3, and outlive the call.
+    Errno::result(unsafe { libc::syscall(libc::SYS_capset, header.as_ptr(), sets.as_ptr()) })?;
+    Ok(())
+}
+
+/// Finds a file without opening it, which for a FIFO or a device could block or act.
+fn locate(path: &Path) -> io::Result<File> {
+    OpenOptions::new()
+        .read(true)
+        .custom_flags(libc::O_PATH)
+        .open(path)
+}
+
+fn locate_under(root: &File, path: &Path) -> io::Result<File> {
+    let how = OpenHow::new()
+        .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
+        .resolve(ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS);
+    Ok(openat2(root, path, how)?.into())
+}
+
+fn open_located(located: &File) -> io::Result<File> {
+    if !located.metadata()?.is_file()
+        || [PROC_SUPER_MAGIC, SYSFS_MAGIC].contains(&fstatfs(located)?.filesystem_type())
+    {
+        return Err(io::Error::new(
+            io::ErrorKind::InvalidInput,
+            "not a regular file",
+        ));
+    }
+    OpenOptions::new()
+        .read(true)
+        // Another process's lease on the file would otherwise block the call.
+        .custom_flags(libc::O_NONBLOCK)
+        .open(format!("/proc/self/fd/{}", located.as_raw_fd()))
+}

@@ -1,0 +1,108 @@
+//! Who a process is, as the manifest records it.
+
+use std::os::unix::fs::MetadataExt;
+use std::sync::LazyLock;
+use std::{fs, io};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::{Process, Thread};
+
+const JOB_VARIABLES: &[&str] = &["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID"];
+/// A launcher's own rank comes before the scheduler's, which under `mpirun` numbers the nodes.
+const RANK_VARIABLES: &[&str] = &[
+    "OMPI_COMM_WORLD_RANK",
+    "PMIX_RANK",
+    "PMI_RANK",
+    "SLURM_PROCID",
+];
+
+/// Tells this boot of this machine, and the namespace that gives pids their meaning, from others.
+static PID_SPACE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let mut space = fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let namespace = fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino());
+    space.extend(namespace.to_le_bytes());
+    space
+});
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    /// The same for every agent that meets this process, and different for every other process.
+    pub(crate) id: String,
+    pub(crate) pid: i32,
+    /// The pid that the process itself sees.
+    pub(crate) namespace_pid: i32,
+    pub(crate) parent_pid: i32,
+    pub(crate) name: String,
+    pub(crate) executable: Option<String>,
+    pub(crate) uid: u32,
+    pub(crate) host: String,
+    pub(crate) cgroup: Option<String>,
+    pub(crate) job: Option<String>,
+    pub(crate) rank: Option<u32>,
+}
+
+impl Process {
+    /// The identity as it is now; an exec changes the name, but not the id.
+    pub(crate) fn identity(&self, thread: Thread) -> io::Result<Identity> {
+        let stat = self.leader().stat()?;
+        let status = self.leader().status()?;
+        // Since Linux 6.9 this number is unique, even for a pid reused within one clock tick.
+        let serial = match self.has_pidfd {
+            true => self.handle.metadata()?.ino(),
+            false => 0,
+        };
+        let environment = thread.environment();
+        let first_of = |names: &[&str]| {
+            let value = names.iter().find_map(|name| environment.get(name))?;
+            Some(String::from_utf8_lossy(value).into_owned())
+        };
+        Ok(Identity {
+            id: short_hash(&[
+                &PID_SPACE,
+                &stat.pid.to_le_bytes(),
+                &stat.starttime.to_le_bytes(),
+                &serial.to_le_bytes(),
+            ]),
+            pid: stat.pid,
+            namespace_pid: status
+                .nspid
+                .and_then(|pids| pids.last().copied())
+                .unwrap_or(stat.pid),
+            parent_pid: stat.ppid,
+            name: stat.comm,
+            executable: fs::read_link(thread.path("exe"))
+                .ok()
+                .map(|path| path.to_string_lossy().into_owned()),
+            uid: status.ruid,
+            host: nix::unistd::gethostname()?.to_string_lossy().into_owned(),
+            cgroup: thread.cgroup(),
+            job: first_of(JOB_VARIABLES),
+            rank: first_of(RANK_VARIABLES).and_then(|rank| rank.parse().ok()),
+        })
+    }
+}
+
+impl Thread {
+    /// The path in systemd's hierarchy, or else in the unified one.
+    pub(crate) fn cgroup(self) -> Option<String> {
+        let groups: procfs::ProcessCGroups = self.parse("cgroup").ok()?;
+        let of_systemd = |group: &procfs::ProcessCGroup| group.controllers == ["name=systemd"];
+        groups
+            .into_iter()
+            .filter(|group| group.hierarchy == 0 || of_systemd(group))
+            .max_by_key(of_systemd)
+            .map(|group| group.pathname)
+    }
+}
+
+/// Sixteen hexadecimal digits that stand for `parts` in a file name.
+pub(crate) fn short_hash(parts: &[&[u8]]) -> String {
+    let mut hash = Sha256::new();
+    for part in parts {
+        hash.update(part.len().to_le_bytes());
+        hash.update(part);
+    }
+    hex::encode(&hash.finalize()[..8])
+}

@@ -1,0 +1,212 @@
+//! Starting a command exactly as the agent's own parent would have.
+
+use std::ffi::{CString, OsString};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::ptr;
+use std::sync::OnceLock;
+
+use nix::errno::Errno;
+use nix::sys::resource::{Resource, getrlimit};
+use nix::unistd::{ForkResult, Pid, fork};
+
+use crate::text::Text;
+
+const SIGNALS: i32 = 64;
+
+/// What the agent was started with and changes for itself. Rust's runtime ignores SIGPIPE and
+/// opens closed standard streams before `main`, so this is taken earlier still.
+pub(crate) struct Inherited {
+    mask: u64,
+    ignored: u64,
+    open_files: Option<(u64, u64)>,
+    closed_streams: [bool; 3],
+}
+
+static INHERITED: OnceLock<Inherited> = OnceLock::new();
+
+#[used]
+// SAFETY: the function takes no arguments, and needs nothing that `main` sets up.
+#[unsafe(link_section = ".init_array")]
+static BEFORE_MAIN: extern "C" fn() = {
+    extern "C" fn take() {
+        Inherited::get();
+    }
+    take
+};
+
+/// The kernel's `struct sigaction`. libc's calls pass over the signals that it reserves.
+#[repr(C)]
+#[derive(Default)]
+struct Action {
+    handler: usize,
+    rest: [u64; 3],
+}
+
+impl Inherited {
+    pub(crate) fn get() -> &'static Self {
+        INHERITED.get_or_init(|| {
+            let (mut mask, mut ignored) = (0_u64, 0);
+            // SAFETY: these calls change nothing, and write only to locals of the kernel's sizes.
+            unsafe {
+                libc::syscall(
+                    libc::SYS_rt_sigprocmask,
+                    libc::SIG_BLOCK,
+                    0,
+                    &raw mut mask,
+                    8,
+                );
+                for signal in 1..=SIGNALS {
+                    let mut action = Action::default();
+                    libc::syscall(libc::SYS_rt_sigaction, signal, 0, &raw mut action, 8);
+                    ignored |= u64::from(action.handler == libc::SIG_IGN) << (signal - 1);
+                }
+            }
+            Self {
+                mask,
+                ignored,
+                open_files: getrlimit(Resource::RLIMIT_NOFILE).ok(),
+                // SAFETY: asking for a descriptor's flags has no effect.
+                closed_streams: [0, 1, 2]
+                    .map(|stream| unsafe { libc::fcntl(stream, libc::F_GETFD) } < 0),
+            }
+        })
+    }
+
+    /// Whether the agent was started with this signal ignored, as under `nohup`.
+    pub(crate) fn ignores(&self, signal: i32) -> bool {
+        self.ignored >> (signal - 1) & 1 == 1
+    }
+
+    /// # Safety
+    /// Only for a forked child that is about to exec.
+    unsafe fn restore(&self) {
+        // SAFETY: each call is async-signal-safe, and reads only live values of the kernel's sizes.
+        unsafe {
+            for signal in 1..=SIGNALS {
+                let action = Action {
+                    handler: if self.ignores(signal) {
+                        libc::SIG_IGN
+                    } else {
+                        libc::SIG_DFL
+                    },
+                    ..Action::default()
+                };
+                libc::syscall(libc::SYS_rt_sigaction, signal, &raw const action, 0, 8);
+            }
+            if let Some((rlim_cur, rlim_max)) = self.open_files {
+                libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur, rlim_max });
+            }
+            for (stream, closed) in (0..).zip(self.closed_streams) {
+                if closed {
+                    libc::close(stream);
+                }
+            }
+            libc::syscall(
+                libc::SYS_rt_sigprocmask,
+                libc::SIG_SETMASK,
+                &raw const self.mask,
+                0,
+                8,
+            );
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum LaunchError {
+    #[error("{0}: command not found; check its name and the PATH, or give its path")]
+    NotFound(String),
+    #[error("cannot run {command}: {cause}; check that it is an executable file")]
+    NotExecutable { command: String, cause: Errno },
+}
+
+impl LaunchError {
+    /// The status that a shell gives.
+    pub(crate) fn exit_code(&self) -> u8 {
+        match self {
+            Self::NotFound(_) => 127,
+            Self::NotExecutable { .. } => 126,
+        }
+    }
+}
+
+/// A child that has not yet run its command, so that nothing of the command can be missed.
+/// Dropped before [`Self::start`], it ends without running it.
+pub(crate) struct Suspended {
+    pid: Pid,
+    command: String,
+    go: PipeWriter,
+    failure: PipeReader,
+}
+
+impl Suspended {
+    pub(crate) fn fork(words: &[OsString]) -> io::Result<Self> {
+        let arguments: Vec<CString> = words
+            .iter()
+            .map(|word| CString::new(word.as_bytes()))
+            .collect::<Result<_, _>>()?;
+        let program = arguments.first().ok_or(Errno::EINVAL)?;
+        let pointers: Vec<_> = arguments
+            .iter()
+            .map(|word| word.as_ptr())
+            .chain([ptr::null()])
+            .collect();
+        let inherited = Inherited::get();
+        let (mut wait, go) = io::pipe()?;
+        let (failure, mut report) = io::pipe()?;
+        // SAFETY: the child makes only async-signal-safe calls, and leaves by exec or `_exit`.
+        match unsafe { fork() }? {
+            ForkResult::Parent { child } => Ok(Self {
+                pid: child,
+                command: Text(program.as_bytes()).to_string(),
+                go,
+                failure,
+            }),
+            // SAFETY: as above; `pointers` ends with null, and points into `arguments`.
+            ForkResult::Child => unsafe {
+                libc::close(go.as_raw_fd());
+                if wait.read_exact(&mut [0]).is_ok() {
+                    inherited.restore();
+                    libc::execvp(program.as_ptr(), pointers.as_ptr());
+                    let _ = report.write_all(&Errno::last_raw().to_ne_bytes());
+                }
+                libc::_exit(127)
+            },
+        }
+    }
+
+    pub(crate) fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    pub(crate) fn start(mut self) -> Started {
+        // A child that was killed meanwhile shows that by its status.
+        let _ = self.go.write_all(&[1]);
+        Started {
+            command: self.command,
+            failure: self.failure,
+        }
+    }
+}
+
+pub(crate) struct Started {
+    command: String,
+    failure: PipeReader,
+}
+
+impl Started {
+    /// Whether the exec failed. This waits for the exec, so a tracer asks after the child's end.
+    pub(crate) fn failure(mut self) -> Option<LaunchError> {
+        let mut number = [0; size_of::<i32>()];
+        self.failure.read_exact(&mut number).ok()?;
+        Some(match Errno::from_raw(i32::from_ne_bytes(number)) {
+            Errno::ENOENT => LaunchError::NotFound(self.command),
+            cause => LaunchError::NotExecutable {
+                command: self.command,
+                cause,
+            },
+        })
+    }
+}

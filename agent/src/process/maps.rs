@@ -1,0 +1,106 @@
+//! The files that a process has mapped. procfs cannot parse a path that is not UTF-8.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::{fs, io, str};
+
+use serde::{Deserialize, Serialize};
+
+use super::Thread;
+
+/// A file as /proc/PID/maps names it. On overlayfs and btrfs, `stat` gives another device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct FileId {
+    pub(crate) device: u64,
+    pub(crate) inode: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Mapping {
+    pub(crate) start: u64,
+    pub(crate) end: u64,
+    pub(crate) offset: u64,
+    pub(crate) writable: bool,
+    pub(crate) executable: bool,
+    pub(crate) shared: bool,
+    pub(crate) file: FileId,
+    /// Where the file is, or was before it was deleted.
+    pub(crate) path: PathBuf,
+    pub(crate) deleted: bool,
+}
+
+impl Thread {
+    /// The mappings of files, in order of address.
+    pub(crate) fn mappings(self) -> io::Result<Vec<Mapping>> {
+        let text = fs::read(self.path("maps"))?;
+        if text.is_empty() {
+            return Err(nix::Error::ESRCH.into());
+        }
+        Ok(text
+            .split(|&byte| byte == b'\n')
+            .filter_map(parse)
+            .collect())
+    }
+}
+
+fn parse(line: &[u8]) -> Option<Mapping> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let mut next = || str::from_utf8(fields.next()?).ok();
+    let (range, rights, offset, device, inode) = (next()?, next()?, next()?, next()?, next()?);
+    let inode = inode.parse().ok().filter(|&inode| inode != 0)?;
+    let hex = |digits| u64::from_str_radix(digits, 16).ok();
+    let (start, end) = range.split_once('-')?;
+    let (major, minor) = device.split_once(':')?;
+    let path = fields.next()?.trim_ascii_start();
+    let undeleted = path.strip_suffix(b" (deleted)");
+    Some(Mapping {
+        start: hex(start)?,
+        end: hex(end)?,
+        offset: hex(offset)?,
+        writable: rights.contains('w'),
+        executable: rights.contains('x'),
+        shared: rights.contains('s'),
+        file: FileId {
+            device: nix::sys::stat::makedev(hex(major)?, hex(minor)?),
+            inode,
+        },
+        path: unescape(undeleted.unwrap_or(path)),
+        deleted: undeleted.is_some(),
+    })
+}
+
+/// A newline is the only byte that the kernel escapes here.
+fn unescape(mut rest: &[u8]) -> PathBuf {
+    let mut path = Vec::with_capacity(rest.len());
+    while let Some((&byte, after)) = rest.split_first() {
+        let newline = rest.strip_prefix(br"\012");
+        path.push(if newline.is_some() { b'\n' } else { byte });
+        rest = newline.unwrap_or(after);
+    }
+    OsString::from_vec(path).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::ffi::OsStrExt;
+
+    use super::parse;
+
+    #[test]
+    fn a_path_keeps_its_spaces_newlines_and_other_bytes() {
+        let line = b"1000-3000 r-xp 00002000 fe:01 77     /a b/c\\012\xff.so (deleted)";
+        let mapping = parse(line).unwrap();
+        assert_eq!(mapping.path.as_os_str().as_bytes(), b"/a b/c\n\xff.so");
+        assert_eq!(
+            (mapping.start, mapping.end, mapping.offset),
+            (0x1000, 0x3000, 0x2000)
+        );
+        assert!(mapping.deleted && mapping.executable && !mapping.writable);
+    }
+
+    #[test]
+    fn anonymous_memory_is_left_out() {
+        assert_eq!(parse(b"1000-3000 rw-p 00000000 00:00 0      [heap]"), None);
+    }
+}

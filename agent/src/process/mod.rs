@@ -1,0 +1,182 @@
+//! A target as the kernel shows it: who it is, what it has mapped, its memory and its files.
+
+mod denial;
+mod files;
+mod identity;
+mod launch;
+mod lists;
+mod maps;
+mod memory;
+mod uri;
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd};
+use std::path::PathBuf;
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::unistd::Pid;
+use procfs::FromRead;
+use procfs::process::{Stat, StatFlags, Status};
+use sha2::{Digest, Sha256};
+
+pub(crate) use denial::AccessError;
+pub(crate) use identity::{Identity, short_hash};
+pub(crate) use launch::{Inherited, Suspended};
+pub(crate) use lists::{ListEntry, ListState, LoaderList};
+pub(crate) use maps::{FileId, Mapping};
+pub(crate) use memory::{HostMemory, ImageMemory};
+pub(crate) use uri::{CodeObjectUri, file_uri};
+
+/// One process, which stays the same one when its pid is reused.
+pub(crate) struct Process {
+    pid: Pid,
+    /// A pidfd. Kernels before 5.3 have none, and the process's folder in /proc stands in.
+    handle: File,
+    has_pidfd: bool,
+}
+
+impl Process {
+    pub(crate) fn open(pid: Pid) -> Result<Self, AccessError> {
+        // SAFETY: the call takes two integers.
+        let opened = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0) });
+        let (handle, has_pidfd) = match opened {
+            // SAFETY: the call returned a new descriptor that nothing else owns.
+            Ok(descriptor) => (unsafe { File::from_raw_fd(descriptor as i32) }, true),
+            Err(Errno::ENOSYS) => match File::open(Thread(pid).path("")) {
+                Ok(folder) => (folder, false),
+                Err(cause) => return Err(AccessError::explain(pid, cause)),
+            },
+            Err(cause) => return Err(AccessError::explain(pid, cause.into())),
+        };
+        Ok(Self {
+            pid,
+            handle,
+            has_pidfd,
+        })
+    }
+
+    pub(crate) fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    /// Becomes readable when the process has ended.
+    pub(crate) fn pidfd(&self) -> Option<BorrowedFd<'_>> {
+        self.has_pidfd.then(|| self.handle.as_fd())
+    }
+
+    /// False after a look at /proc means that the look was at this process.
+    pub(crate) fn has_ended(&self) -> bool {
+        match self.pidfd() {
+            Some(pidfd) => {
+                poll(
+                    &mut [PollFd::new(pidfd, PollFlags::POLLIN)],
+                    PollTimeout::ZERO,
+                ) == Ok(1)
+            }
+            None => {
+                nix::sys::stat::fstatat(&self.handle, "stat", nix::fcntl::AtFlags::empty()).is_err()
+            }
+        }
+    }
+
+    pub(crate) fn leader(&self) -> Thread {
+        Thread(self.pid)
+    }
+
+    pub(crate) fn threads(&self) -> io::Result<Vec<Thread>> {
+        Ok(fs::read_dir(self.leader().path("task"))?
+            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+            .map(|tid| Thread(Pid::from_raw(tid)))
+            .collect())
+    }
+
+    /// A thread through which the memory can be seen. A leader that ended first has none.
+    pub(crate) fn live_thread(&self) -> io::Result<Thread> {
+        let has_memory = |thread: &Thread| match fs::read_link(thread.path("exe")) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(false),
+            other => other.map(|_| true),
+        };
+        if has_memory(&self.leader())? {
+            return Ok(self.leader());
+        }
+        self.threads()?
+            .into_iter()
+            .find(|thread| has_memory(thread).unwrap_or(false))
+            .ok_or_else(|| Errno::ESRCH.into())
+    }
+
+    /// Whether `thread` is still one of this process's.
+    pub(crate) fn has_thread(&self, thread: Thread) -> bool {
+        (thread.0 == self.pid || self.leader().path(&format!("task/{}", thread.0)).exists())
+            && !self.has_ended()
+    }
+
+    pub(crate) fn children(&self) -> Vec<Pid> {
+        let lists = self
+            .threads()
+            .unwrap_or_default()
+            .into_iter()
+            .filter_map(|thread| {
+                fs::read_to_string(self.leader().path(&format!("task/{}/children", thread.0))).ok()
+            });
+        lists
+            .collect::<String>()
+            .split_whitespace()
+            .filter_map(|pid| pid.parse().ok().map(Pid::from_raw))
+            .collect()
+    }
+
+    /// Whether it still runs the image, and so carries the counts, that it was forked with.
+    pub(crate) fn is_unexeced_fork(&self) -> bool {
+        self.leader()
+            .stat()
+            .is_ok_and(|stat| stat.flags & StatFlags::PF_FORKNOEXEC.bits() != 0)
+    }
+}
+
+/// A thread of a target, by its id in the agent's pid namespace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Thread(pub(crate) Pid);
+
+impl Thread {
+    pub(crate) fn path(self, entry: &str) -> PathBuf {
+        format!("/proc/{}/{entry}", self.0).into()
+    }
+
+    pub(crate) fn stat(self) -> io::Result<Stat> {
+        self.parse("stat")
+    }
+
+    pub(crate) fn status(self) -> io::Result<Status> {
+        self.parse("status")
+    }
+
+    /// The process chooses its name, which these files hold and procfs expects to be UTF-8.
+    fn parse<T: FromRead>(self, entry: &str) -> io::Result<T> {
+        let bytes = fs::read(self.path(entry))?;
+        T::from_read(String::from_utf8_lossy(&bytes).as_bytes()).map_err(io::Error::other)
+    }
+
+    /// Tells this image from the others that the process has had, by the addresses it was given.
+    pub(crate) fn image_id(self) -> io::Result<u64> {
+        let hash = Sha256::digest(fs::read(self.path("auxv"))?);
+        Ok(bytemuck::pod_read_unaligned(&hash[..8]))
+    }
+
+    /// The environment that the current image started with.
+    pub(crate) fn environment(self) -> Environment {
+        Environment(fs::read(self.path("environ")).unwrap_or_default())
+    }
+}
+
+pub(crate) struct Environment(Vec<u8>);
+
+impl Environment {
+    pub(crate) fn get(&self, name: &str) -> Option<&[u8]> {
+        self.0
+            .split(|&byte| byte == 0)
+            .find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+    }
+}

@@ -1,0 +1,214 @@
+//! A folder in which files appear whole, and in which no link is followed.
+
+use std::fs::{DirBuilder, File, OpenOptions, Permissions};
+use std::io::{self, BufWriter, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use nix::unistd::{AccessFlags, eaccess};
+
+use super::Name;
+use crate::text::Text;
+
+/// The largest file that is read back.
+const MAX_FILE_BYTES: u64 = 8 << 30;
+
+/// Who may read what is created, within the umask.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    Anyone,
+    Owner,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum FolderError {
+    #[error(
+        "cannot write to {}: {cause}; choose another folder with -o",
+        Text::of(path)
+    )]
+    Write { path: PathBuf, cause: io::Error },
+    #[error("cannot read the folder {}: {cause}", Text::of(path))]
+    Read { path: PathBuf, cause: io::Error },
+}
+
+pub(crate) struct Folder {
+    path: PathBuf,
+    /// Everything goes through this, so that nobody can swap the folder for a link meanwhile.
+    handle: File,
+    access: Access,
+}
+
+fn open_folder(path: &Path, flags: i32) -> io::Result<File> {
+    OpenOptions::new()
+        .read(true)
+        .custom_flags(libc::O_DIRECTORY | flags)
+        .open(path)
+}
+
+fn path_of(handle: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", handle.as_raw_fd()).into()
+}
+
+impl Access {
+    fn mode(self, widest: u32) -> u32 {
+        match self {
+            Self::Anyone => widest,
+            Self::Owner => widest & 0o700,
+        }
+    }
+
+    fn make_folder(self, path: &Path) -> io::Result<()> {
+        DirBuilder::new()
+            .recursive(true)
+            .mode(self.mode(0o777))
+            .create(path)
+    }
+}
+
+impl Folder {
+    /// Opens a folder to write to, and creates it if need be.
+    pub(crate) fn create(path: &Path, access: Access) -> Result<Self, FolderError> {
+        let create = || {
+            access.make_folder(path)?;
+            let handle = open_folder(path, 0)?;
+            eaccess(&path_of(&handle), AccessFlags::W_OK | AccessFlags::X_OK)?;
+            Ok(Self {
+                path: path.into(),
+                handle,
+                access,
+            })
+        };
+        create().map_err(|cause| FolderError::Write {
+            path: path.into(),
+            cause,
+        })
+    }
+
+    /// Opens a folder to read from.
+    pub(crate) fn open(path: &Path) -> Result<Self, FolderError> {
+        let handle = open_folder(path, 0).map_err(|cause| FolderError::Read {
+            path: path.into(),
+            cause,
+        })?;
+        Ok(Self {
+            path: path.into(),
+            handle,
+            access: Access::Owner,
+        })
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        let id = |folder: &Self| {
+            folder
+                .handle
+                .metadata()
+                .map(|found| (found.dev(), found.ino()))
+                .ok()
+        };
+        id(self) == id(other)
+    }
+
+    /// A new folder at the same path, if this one has been removed.
+    pub(super) fn recreated(&self) -> Option<io::Result<Self>> {
+        let is_removed = self
+            .handle
+            .metadata()
+            .map_or(true, |found| found.nlink() == 0);
+        is_removed.then(|| {
+            self.access.make_folder(&self.path)?;
+            Ok(Self {
+                path: self.path.clone(),
+                handle: open_folder(&self.path, libc::O_NOFOLLOW)?,
+                access: self.access,
+            })
+        })
+    }
+
+    /// Calls `act` with a path to the folder that holds `name`.
+    fn in_parent<T>(&self, name: &Name, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+        let top = path_of(&self.handle);
+        match name.subfolder {
+            Some(subfolder) => act(&path_of(&open_folder(
+                &top.join(subfolder),
+                libc::O_NOFOLLOW,
+            )?)),
+            None => act(&top),
+        }
+    }
+
+    /// Writes `pieces` under a hidden name, then gives the file its own.
+    pub(crate) fn write(&self, name: &Name, pieces: &[impl AsRef<[u8]>]) -> io::Result<()> {
+        if let Some(subfolder) = name.subfolder {
+            self.access
+                .make_folder(&path_of(&self.handle).join(subfolder))?;
+        }
+        self.in_parent(name, |parent| {
+            let draft = tempfile::Builder::new()
+                .prefix(".draft")
+                .permissions(Permissions::from_mode(self.access.mode(0o666)))
+                .tempfile_in(parent)
+                // The path that tempfile adds to its errors would mean nothing to a user.
+                .map_err(|cause| io::Error::from(cause.kind()))?;
+            let mut out = BufWriter::new(draft.as_file());
+            pieces
+                .iter()
+                .try_for_each(|piece| out.write_all(piece.as_ref()))?;
+            out.into_inner().map_err(io::IntoInnerError::into_error)?;
+            // A network file system reports a failed write when a descriptor is closed.
+            nix::unistd::close(draft.as_file().try_clone()?)?;
+            draft.persist(parent.join(&name.file))?;
+            Ok(())
+        })
+    }
+
+    /// The content of a regular file, or `None` if there is no such name.
+    pub(crate) fn read(&self, name: &Name) -> io::Result<Option<Vec<u8>>> {
+        let read = self.in_parent(name, |parent| {
+            let mut file = OpenOptions::new()
+                .read(true)
+                .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY)
+                .open(parent.join(&name.file))?;
+            let found = file.metadata()?;
+            if !found.is_file() || found.len() > MAX_FILE_BYTES {
+                return Err(io::Error::other("not a regular file of at most 8 GiB"));
+            }
+            let mut content = Vec::new();
+            file.read_to_end(&mut content)?;
+            Ok(content)
+        });
+        unless_missing(read)
+    }
+
+    pub(crate) fn contains(&self, name: &Name) -> bool {
+        self.in_parent(name, |parent| parent.join(&name.file).symlink_metadata())
+            .is_ok_and(|found| found.is_file())
+    }
+
+    pub(crate) fn remove(&self, name: &Name) -> io::Result<()> {
+        unless_missing(
+            self.in_parent(name, |parent| std::fs::remove_file(parent.join(&name.file))),
+        )?;
+        Ok(())
+    }
+
+    /// The files directly in the folder, sorted, without drafts.
+    pub(crate) fn list(&self) -> io::Result<Vec<Name>> {
+        let mut names: Vec<Name> = std::fs::read_dir(path_of(&self.handle))?
+            .filter_map(|entry| Name::parse(entry.ok()?.file_name().to_str()?))
+            .collect();
+        names.sort_by(|a, b| a.file.cmp(&b.file));
+        Ok(names)
+    }
+}
+
+fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}

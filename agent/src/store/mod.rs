@@ -1,0 +1,13 @@
+//! The output folder: its file names, its manifests, and the writing of whole files.
+
+mod folder;
+mod manifest;
+mod names;
+mod writer;
+
+pub(crate) use folder::{Access, Folder};
+pub(crate) use manifest::{
+    End, Manifest, ModuleEntry, ProfileEntry, Reason, RefusedModule, timestamp,
+};
+pub(crate) use names::{HOST, Name};
+pub(crate) use writer::{Content, Profile, Store, Writer};

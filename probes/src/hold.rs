@@ -1,0 +1,152 @@
+//! The probe that keeps a thread waiting at the start of a function until the agent has read.
+
+use core::ffi::c_void;
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, bpf_pidns_info};
+use aya_ebpf::helpers::bpf_get_current_pid_tgid;
+use aya_ebpf::helpers::generated::{
+    bpf_copy_from_user, bpf_copy_from_user_task, bpf_get_attach_cookie, bpf_get_current_task_btf,
+    bpf_get_ns_current_pid_tgid, bpf_ktime_get_ns, bpf_loop,
+};
+use aya_ebpf::macros::{map, uprobe};
+use aya_ebpf::maps::{Array, HashMap, RingBuf};
+use aya_ebpf::programs::ProbeContext;
+use collector_common::{
+    Arrival, Cookie, Followed, MAX_FOLLOWED, MAX_WAITING, POOL_MODE, SiteKind, Ticket,
+};
+
+/// The most rounds that `bpf_loop` takes. One loop lasts under a second, so there are two levels.
+const ROUNDS: u32 = 1 << 23;
+const KEEP_WAITING: i64 = 0;
+const STOP_WAITING: i64 = 1;
+
+/// How long a thread may wait, in nanoseconds. 0 lets every thread go.
+#[map]
+static PATIENCE: Array<u64> = Array::with_max_entries(1, 0);
+#[map]
+static FOLLOWED: HashMap<u64, Followed> =
+    HashMap::with_max_entries(MAX_FOLLOWED, BPF_F_NO_PREALLOC);
+#[map]
+static WAITING: HashMap<Ticket, u8> = HashMap::with_max_entries(MAX_WAITING, 0);
+#[map]
+static ARRIVALS: RingBuf = RingBuf::with_byte_size(1 << 18, 0);
+
+#[repr(C)]
+struct Wait {
+    ticket: Ticket,
+    stack: u64,
+}
+
+#[uprobe(sleepable)]
+fn hold(context: ProbeContext) -> u32 {
+    report_and_wait(&context);
+    0
+}
+
+fn report_and_wait(context: &ProbeContext) -> Option<()> {
+    // SAFETY: the context is this program's own.
+    let cookie = Cookie(unsafe { bpf_get_attach_cookie(context.as_ptr()) });
+    let followed = FOLLOWED.get_ptr_mut(cookie.process())?;
+    // SAFETY: a map's value stays allocated while a program runs.
+    let tid = tid_in(unsafe { &*followed })?;
+    // SAFETY: a uprobe's context is the thread's registers.
+    let registers = unsafe { &*context.regs };
+    if patience() == 0 || cookie.is_at(SiteKind::PoolOpen) && !is_pool_mode(registers.rsi) {
+        return None;
+    }
+    let ticket = Ticket {
+        thread: bpf_get_current_pid_tgid(),
+        since: now(),
+    };
+    let arrival = Arrival {
+        cookie,
+        ticket,
+        tid: tid.into(),
+        address: registers.rip,
+        stack: registers.rsp,
+        arguments: [registers.rdi, registers.rsi],
+    };
+    if WAITING.insert(ticket, 0, 0).is_ok() && ARRIVALS.output::<Arrival>(&arrival, 0).is_ok() {
+        let mut wait = Wait {
+            ticket,
+            stack: arrival.stack,
+        };
+        repeat(long_round, &mut wait);
+    } else {
+        // SAFETY: as above.
+        unsafe { (*followed).overflowed = 1 };
+    }
+    WAITING.remove(ticket).ok()
+}
+
+/// The current thread's id, if it belongs to this process.
+fn tid_in(process: &Followed) -> Option<u32> {
+    let mut ids = bpf_pidns_info { pid: 0, tgid: 0 };
+    // SAFETY: the helper writes at most the size given.
+    let failed = unsafe {
+        bpf_get_ns_current_pid_tgid(
+            process.namespace_device,
+            process.namespace_inode,
+            &raw mut ids,
+            size_of::<bpf_pidns_info>() as u32,
+        )
+    };
+    (failed == 0 && ids.tgid == process.pid).then_some(ids.pid)
+}
+
+fn is_pool_mode(address: u64) -> bool {
+    let mut mode = 0_u32;
+    // SAFETY: the helper writes at most the size given, and checks the source.
+    unsafe { bpf_copy_from_user((&raw mut mode).cast(), 4, address as *const c_void) };
+    mode == u32::from_ne_bytes(POOL_MODE)
+}
+
+fn patience() -> u64 {
+    // SAFETY: an array's element is always there; the agent changes it meanwhile.
+    PATIENCE
+        .get_ptr(0)
+        .map_or(0, |value| unsafe { value.read_volatile() })
+}
+
+fn now() -> u64 {
+    // SAFETY: the helper takes nothing.
+    unsafe { bpf_ktime_get_ns() }
+}
+
+#[inline(always)]
+fn repeat(round: extern "C" fn(u32, &mut Wait) -> i64, wait: &mut Wait) {
+    // SAFETY: `round` has the signature that the helper calls, and `wait` outlives the loop.
+    unsafe { bpf_loop(ROUNDS, round as *mut c_void, (&raw mut *wait).cast(), 0) };
+}
+
+#[inline(always)]
+fn verdict(wait: &Wait) -> i64 {
+    if WAITING.get_ptr(wait.ticket).is_some() && now() - wait.ticket.since < patience() {
+        KEEP_WAITING
+    } else {
+        STOP_WAITING
+    }
+}
+
+extern "C" fn long_round(_: u32, wait: &mut Wait) -> i64 {
+    repeat(short_round, wait);
+    verdict(wait)
+}
+
+extern "C" fn short_round(_: u32, wait: &mut Wait) -> i64 {
+    let mut byte = 0_u8;
+    // eBPF cannot sleep, but this helper yields the CPU, so the agent runs even on the same core.
+    // SAFETY: it writes at most the size given, and checks the source.
+    unsafe {
+        let source = wait.stack as *const c_void;
+        bpf_copy_from_user_task(
+            (&raw mut byte).cast(),
+            1,
+            source,
+            bpf_get_current_task_btf(),
+            0,
+        );
+    }
+    verdict(wait)
+}
