@@ -1,5 +1,6 @@
 //! `cargo xtask`: profdrain's developer commands.
 
+mod bench;
 mod demo;
 mod gpu;
 mod lint;
@@ -20,6 +21,8 @@ enum Task {
     Demo(demo::Options),
     /// Build everything and run every test
     Test(test::Options),
+    /// Measure speed beside a peer
+    Bench(bench::Options),
     /// Check formatting, lints, and that the probes' object is current
     Lint(lint::Options),
     /// Build the eBPF probes into the object that the agent embeds
@@ -35,6 +38,7 @@ fn main() -> ExitCode {
         match Task::parse() {
             Task::Demo(options) => demo::run(&options),
             Task::Test(options) => test::run(&options),
+            Task::Bench(options) => bench::run(&options),
             Task::Lint(options) => lint::run(&options),
             Task::Probes(options) => probes::run(&options),
             Task::Toolchain(options) => toolchain::run(&options),
