@@ -11,6 +11,7 @@ mod module;
 mod process;
 mod profraw;
 mod reading;
+mod sample;
 mod store;
 mod symbolize;
 mod text;

@@ -4,6 +4,7 @@ mod attach;
 mod options;
 mod outcome;
 mod run;
+mod sample;
 mod session;
 mod snapshot;
 mod symbolize;
@@ -46,6 +47,7 @@ enum Command {
     Snapshot(snapshot::Args),
     #[command(hide = true)]
     KeepLinks,
+    Sample(sample::Args),
     Symbolize(symbolize::Args),
 }
 
@@ -56,6 +58,7 @@ impl Command {
             Self::Attach(args) => attach::run(args, global),
             Self::Snapshot(args) => snapshot::run(args, global),
             Self::KeepLinks => crate::hold::keep_links().map(|()| ExitCode::SUCCESS),
+            Self::Sample(args) => sample::run(args, global),
             Self::Symbolize(args) => symbolize::run(args, global),
         }
     }

@@ -14,7 +14,7 @@ use crate::store::Access;
 use crate::text::Text;
 
 /// The status for a failure of the agent's own, as `env` and `timeout` give.
-const AGENT_FAILED: u8 = 125;
+pub(super) const AGENT_FAILED: u8 = 125;
 
 /// Start a command and collect from it and its descendants
 ///

@@ -1,17 +1,16 @@
 //! `profdrain symbolize`.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, StdoutLock};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tracing::{error, warn};
 
 use super::Global;
-use crate::symbolize::{
-    Addresses, DebugFiles, Frame, Location, Printer, Storage, Style, Symbolizer, open_regular,
-};
+use crate::process::{CodeObjectUri, open_regular};
+use crate::symbolize::{Addresses, DebugFiles, Frame, Printer, Storage, Style, Symbolizer};
 use crate::text::Text;
 
 const LONGEST_LINE: u64 = 16 << 20;
@@ -43,15 +42,15 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args, global: &Global) -> Result<ExitCode> {
     let name = Text::of(&args.file);
     let cannot_read = || format!("cannot read {name}");
-    let location = Location::parse(&args.file).with_context(cannot_read)?;
-    let file = open_regular(&location.path).with_context(cannot_read)?;
+    let (path, range) = locate(&args.file).with_context(cannot_read)?;
+    let file = open_regular(&path).with_context(cannot_read)?;
     let debug_files = DebugFiles {
-        binary: &location.path.canonicalize().unwrap_or(location.path),
+        binary: &path.canonicalize().unwrap_or(path),
         directories: &args.debug_file_directory,
         open: &open_regular,
     };
     let storage = Storage::default();
-    let range = (location.offset, location.size);
+
     let symbolizer =
         Symbolizer::open(&storage, &file, range, &debug_files).with_context(cannot_read)?;
     if !symbolizer.has_line_tables() {
@@ -80,6 +79,19 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<ExitCode> {
     match answers.give(&args) {
         Err(cause) if is_broken_pipe(&cause) => Ok(answers.status),
         result => result.map(|()| answers.status),
+    }
+}
+
+/// The file, offset and size that a path or a URI names.
+fn locate(name: &OsStr) -> Result<(PathBuf, (u64, Option<u64>))> {
+    let bytes = name.as_encoded_bytes();
+    match CodeObjectUri::parse(bytes) {
+        Some(CodeObjectUri::File { path, offset, size }) => Ok((path, (offset, size))),
+        Some(CodeObjectUri::Memory { .. }) => {
+            bail!("it is in a process's memory; use its copy in the output folder's objects/")
+        }
+        None if bytes.starts_with(b"file://") => bail!("a URI ends in #offset=N&size=N"),
+        None => Ok((name.into(), (0, None))),
     }
 }
 

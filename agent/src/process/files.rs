@@ -14,7 +14,25 @@ use procfs::process::Status;
 
 use super::{Mapping, Thread};
 
+/// A process's view of the file system, which outlasts the process.
+pub(crate) struct Root(File);
+
+impl Root {
+    pub(crate) fn open(&self, path: &Path) -> io::Result<File> {
+        open_located(&locate_under(&self.0, path)?)
+    }
+}
+
+/// A regular file in the agent's own view. A FIFO or a device is refused without being opened.
+pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
+    open_located(&locate(path)?)
+}
+
 impl Thread {
+    pub(crate) fn root(self) -> io::Result<Root> {
+        locate(&self.path("root")).map(Root)
+    }
+
     /// The file behind a mapping, even one deleted since or in another mount namespace.
     pub(crate) fn open_mapped(self, mapping: &Mapping) -> io::Result<File> {
         open_located(&self.locate_mapped(mapping)?)

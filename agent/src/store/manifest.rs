@@ -8,6 +8,7 @@ use std::time::SystemTime;
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
+use super::{SampleProfile, Sampling};
 use crate::process::Identity;
 
 const VERSION: u32 = 1;
@@ -20,6 +21,11 @@ pub(crate) struct Manifest {
     pub(crate) end: Option<End>,
     pub(crate) profiles: Vec<Arc<ProfileEntry>>,
     pub(crate) refused: Vec<RefusedModule>,
+    /// Only `sample` writes these two. The busiest binary comes first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) samples: Vec<SampleProfile>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) sampling: Option<Sampling>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -110,6 +116,8 @@ impl Manifest {
             end: None,
             profiles: Vec::new(),
             refused: Vec::new(),
+            samples: Vec::new(),
+            sampling: None,
         }
     }
 

@@ -3,6 +3,7 @@
 mod folder;
 mod manifest;
 mod names;
+mod samples;
 mod writer;
 
 pub(crate) use folder::{Access, Folder};
@@ -10,4 +11,5 @@ pub(crate) use manifest::{
     End, Manifest, ModuleEntry, ProfileEntry, Reason, RefusedModule, timestamp,
 };
 pub(crate) use names::{HOST, Name};
+pub(crate) use samples::{Clock, SampleProfile, Sampling, SkippedBinary};
 pub(crate) use writer::{Content, Profile, Store, Writer};

@@ -27,6 +27,14 @@ impl Name {
         Self::top(format!("manifest.{}.{}.json", process.pid, process.id))
     }
 
+    pub(crate) fn sample_profile(module: &[u8], pid: i32, id: &str) -> Self {
+        Self::top(format!("{HOST}.{}.{pid}.{id}.prof", label(module)))
+    }
+
+    pub(crate) fn sample_manifest(pid: i32, run: &str) -> Self {
+        Self::top(format!("manifest.{pid}.{run}.json"))
+    }
+
     pub(crate) fn state(process: &Identity) -> Self {
         Self {
             subfolder: Some("state"),

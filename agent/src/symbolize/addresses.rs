@@ -116,7 +116,7 @@ impl<'a> Addresses<'a> {
 
 /// Hexadecimal after `0x`, else decimal. Padded digits are a disassembler's hexadecimal, which
 /// would be misread.
-pub(super) fn number(word: &str) -> Option<u64> {
+fn number(word: &str) -> Option<u64> {
     match word.strip_prefix("0x").or_else(|| word.strip_prefix("0X")) {
         Some(digits) => u64::from_str_radix(digits, 16).ok(),
         None if word.len() > 1 && word.starts_with('0') => None,

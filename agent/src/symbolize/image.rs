@@ -4,8 +4,6 @@ use std::borrow::Cow;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
 
 use gimli::RunTimeEndian;
 use memmap2::Mmap;
@@ -32,19 +30,6 @@ impl Storage {
         // SAFETY: the mapping is only read, and every access is bounds-checked. Like any tool that
         // maps gigabytes of debug information, this relies on nobody rewriting the file meanwhile.
         Ok(self.files.alloc(unsafe { Mmap::map(file) }?))
-    }
-}
-
-/// Opens a file for mapping, without waiting for the writer of a FIFO.
-pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
-    let file = File::options()
-        .read(true)
-        .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
-        .open(path)?;
-    if file.metadata()?.is_file() {
-        Ok(file)
-    } else {
-        Err(io::Error::other("it is not a regular file"))
     }
 }
 

@@ -8,7 +8,6 @@ mod dwarf;
 mod image;
 mod print;
 mod symbols;
-mod uri;
 
 use std::borrow::Cow;
 use std::fs::File;
@@ -17,10 +16,9 @@ use std::ops::Range;
 
 pub(crate) use addresses::Addresses;
 pub(crate) use debug_files::DebugFiles;
-pub(crate) use image::{Image, Storage, open_regular};
+pub(crate) use image::{Image, Storage};
 pub(crate) use print::{Printer, Style};
 pub(crate) use symbols::Symbols;
-pub(crate) use uri::Location;
 
 use cubin::LineMap;
 use dwarf::DebugInfo;
@@ -89,13 +87,13 @@ impl<'a> Symbolizer<'a> {
     pub(crate) fn open(
         storage: &'a Storage,
         file: &File,
-        (offset, size): (usize, Option<usize>),
+        (offset, size): (u64, Option<u64>),
         debug_files: &'a DebugFiles<'a>,
     ) -> Result<Self, Error> {
         let whole = storage.map(file)?;
         let bytes = whole
-            .get(offset..)
-            .and_then(|rest| rest.get(..size.unwrap_or(rest.len())))
+            .get(offset as usize..)
+            .and_then(|rest| rest.get(..size.map_or(rest.len(), |size| size as usize)))
             .ok_or(Error::PastEnd(whole.len()))?;
         let image = Image::parse(storage, bytes)?;
         let separate = (!image.has_line_tables())

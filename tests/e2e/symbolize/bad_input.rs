@@ -23,7 +23,7 @@ fn a_file_that_cannot_be_read_is_named_with_the_cause() {
         (scratch.join("empty"), "it is not an ELF file"),
         (scratch.join("header"), "it is cut short or damaged"),
         (scratch.join("half"), "it is cut short or damaged"),
-        (scratch.join("fifo"), "it is not a regular file"),
+        (scratch.join("fifo"), "not a regular file"),
         (scratch.join("absent"), "No such file"),
         (
             uri("offset=8&size=99999999"),

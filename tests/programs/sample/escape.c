@@ -1,0 +1,4 @@
+// Calls escape.ispc.
+int escape(int size);
+
+int main(void) { return escape(1500) == 0; }

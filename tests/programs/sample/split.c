@@ -1,0 +1,35 @@
+// Spends 90% of its time in `heavy` and 10% in `light`. The tests rely on the line numbers.
+static volatile unsigned long sink;
+
+static inline __attribute__((always_inline)) unsigned long mix(unsigned long x) {
+  x ^= x >> 13;
+  x *= 0x9e3779b97f4a7c15;
+  return x ^ x >> 29;
+}
+
+#define SPIN(n)                                                                                    \
+  unsigned long x = sink;                                                                          \
+  _Pragma("nounroll") for (long i = 1; i <= n; i++)
+
+__attribute__((noinline)) void heavy(long n) {
+  SPIN(n) {
+    x = mix(x + i);
+    if (i % 4096 == 0)
+      sink = x;
+  }
+}
+
+__attribute__((noinline)) void light(long n) {
+  SPIN(n) {
+    x = mix(x - i);
+    if (i % 4096 == 0)
+      sink = x;
+  }
+}
+
+void split(void) {
+  for (int round = 0; round < 50; round++) {
+    heavy(9 * 300000);
+    light(1 * 300000);
+  }
+}
