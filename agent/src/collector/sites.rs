@@ -29,7 +29,9 @@ impl Image {
         let is_of_interest = self.is_of_interest();
         let counts_on_host = self.host.iter().any(|module| module.layout().is_some());
         let merges = self.merging_loads().next().is_some();
-        let has_libc = self.host.iter().any(opens_pools);
+        // At `exec` libc is yet to come. A site armed then would stay, and show each merge again.
+        let has_libc = (self.host.iter())
+            .any(|module| opens_pools(module) || module.file.interpreter.is_some());
 
         let mut sites = Vec::new();
         for module in self.host.iter() {
