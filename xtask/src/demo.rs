@@ -9,7 +9,8 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use profdrain_toolchains::Toolchain;
+use profdrain_toolchains::{Toolchain, cache_dir};
+use tempfile::TempDir;
 
 use crate::gpu;
 use crate::workspace::{self, Run};
@@ -37,7 +38,12 @@ pub fn run(options: &Options) -> Result<()> {
             .with_context(|| format!("cannot clear {}", folder.display()))?;
     }
     fs::create_dir(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
-    let (program, out) = (folder.join("collatz"), folder.join("out"));
+    let out = folder.join("out");
+    // HIP 6.3.3 finds no kernels in a program whose path has a space, as a checkout's may.
+    let cache = cache_dir()?;
+    let program_folder = TempDir::with_prefix_in("demo-", &cache)
+        .with_context(|| format!("cannot write {}", cache.display()))?;
+    let program = program_folder.path().join("collatz");
 
     let mut profdrain = Command::new(built.join("profdrain"));
     profdrain.args(["run", "-o"]).arg(&out).arg("--");
@@ -98,8 +104,8 @@ fn run_and_kill(profdrain: &mut Command) -> Result<()> {
     BufReader::new(profdrain.stdout.as_mut().expect("stdout is piped")).read_line(&mut line)?;
     let Ok(pid @ 1..) = line.trim().parse() else {
         bail!(
-            "the example did not run its kernel ({}); on a GPU that ROCm 6.3.3 does not support, \
-             try `cargo xtask demo --soft-gpu`",
+            "the example did not run its kernel ({}); if that was on a GPU that ROCm 6.3.3 does \
+             not support, try `cargo xtask demo --soft-gpu`",
             profdrain.wait()?
         );
     };
