@@ -75,7 +75,8 @@ static void change(void) {
   once("PRAGMA integrity_check");
 }
 
-int main(int argc, char **argv) {
+// It has no counters of its own, so that a kill while it waits leaves the same counts as its return.
+__attribute__((no_profile_instrument_function)) int main(int argc, char **argv) {
   for (int rounds = argc > 1 ? atoi(argv[1]) : 1; rounds > 0; rounds--) {
     check(sqlite3_open(":memory:", &db));
     fill();

@@ -11,7 +11,7 @@ use std::{env, thread};
 use nix::unistd::geteuid;
 use tempfile::TempDir;
 
-use crate::Start;
+use crate::{Process, Start};
 
 const NOBODY: u32 = 65534;
 
@@ -126,6 +126,26 @@ impl Scratch {
             .arg(self.out())
             .arg("--")
             .args(words);
+        command
+    }
+
+    /// `profdrain attach OPTIONS -o OUT PID`, once it is ready.
+    pub fn attach(&self, options: &[&str], pid: i32) -> Process {
+        let mut command = self.profdrain();
+        command
+            .arg("attach")
+            .args(options)
+            .arg("-o")
+            .arg(self.out());
+        let mut agent = command.arg(pid.to_string()).start();
+        agent.wait_for_stderr("profdrain: ready");
+        agent
+    }
+
+    /// `profdrain snapshot -o FOLDER PID`.
+    pub fn snapshot(&self, folder: &str, pid: i32) -> Command {
+        let mut command = self.profdrain();
+        command.args(["snapshot", "-o", folder, &pid.to_string()]);
         command
     }
 

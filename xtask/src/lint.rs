@@ -24,10 +24,15 @@ pub struct Options {
 
 type Check = (&'static str, fn() -> Result<()>);
 
-const CHECKS: [Check; 7] = [
+const CHECKS: [Check; 8] = [
     ("rustfmt", || rustfmt(&["--check"])),
     ("clang-format", || clang_format(&["--dry-run", "--Werror"])),
     ("shellcheck", shellcheck),
+    ("ruff and mypy", || {
+        python_tool("ruff", &["format", "--check", "--no-cache"])?;
+        python_tool("ruff", &["check", "--no-cache"])?;
+        python_tool("mypy", &["--strict", "--cache-dir=/dev/null"])
+    }),
     ("clippy", || {
         workspace::cargo("clippy")
             .args(["--workspace", "--locked"])
@@ -44,6 +49,7 @@ const CHECKS: [Check; 7] = [
 pub fn run(options: &Options) -> Result<()> {
     if options.format {
         rustfmt(&[])?;
+        python_tool("ruff", &["format", "--no-cache"])?;
         return clang_format(&["-i"]);
     }
     let mut failed = Vec::new();
@@ -80,6 +86,13 @@ fn clang_format(options: &[&str]) -> Result<()> {
     workspace::command(Toolchain::Llvm22.program("clang-format")?)
         .args(options)
         .args(files(&["*.c", "*.cpp", "*.cu", "*.h", "*.hip"])?)
+        .run()
+}
+
+fn python_tool(name: &str, options: &[&str]) -> Result<()> {
+    workspace::command(Toolchain::Python.program(name)?)
+        .args(options)
+        .args(files(&["*.py"])?)
         .run()
 }
 

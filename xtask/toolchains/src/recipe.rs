@@ -20,6 +20,8 @@ pub enum Toolchain {
     /// The pinned rustc and bpf-linker that make the probes' object reproducible.
     Bpf,
     Shellcheck,
+    /// The interpreter, with ruff and mypy.
+    Python,
     /// NVIDIA's ptxas and nvdisasm, which need no GPU.
     Cuda,
     Ispc,
@@ -38,6 +40,7 @@ impl Toolchain {
         Self::Rocm5,
         Self::Bpf,
         Self::Shellcheck,
+        Self::Python,
         Self::Cuda,
         Self::Ispc,
         Self::Perf,
@@ -128,6 +131,7 @@ impl Toolchain {
                     features: "llvm-22",
                 },
             ],
+            Self::Python => &[Conda(&["python=3.12", "ruff=0.16.9", "mypy=2.3.0"])],
             Self::Shellcheck => &[Conda(&["shellcheck=0.11.0"])],
             Self::Cuda => &[Conda(&["cuda-nvcc-tools=13.2.51", "cuda-nvdisasm=13.2.51"])],
             Self::Ispc => &[Conda(&["ispc=1.17.0"])],

@@ -1,0 +1,6 @@
+//! The main job: `run`, `attach` and `snapshot`, on CPU and HIP programs.
+
+mod bad_input;
+mod folder;
+mod hip;
+mod host;

@@ -1,0 +1,176 @@
+//! `fork`, `exec` and threads.
+
+use profdrain_tests::*;
+
+use super::{assert_work, with_each_user};
+
+#[test]
+fn a_forked_child_has_only_what_it_ran() {
+    assert_work(
+        "work 100 fork work 3 fork work 20 raise 9 end join end join work 5",
+        &[3, 20, 105],
+    );
+}
+
+#[test]
+fn children_that_share_the_default_file_get_one_each() {
+    let words = steps("fork work 1 end fork work 2 end fork work 3 end join");
+    with_each_user(Some("default.profraw"), &words, |scratch| {
+        assert_eq!(calls_by_file(scratch.out(), "work"), [0, 1, 2, 3]);
+        assert_eq!(calls(scratch.out(), "main"), 1);
+    });
+}
+
+#[test]
+fn work_before_an_exec_is_kept() {
+    assert_work("work 100 fork work 3 exec work 20 end join", &[23, 100]);
+    assert_work("work 1 exec work 20 exec work 300 raise 9", &[321]);
+}
+
+#[test]
+fn an_exec_from_another_thread_is_followed() {
+    assert_work(
+        "work 1 thread work 20 exec work 300 thread exec work 4000",
+        &[4321],
+    );
+}
+
+#[test]
+fn a_failed_exec_counts_nothing_twice() {
+    assert_work("work 1 bad-exec work 20 bad-exec exec work 300", &[321]);
+}
+
+#[test]
+fn vfork_and_posix_spawn_count_in_the_parent_until_the_exec() {
+    assert_work("work 100 spawn work 3 end join", &[3, 100]);
+    assert_work("work 100 vfork work 3 end join", &[3, 101]);
+}
+
+#[test]
+fn a_process_outlives_its_first_thread() {
+    assert_work("work 1 leave-first work 20", &[21]);
+    assert_work("work 1 leave-first work 20 raise 9", &[21]);
+    assert_work(
+        "work 1 leave-first work 20 exec work 300 exec work 4000",
+        &[4321],
+    );
+}
+
+#[test]
+fn a_process_whose_first_thread_has_ended_can_be_attached_to() {
+    for user in User::BOTH {
+        let scratch = Scratch::for_user(user);
+        let mut target = scratch
+            .command_line(steps("work 1 leave-first say up read work 20 raise 9"))
+            .start();
+        target.wait_for_stdout("up");
+        scratch.snapshot("before", target.pid()).succeed();
+        assert_eq!(calls(scratch.join("before"), "work"), 1);
+        let agent = scratch.attach(&[], target.pid());
+        target.finish();
+        agent.wait().assert_code(0);
+        assert_eq!(calls(scratch.out(), "work"), 21);
+    }
+}
+
+#[test]
+fn busy_threads_do_not_hide_the_end() {
+    assert_work("work 4 spin 3 _exit", &[4]);
+    assert_work("work 4 spin 3 thread raise 9", &[4]);
+}
+
+#[test]
+fn descendants_are_followed_through_shells() {
+    let script = format!(
+        "{0} work 1; ({0} work 20 raise 9) | cat; sh -c 'exec {0} work 300'",
+        steps_program().display()
+    );
+    with_each_user(
+        None,
+        &["sh".into(), "-c".into(), script.into()],
+        |scratch| {
+            assert_eq!(calls_by_file(scratch.out(), "work"), [1, 20, 300]);
+        },
+    );
+}
+
+#[test]
+fn wait_follows_a_daemon_to_its_end() {
+    let scratch = Scratch::new();
+    let mut run = scratch
+        .profdrain_run_with(
+            &["--wait", "-v"],
+            steps("work 1 fork setsid fork read work 20 end end exit 4"),
+        )
+        .start();
+    run.wait_for_stderr("exited with status 4");
+    run.finish().assert_code(4);
+    assert_eq!(calls_by_file(scratch.out(), "work"), [0, 1, 20]);
+}
+
+#[test]
+fn without_wait_a_survivor_is_read_and_left_running() {
+    let scratch = Scratch::new();
+    // The shell ends when the survivor has said `up`, and `cat` passes on what it says later.
+    let script = r#"exec 3<&0; ("$0" work 20 say up read say alive <&3 &) | (exec 4<&0; read up; cat <&4 &)"#;
+    let mut run = scratch
+        .profdrain_run(["sh", "-c", script])
+        .arg(steps_program())
+        .start();
+    assert!(run.wait_for_exit().success());
+    run.wait_for_stderr("outlives the command");
+    assert_eq!(calls(scratch.out(), "work"), 20);
+    run.write_line("");
+    run.wait_for_stdout("alive");
+}
+
+#[test]
+fn attach_follows_old_and_new_children_and_marks_inherited_counts() {
+    for user in User::BOTH {
+        let scratch = Scratch::for_user(user);
+        let script = "work 100 fork work 3 say up read end join fork work 20 end join";
+        let mut parent = scratch.command_line(steps(script)).start();
+        parent.wait_for_stdout("up");
+        let agent = scratch.attach(&[], parent.pid());
+        parent.finish().assert_code(0);
+        agent
+            .wait()
+            .assert_code(0)
+            .assert_stderr_has("was forked before profdrain came");
+        assert_eq!(calls_by_file(scratch.out(), "work"), [20, 100, 103]);
+        for manifest in manifests(scratch.out()) {
+            let profile = &manifest["profiles"][0];
+            let work =
+                counters(&[scratch.out().join(profile["file"].as_str().unwrap())])["work"][0];
+            assert_eq!(profile["inherited_counts"], work == 103);
+        }
+    }
+}
+
+#[test]
+fn python_workers_that_leave_by_os_exit_are_counted() {
+    let python = tool(Toolchain::Python, "python");
+    let script = include_str!("../../programs/life/workers.py");
+    let extension = plugin_build(Compiler::Clang22).shared_library();
+    let words = [python.into(), "-c".into(), script.into(), extension.into()];
+    with_each_user(None, &words, |scratch| {
+        assert_eq!(calls_by_file(scratch.out(), "plugin_work"), [1, 10, 20, 30]);
+    });
+}
+
+#[test]
+fn a_child_keeps_single_byte_counters_as_they_are() {
+    let flags = ["-mllvm", "-enable-single-byte-coverage"];
+    let program = steps_build(Compiler::Clang22)
+        .coverage()
+        .flags(flags)
+        .executable();
+    with_each_user(
+        None,
+        &steps_of(program, "fork work 3 raise 9 end join"),
+        |scratch| {
+            assert_eq!(calls_by_file(scratch.out(), "work"), [0, 1]);
+            assert_eq!(calls_by_file(scratch.out(), "main"), [1, 1]);
+        },
+    );
+}

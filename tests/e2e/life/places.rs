@@ -1,0 +1,136 @@
+//! Binaries that are not where their paths say.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+
+use profdrain_tests::*;
+
+#[test]
+fn a_binary_that_was_deleted_or_replaced_is_still_read() {
+    let other = steps_build(Compiler::Clang14).pgo().executable();
+    for user in User::BOTH {
+        for is_replaced in [false, true] {
+            let scratch = Scratch::for_user(user);
+            let program = scratch.copy(steps_program(), "server");
+            let mut target = scratch
+                .command_line(steps_of(&program, "work 7 say up read"))
+                .start();
+            target.wait_for_stdout("up");
+            fs::remove_file(&program).unwrap();
+            if is_replaced {
+                scratch.copy(&other, "server");
+            }
+            scratch.snapshot("out", target.pid()).succeed();
+            assert_eq!(calls(scratch.out(), "work"), 7);
+        }
+    }
+}
+
+#[test]
+fn a_deleted_library_is_read_by_root_and_named_to_others() {
+    require!(Need::Root);
+    let (root, nobody) = (Scratch::new(), Scratch::for_user(User::Nobody));
+    let plugin = nobody.copy(
+        plugin_build(Compiler::Clang22).shared_library(),
+        "libgone.so",
+    );
+    let mut target = nobody
+        .command_line(steps("open ./libgone.so call 3 say up read"))
+        .start();
+    target.wait_for_stdout("up");
+    fs::remove_file(plugin).unwrap();
+    root.snapshot("out", target.pid()).succeed();
+    assert_eq!(calls(root.out(), "plugin_work"), 3);
+    nobody
+        .snapshot("out", target.pid())
+        .finish()
+        .assert_stderr_has("libgone.so is instrumented: it was deleted");
+}
+
+#[test]
+fn any_bytes_in_a_path_are_carried() {
+    for user in User::BOTH {
+        let scratch = Scratch::for_user(user);
+        let program = scratch.copy(steps_program(), OsStr::from_bytes(b"a b\n\xff/c\n\xfe d"));
+        let plugin = scratch.copy(
+            plugin_build(Compiler::Clang22).shared_library(),
+            OsStr::from_bytes(b"a b\n\xff/lib \n\xfd.so"),
+        );
+        scratch
+            .profdrain_run(steps_of(program, "work 7 open"))
+            .arg(plugin)
+            .args(["call", "3", "close"])
+            .succeed();
+        assert_eq!(
+            (
+                calls(scratch.out(), "work"),
+                calls(scratch.out(), "plugin_work")
+            ),
+            (7, 3)
+        );
+        let uri = profile_entry(scratch.out(), "host.c___d.")["module"]["uri"].take();
+        assert!(
+            uri.as_str().unwrap().ends_with("/a%20b%0A%FF/c%0A%FE%20d"),
+            "{uri}"
+        );
+    }
+}
+
+#[test]
+fn a_target_in_another_root_is_read() {
+    require!(Need::Root);
+    let scratch = Scratch::new();
+    let program = steps_build(Compiler::Clang22)
+        .coverage()
+        .flags(["-static", "-DNO_PLUGINS"])
+        .executable();
+    scratch.copy(program, "root/server");
+    scratch
+        .profdrain_run([
+            "chroot", "root", "/server", "work", "7", "exec", "work", "10",
+        ])
+        .succeed();
+    assert_eq!(calls(scratch.out(), "work"), 17);
+}
+
+#[test]
+fn pid_1_of_a_container_that_is_torn_down_leaves_its_files_on_the_host() {
+    require!(Need::Root);
+    let scratch = Scratch::new();
+    fs::create_dir(scratch.join("private")).unwrap();
+    let script = r#"mount -t tmpfs none private && cp "$0" "$1" private && cd private &&
+        exec ./steps work 7 open ./libplugin.so call 3 close fork work 20 say up read end read"#;
+    let words = [
+        "unshare",
+        "--pid",
+        "--mount",
+        "--fork",
+        "--mount-proc",
+        "sh",
+        "-c",
+        script,
+    ];
+    let mut run = scratch
+        .profdrain_run(words)
+        .arg(steps_program())
+        .arg(plugin_build(Compiler::Clang22).shared_library())
+        .start();
+    run.wait_for_stdout("up");
+    let child_of = |pid: i32| {
+        let tasks = procfs::process::Process::new(pid)
+            .unwrap()
+            .task_main_thread()
+            .unwrap();
+        *tasks.children().unwrap().last().unwrap() as i32
+    };
+    let init = child_of(child_of(run.pid()));
+    nix::sys::signal::kill(nix::unistd::Pid::from_raw(init), Signal::SIGKILL).unwrap();
+    run.wait();
+    assert_eq!(calls_by_file(scratch.out(), "work"), [7, 20]);
+    assert_eq!(calls(scratch.out(), "plugin_work"), 3);
+    let of_init = manifests(scratch.out())
+        .into_iter()
+        .find(|manifest| manifest["process"]["pid"] == init);
+    assert_eq!(of_init.unwrap()["process"]["namespace_pid"], 1);
+}
