@@ -11,9 +11,11 @@ mod module;
 mod process;
 mod profraw;
 mod reading;
+mod report;
 mod sample;
 mod store;
 mod symbolize;
+mod table;
 mod text;
 
 pub use commands::main;

@@ -3,6 +3,8 @@
 mod attach;
 mod options;
 mod outcome;
+mod print;
+mod report;
 mod run;
 mod sample;
 mod session;
@@ -48,6 +50,9 @@ enum Command {
     #[command(hide = true)]
     KeepLinks,
     Sample(sample::Args),
+    Report(report::Args),
+    #[command(hide = true)]
+    Demangle,
     Symbolize(symbolize::Args),
 }
 
@@ -59,6 +64,8 @@ impl Command {
             Self::Snapshot(args) => snapshot::run(args, global),
             Self::KeepLinks => crate::hold::keep_links().map(|()| ExitCode::SUCCESS),
             Self::Sample(args) => sample::run(args, global),
+            Self::Report(args) => report::run(args, global),
+            Self::Demangle => report::demangle(),
             Self::Symbolize(args) => symbolize::run(args, global),
         }
     }

@@ -69,6 +69,18 @@ pub(crate) fn demangle(name: &[u8]) -> Cow<'_, [u8]> {
     }
 }
 
+/// A function's name in a profile, demangled. A local one has `FILE;` or `FILE:` before it.
+pub(crate) fn profile_name(name: &[u8]) -> String {
+    let start = memchr::memrchr2(b';', b':', name).map_or(0, |separator| separator + 1);
+    // An Objective-C method's name has colons of its own, and ends with a bracket.
+    let own = if name.ends_with(b"]") {
+        name
+    } else {
+        &name[start..]
+    };
+    String::from_utf8_lossy(&demangle(own)).into_owned()
+}
+
 enum Source<'a> {
     Dwarf(Box<DebugInfo<'a>>),
     Cubin(LineMap<'a>),

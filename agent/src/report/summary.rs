@@ -1,0 +1,116 @@
+//! The report as a terminal shows it.
+
+use std::fmt;
+use std::path::Path;
+
+use comfy_table::{Attribute, Cell, Color};
+use console::style;
+use indicatif::HumanCount;
+
+use super::coverage::{Coverage, Ratio, Ratios};
+use super::{Report, TargetReport};
+use crate::store::HOST;
+use crate::table::{counted, table};
+use crate::text::Text;
+
+/// Where `llvm-cov` turns from red to yellow.
+const FAIR_PERCENT: f64 = 80.0;
+
+impl fmt::Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shown =
+            (self.targets.iter()).filter(|it| it.coverage.is_some() || !it.hottest.is_empty());
+        for (index, target) in shown.enumerate() {
+            if index != 0 {
+                writeln!(out)?;
+            }
+            writeln!(out, "{}: {}", style(target.title()).bold(), target.extent())?;
+            if let Some(coverage) = &target.coverage {
+                write!(out, "{coverage}")?;
+            }
+            if !target.hottest.is_empty() {
+                let mut rows = table(&[">LARGEST COUNT", "FUNCTION"]);
+                for hot in &target.hottest {
+                    rows.add_row([
+                        HumanCount(hot.count).to_string(),
+                        Text::of(&hot.function).to_string(),
+                    ]);
+                }
+                writeln!(out, "{}", rows.trim_fmt())?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl TargetReport {
+    pub(super) fn title(&self) -> String {
+        match self.target.as_str() {
+            HOST => "Host".into(),
+            gpu => format!("Device {gpu}"),
+        }
+    }
+
+    pub(super) fn extent(&self) -> String {
+        let modules = match self.target.as_str() {
+            HOST => counted(self.modules, "module", "modules"),
+            _ => counted(self.modules, "code object", "code objects"),
+        };
+        format!(
+            "{modules} in {}",
+            counted(self.processes, "process", "processes")
+        )
+    }
+}
+
+impl fmt::Display for Coverage {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let paths = || self.files.iter().map(|file| Path::new(&file.path));
+        let mut folders = paths()
+            .next()
+            .into_iter()
+            .flat_map(|it| it.ancestors().skip(1));
+        let shared = (folders.find(|folder| paths().all(|path| path.starts_with(folder))))
+            .filter(|folder| folder.parent().is_some())
+            .unwrap_or(Path::new(""));
+
+        let headings = ["FILE", ">LINES", "", ">FUNCTIONS", ">BRANCHES", ">MC/DC"];
+        let columns = headings.len() - usize::from(self.totals.mcdc.count == 0);
+        let mut rows = table(&headings[..columns]);
+        for (path, file) in paths().zip(&self.files) {
+            let name = Text::of(path.strip_prefix(shared).unwrap_or(path));
+            rows.add_row(
+                cells(Cell::new(name), &file.summary)
+                    .into_iter()
+                    .take(columns),
+            );
+        }
+        if self.files.len() != 1 {
+            let total = cells(Cell::new("total"), &self.totals)
+                .into_iter()
+                .take(columns);
+            rows.add_row(total.map(|cell| cell.add_attribute(Attribute::Bold)));
+        }
+        writeln!(out, "{}", rows.trim_fmt())
+    }
+}
+
+fn cells(name: Cell, ratios: &Ratios) -> [Cell; 6] {
+    let fraction = |ratio: Ratio| match ratio.count {
+        0 => Cell::new("-"),
+        count => Cell::new(format!("{}/{count}", ratio.covered)),
+    };
+    let colour = match ratios.lines.percent() {
+        Some(100.0) | None => Color::DarkGreen,
+        Some(FAIR_PERCENT..) => Color::DarkYellow,
+        Some(_) => Color::DarkRed,
+    };
+    [
+        name,
+        fraction(ratios.lines),
+        Cell::new(format!("{:>6}", ratios.lines.shown_percent())).fg(colour),
+        fraction(ratios.functions),
+        fraction(ratios.branches),
+        fraction(ratios.mcdc),
+    ]
+}
