@@ -155,7 +155,7 @@ fn report(run: &Sampling, profiles: &[SampleProfile], folder: &Folder, global: &
         );
         if share(missing) >= 1.0 {
             info!(
-                "{:5.1}%  {binary}: in code that was built without {FLAGS}",
+                "{:5.1}%  {binary}: in assembly, or code built without {FLAGS}",
                 share(missing)
             );
         }

@@ -1,15 +1,15 @@
 //! From one binary's samples to its profile.
 
-use std::collections::BTreeMap;
-use std::ops::Range;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
 use super::binaries::{Binary, Hits};
 use super::blocks::{self, Block};
+use super::classes;
 use super::discriminator::Encoding;
 use super::profile::{Profile, can_place};
 use crate::process::open_regular;
-use crate::symbolize::{self, DebugFiles, Storage, Symbolizer};
+use crate::symbolize::{self, DebugFiles, Frame, Storage, Symbolizer};
 
 /// What a sample adds to its function's total. It keeps an average over a block from rounding to 0.
 const COUNT_OF_A_SAMPLE: f64 = 1000.0;
@@ -123,6 +123,7 @@ impl Estimate<'_> {
             let alone = Block {
                 addresses: address..address + 1,
                 instructions: vec![address],
+                successors: Vec::new(),
             };
             self.add_blocks(&[alone], None)?;
             return Ok(address + 1);
@@ -135,32 +136,41 @@ impl Estimate<'_> {
         Ok(addresses.end)
     }
 
+    /// Each instruction's count is the average over the instructions of its block's class.
     fn add_blocks(&mut self, blocks: &[Block], entry: Option<u64>) -> Result<(), symbolize::Error> {
-        for block in blocks {
-            let mut placed = Vec::new();
+        let labels = classes::labels(blocks);
+        let mut classes = HashMap::<u64, Class>::new();
+        for (block, label) in blocks.iter().zip(labels) {
+            let class = classes.entry(label).or_default();
+            for (_, hits) in self.hits.range(block.addresses.clone()) {
+                class.hits += *hits;
+            }
             for address in &block.instructions {
                 let frames = self.symbolizer.debug_frames(*address)?;
-                placed.extend(can_place(&frames).then_some(frames));
+                class
+                    .instructions
+                    .extend(can_place(&frames).then_some(frames));
             }
-            if placed.is_empty() {
-                continue;
-            }
-            let hits = self.hits_in(block.addresses.clone());
-            self.samples += hits.samples;
-            let count = hits.period as f64 * self.count_of_a_period / placed.len() as f64;
-            for (index, frames) in placed.iter().enumerate() {
-                let is_entry = index == 0 && entry == Some(block.addresses.start);
-                self.profile.add(frames, count.round() as u64, is_entry);
+            class.is_entry |= entry == Some(block.addresses.start);
+        }
+        for class in classes.values().filter(|it| !it.instructions.is_empty()) {
+            self.samples += class.hits.samples;
+            let total = class.hits.period as f64 * self.count_of_a_period;
+            let count = (total / class.instructions.len() as f64).round() as u64;
+            for (index, frames) in class.instructions.iter().enumerate() {
+                self.profile
+                    .add(frames, count, class.is_entry && index == 0);
             }
         }
         Ok(())
     }
+}
 
-    fn hits_in(&self, addresses: Range<u64>) -> Hits {
-        let mut sum = Hits::default();
-        self.hits
-            .range(addresses)
-            .for_each(|(_, hits)| sum += *hits);
-        sum
-    }
+/// Blocks that run equally often.
+#[derive(Default)]
+struct Class<'a> {
+    hits: Hits,
+    /// The frames of each that the profile can place.
+    instructions: Vec<Vec<Frame<'a>>>,
+    is_entry: bool,
 }

@@ -1,45 +1,52 @@
 //! A function's basic blocks. All instructions of a block run equally often, whichever of them the
 //! samples happen to fall on.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic};
 
-#[derive(Debug, PartialEq, Eq)]
 pub(super) struct Block {
     pub(super) addresses: Range<u64>,
-    /// Without padding, unless that is all there is.
+    /// Without padding.
     pub(super) instructions: Vec<u64>,
+    /// None after a return or an indirect jump.
+    pub(super) successors: Vec<u64>,
 }
 
 /// Blocks that cover the x86-64 `code` at `start`. A call does not end one. The target of a jump
 /// table is seen only where no code falls through to it.
 pub(super) fn split(code: &[u8], start: u64) -> Vec<Block> {
-    let mut leaders = BTreeSet::from([start]);
     let mut instructions = Vec::new();
+    // Where each jump, return or trap may lead, by the address after it.
+    let mut jumps = BTreeMap::new();
     for instruction in Decoder::with_ip(64, code, start, DecoderOptions::NONE) {
         if instruction.mnemonic() != Mnemonic::Nop {
             instructions.push(instruction.ip());
         }
-        match instruction.flow_control() {
-            FlowControl::Next | FlowControl::Call | FlowControl::IndirectCall => {}
-            FlowControl::ConditionalBranch | FlowControl::UnconditionalBranch => {
-                leaders.extend([instruction.next_ip(), instruction.near_branch_target()]);
-            }
-            _ => leaders.extend([instruction.next_ip()]),
-        }
+        let (next, target) = (instruction.next_ip(), instruction.near_branch_target());
+        let successors = match instruction.flow_control() {
+            FlowControl::Next | FlowControl::Call | FlowControl::IndirectCall => continue,
+            FlowControl::ConditionalBranch => vec![next, target],
+            FlowControl::UnconditionalBranch => vec![target],
+            _ => Vec::new(),
+        };
+        jumps.insert(next, successors);
     }
     let end = start + code.len() as u64;
+    let leaders: BTreeSet<_> = (jumps
+        .keys()
+        .chain(jumps.values().flatten())
+        .copied()
+        .chain([start]))
+    .collect();
     let starts = leaders.range(start..end).copied();
     let first_from = |address| instructions.partition_point(|at| *at < address);
     (starts.clone().zip(starts.skip(1).chain([end])))
         .map(|(start, end)| Block {
             addresses: start..end,
-            instructions: match &instructions[first_from(start)..first_from(end)] {
-                [] => vec![start],
-                found => found.into(),
-            },
+            instructions: instructions[first_from(start)..first_from(end)].into(),
+            successors: jumps.remove(&end).unwrap_or_else(|| vec![end]),
         })
         .collect()
 }
@@ -60,12 +67,14 @@ mod tests {
             &[0x90],                               // 118: nop
         ];
         let blocks = split(&code.concat(), 100).into_iter();
-        let found: Vec<_> = blocks.map(|it| (it.addresses, it.instructions)).collect();
+        let found: Vec<_> = blocks
+            .map(|it| (it.addresses, it.instructions, it.successors))
+            .collect();
         let expected = [
-            (100..104, vec![100]),
-            (104..117, vec![104, 109, 115]),
-            (117..118, vec![117]),
-            (118..119, vec![118]),
+            (100..104, vec![100], vec![104]),
+            (104..117, vec![104, 109, 115], vec![117, 104]),
+            (117..118, vec![117], vec![]),
+            (118..119, vec![], vec![119]),
         ];
         assert_eq!(found, expected);
     }

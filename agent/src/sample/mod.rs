@@ -2,11 +2,12 @@
 //!
 //! `events` asks the kernel for samples, `recording` takes them from each `ring` while the target
 //! runs, and `tally` counts them by binary and file offset. Afterwards `attribute` estimates how
-//! often each of the `blocks` ran, and `profile` writes that by source line.
+//! often the `blocks` of each of the `classes` ran, and `profile` writes that by source line.
 
 mod attribute;
 mod binaries;
 mod blocks;
+mod classes;
 mod discriminator;
 mod events;
 mod output;

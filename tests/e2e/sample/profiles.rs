@@ -139,9 +139,11 @@ fn an_unrolled_line_counts_each_copy_under_its_linkage_name() {
     let of_an_instruction = function["total"].as_f64().unwrap() / 14.0;
     let factor = line["samples"].as_f64().unwrap() / of_an_instruction;
     assert!((3.5..4.5).contains(&factor), "{factor} in {function}");
-    // The loop's condition and its step are blocks 1 and 2 of their line.
-    let is_step = |line: &Value| line["line"] == 2 && line["discriminator"] == 2;
-    assert!(body.iter().any(is_step), "{function}");
+    // The loop's condition has the base discriminator 1, packed with the factor as 1026.
+    let condition = body
+        .iter()
+        .find(|line| line["line"] == 2 && line["discriminator"] == 1);
+    assert_eq!(condition.unwrap()["samples"], line["samples"]);
 }
 
 #[test]

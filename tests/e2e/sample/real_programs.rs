@@ -21,6 +21,7 @@ fn sqlites_ten_hottest_functions_agree_with_perf_report() {
             "--no-buildid",
             "--no-bpf-event",
             "--all-user",
+            "-operf.data",
             "-F",
             "4999",
             "--",
@@ -31,14 +32,26 @@ fn sqlites_ten_hottest_functions_agree_with_perf_report() {
         .succeed();
     let report = perf()
         .args([
-            "report", "--stdio", "--quiet", "--dsos", "sqlite", "--sort", "symbol",
+            "report",
+            "-iperf.data",
+            "--stdio",
+            "--quiet",
+            "--dsos",
+            "sqlite",
+            "--sort",
+            "symbol",
         ])
         .args(["--percentage", "relative"])
         .succeed()
         .stdout;
     let theirs: Vec<(&str, f64)> = (report.lines())
         .filter_map(|line| line.split_once("%  [.] "))
-        .map(|(percent, name)| (name.trim(), percent.trim().parse().unwrap()))
+        .map(|(percent, name)| {
+            (
+                name.split(' ').next().unwrap(),
+                percent.trim().parse().unwrap(),
+            )
+        })
         .collect();
 
     let functions = functions(&scratch, "sqlite");
@@ -78,7 +91,8 @@ fn an_ispc_program_has_its_functions_and_inlined_calls() {
     let functions = functions(&scratch, "escape");
     assert!(share(&functions, "escape") > 0.9, "{functions:?}");
     let calls = functions["escape"]["callsites"].as_array().unwrap();
-    let in_steps: u64 = (calls.iter().filter(|call| call["line"] == 3))
+    // ispc starts a function at its first statement, two lines before the call.
+    let in_steps: u64 = (calls.iter().filter(|call| call["line"] == 2))
         .map(|call| &call["samples"][0])
         .filter(|callee| callee["name"].as_str().unwrap().starts_with("steps"))
         .map(|callee| callee["total"].as_u64().unwrap())

@@ -178,11 +178,8 @@ pub fn rebuilt_speed(bench: &Bench) -> Result<Vec<Comparison>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(folder.join("samples"))? {
         let path = entry?.path();
-        files.extend(
-            path.extension()
-                .is_some_and(|found| found == "prof")
-                .then_some(path),
-        );
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        files.extend(name.starts_with("host.sqlite.").then(|| path.clone()));
     }
     let samples = merged(&["--sample"], files, "samples.profdata")?;
     let with_samples = build().flags([format!("-fprofile-sample-use={samples}")]);
