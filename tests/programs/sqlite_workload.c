@@ -75,8 +75,15 @@ static void change(void) {
   once("PRAGMA integrity_check");
 }
 
-// It has no counters of its own, so that a kill while it waits leaves the same counts as its return.
-__attribute__((no_profile_instrument_function)) int main(int argc, char **argv) {
+// One block that never returns, so that a kill while it waits leaves the same counts as its end.
+__attribute__((noinline, noreturn)) static void wait_and_exit(void) {
+  puts("waiting");
+  fflush(stdout);
+  getchar();
+  exit(0);
+}
+
+int main(int argc, char **argv) {
   for (int rounds = argc > 1 ? atoi(argv[1]) : 1; rounds > 0; rounds--) {
     check(sqlite3_open(":memory:", &db));
     fill();
@@ -85,9 +92,6 @@ __attribute__((no_profile_instrument_function)) int main(int argc, char **argv) 
     check(sqlite3_close(db));
   }
   printf("checksum %u\n", checksum);
-  if (argc > 2 && !strcmp(argv[2], "wait")) {
-    puts("waiting");
-    fflush(stdout);
-    getchar();
-  }
+  if (argc > 2 && !strcmp(argv[2], "wait"))
+    wait_and_exit();
 }

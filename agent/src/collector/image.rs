@@ -104,11 +104,7 @@ impl Image {
             }
         }
         self.has_opened_gpu |= mappings.iter().any(|mapping| {
-            mapping.shared
-                && mapping
-                    .path
-                    .file_name()
-                    .is_some_and(|name| name.as_encoded_bytes().ends_with(b"kfd"))
+            mapping.shared && mapping.path.file_name().is_some_and(|name| name == "kfd")
         });
         self.find_continuous(thread, &mappings, ledger);
         Ok(mappings)

@@ -9,7 +9,11 @@ use profdrain_tests::*;
 fn killed_sqlite_gives_the_counts_of_a_clean_exit_and_the_compiler_takes_them() {
     let program = sqlite(Compiler::Clang22).pgo().stripped().executable();
     let scratch = Scratch::new();
-    let checksum = scratch.command(&program).succeed().stdout;
+    let checksum = scratch
+        .command(&program)
+        .args(["1", "wait"])
+        .succeed()
+        .stdout;
     let clean = counters(&profiles(scratch.runtime_out(), ""));
     assert!(clean.values().flatten().sum::<u64>() > 1_000_000);
 
@@ -32,7 +36,11 @@ fn killed_sqlite_gives_the_counts_of_a_clean_exit_and_the_compiler_takes_them() 
         .flags([format!("-fprofile-use={}", profile.display())])
         .flags(["-mllvm", "-pgo-warn-missing-function"]);
     assert_eq!(
-        scratch.command(rebuilt.executable()).succeed().stdout,
+        scratch
+            .command(rebuilt.executable())
+            .args(["1", "wait"])
+            .succeed()
+            .stdout,
         checksum
     );
 }

@@ -64,7 +64,8 @@ pub struct AddressSpace {
 
 impl AddressSpace {
     pub fn new() -> nix::Result<Self> {
-        let file = memfd_create("softgpu", MFdFlags::MFD_CLOEXEC)?;
+        // Named after the device that it stands in for, as the real mappings are.
+        let file = memfd_create("softgpu/kfd", MFdFlags::MFD_CLOEXEC)?;
         nix::unistd::ftruncate(&file, DOORBELL_BYTES as i64)?;
         let allocations = Allocations {
             by_address: BTreeMap::new(),

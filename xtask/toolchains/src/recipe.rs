@@ -131,7 +131,7 @@ impl Toolchain {
                     features: "llvm-22",
                 },
             ],
-            Self::Python => &[Conda(&["python=3.12", "ruff=0.16.9", "mypy=2.3.0"])],
+            Self::Python => &[Conda(&["python=3.11", "ruff=0.16.9", "mypy=2.3.0"])],
             Self::Shellcheck => &[Conda(&["shellcheck=0.11.0"])],
             Self::Cuda => &[Conda(&["cuda-nvcc-tools=13.2.51", "cuda-nvdisasm=13.2.51"])],
             Self::Ispc => &[Conda(&["ispc=1.17.0"])],
