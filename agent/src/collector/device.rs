@@ -24,6 +24,10 @@ pub(super) struct CodeObjects {
     known: HashMap<ListEntry, Option<LoadKey>>,
     /// The `r_brk` of each runtime that has started.
     pub(super) notifiers: Vec<u64>,
+    /// The end of the list, where the runtime adds.
+    last: Option<ListEntry>,
+    /// Whether the change that the runtime last announced is an addition.
+    pub(super) is_adding: bool,
     has_seen_any: bool,
     has_seen_instrumented: bool,
 }
@@ -77,14 +81,34 @@ impl Image {
             .known
             .extract_if(|entry, _| !present.contains(entry));
         let went: Vec<_> = went.filter_map(|(_, key)| key).collect();
+        self.devices.last = None;
+        self.open_code_objects(entries, thread, ledger);
+        went
+    }
+
+    /// Opens what has been added without walking the whole list, which would make loading
+    /// quadratic. Returns false if the list's end is not known.
+    pub(super) fn append_code_objects(&mut self, thread: Thread, ledger: &mut Ledger) -> bool {
+        let last = self
+            .devices
+            .last
+            .filter(|_| self.device_lists().count() == 1);
+        let added = last.and_then(|last| last.followers(&HostMemory(thread)));
+        added
+            .filter(|added| !added.is_empty())
+            .map(|added| self.open_code_objects(added, thread, ledger))
+            .is_some()
+    }
+
+    fn open_code_objects(&mut self, entries: Vec<ListEntry>, thread: Thread, ledger: &mut Ledger) {
         for entry in entries {
+            self.devices.last = Some(entry);
             if !self.devices.known.contains_key(&entry) {
                 let key = self.open_code_object(entry, thread, ledger);
                 self.devices.known.insert(entry, key);
                 self.devices.has_seen_any = true;
             }
         }
-        went
     }
 
     fn open_code_object(
@@ -104,7 +128,7 @@ impl Image {
         }
         let uri = || entry.name(&HostMemory(thread)).unwrap_or_default();
         let source = || {
-            read_source(&CodeObjectUri::parse(&uri())?, thread)
+            read_source(&CodeObjectUri::parse(&uri())?, thread, self)
                 .inspect_err(|cause| debug!("cannot read {}: {cause}", Text(&uri())))
                 .ok()
         };
@@ -184,7 +208,7 @@ impl Image {
     }
 }
 
-fn read_source(uri: &CodeObjectUri, thread: Thread) -> io::Result<Vec<u8>> {
+fn read_source(uri: &CodeObjectUri, thread: Thread, image: &Image) -> io::Result<Vec<u8>> {
     let within_limit = |size: u64| match size {
         ..=MAX_CODE_OBJECT_BYTES => Ok(size),
         _ => Err(io::Error::other(format!(
@@ -193,7 +217,12 @@ fn read_source(uri: &CodeObjectUri, thread: Thread) -> io::Result<Vec<u8>> {
     };
     match uri {
         CodeObjectUri::File { path, offset, size } => {
-            let mut file = thread.open_named(path, &thread.mappings()?)?;
+            // Each code object adds mappings, so all of them are listed only for a deleted file.
+            let module = image.host.iter().find(|it| it.mapping.path == *path);
+            let known = module.map(|module| module.mapping.clone());
+            let mut file = thread
+                .open_named(path, known.as_slice())
+                .or_else(|_| thread.open_named(path, &thread.mappings()?))?;
             let rest = file.metadata()?.len().saturating_sub(*offset);
             let size = within_limit(size.map_or(rest, |size| size.min(rest)))?;
             file.seek(SeekFrom::Start(*offset))?;

@@ -252,7 +252,9 @@ impl Follower {
         let thread = self.thread_of(&hold);
         match call.kind {
             SiteKind::HostLoader => self.on_host_change(call, hold, thread),
-            SiteKind::DeviceLoader | SiteKind::HsaFreeze => self.on_device_change(hold, thread),
+            SiteKind::DeviceLoader | SiteKind::HsaFreeze => {
+                self.on_device_change(call.kind, hold, thread)
+            }
             SiteKind::HsaShutDown => {
                 self.look(thread);
                 let copies = self.copy_where(thread, LoadKey::is_on_device);
@@ -336,15 +338,23 @@ impl Follower {
 
     /// The runtime frees a code object only after it has told of the list without it. So the one
     /// that goes is known by then, and the others need not be read.
-    fn on_device_change(&mut self, hold: Hold, thread: Thread) {
+    fn on_device_change(&mut self, kind: SiteKind, hold: Hold, thread: Thread) {
         let Some(image) = &mut self.image else {
             return;
         };
         let memory = HostMemory(thread);
-        let is_deleting = |list| {
-            LoaderList::read(&memory, list).is_ok_and(|list| list.state == ListState::Deleting)
-        };
-        if image.device_lists().any(is_deleting) {
+        let change = (image.device_lists())
+            .filter_map(|list| Some(LoaderList::read(&memory, list).ok()?.state))
+            .find(|&state| state != ListState::Consistent);
+        let has_started = image.devices.notifiers.len() == image.device_lists().count();
+        if change.is_some() && has_started {
+            image.devices.is_adding = change == Some(ListState::Adding);
+            return;
+        }
+        if kind == SiteKind::HsaFreeze && has_started
+            || std::mem::take(&mut image.devices.is_adding)
+                && image.append_code_objects(thread, &mut self.ledger)
+        {
             return;
         }
         let had_notifiers = image.devices.notifiers.len();

@@ -75,24 +75,33 @@ impl LoaderList {
     }
 
     pub(crate) fn entries(&self, memory: &dyn Memory) -> io::Result<Vec<ListEntry>> {
-        let mut entries = Vec::new();
-        let mut seen = HashSet::new();
-        let mut node = self.first;
-        while node != 0 && seen.insert(node) {
-            if entries.len() == MAX_ENTRIES {
-                return Err(io::Error::other(format!(
-                    "the list has more than {MAX_ENTRIES} entries"
-                )));
-            }
-            let [bias, name, _dynamic, next] = words(memory, node)?;
-            entries.push(ListEntry { node, bias, name });
-            node = next;
-        }
-        Ok(entries)
+        entries_from(memory, self.first)
     }
 }
 
+fn entries_from(memory: &dyn Memory, mut node: u64) -> io::Result<Vec<ListEntry>> {
+    let mut entries = Vec::new();
+    let mut seen = HashSet::new();
+    while node != 0 && seen.insert(node) {
+        if entries.len() == MAX_ENTRIES {
+            return Err(io::Error::other(format!(
+                "the list has more than {MAX_ENTRIES} entries"
+            )));
+        }
+        let [bias, name, _dynamic, next] = words(memory, node)?;
+        entries.push(ListEntry { node, bias, name });
+        node = next;
+    }
+    Ok(entries)
+}
+
 impl ListEntry {
+    /// The entries after this one, or `None` if its node has changed.
+    pub(crate) fn followers(&self, memory: &dyn Memory) -> Option<Vec<Self>> {
+        let mut entries = entries_from(memory, self.node).ok()?;
+        (entries.first() == Some(self)).then(|| entries.split_off(1))
+    }
+
     pub(crate) fn name(&self, memory: &dyn Memory) -> io::Result<Vec<u8>> {
         let mut name = Vec::new();
         while name.len() < MAX_NAME {
