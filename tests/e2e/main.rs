@@ -1,6 +1,8 @@
 //! Every end-to-end test, one module a topic.
 
 mod collection;
+mod devices;
+mod formats;
 mod harness;
 mod life;
 mod sample;

@@ -1,5 +1,5 @@
 // Gives every kind of instrumentation something to count: branches, a compound condition, indirect
-// calls and copies of several sizes. With an argument it first waits for a line of input.
+// calls and copies of several sizes.
 #include <stdio.h>
 #include <string.h>
 
@@ -17,10 +17,8 @@ __attribute__((noinline)) int step(int i) {
   return 0;
 }
 
-int main(int argc, char **argv) {
+int main(void) {
   int sum = 0;
   for (int i = 0; i < rounds; i++) sum += step(i);
   printf("sum %d\n", sum);
-  fflush(stdout);
-  return argc > 1 && argv[1][0] ? getchar() == 'x' : 0;
 }
