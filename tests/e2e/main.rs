@@ -5,6 +5,7 @@ mod devices;
 mod formats;
 mod harness;
 mod life;
+mod safety;
 mod sample;
 mod softgpu;
 mod symbolize;

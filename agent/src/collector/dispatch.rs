@@ -3,38 +3,34 @@
 
 use std::collections::HashMap;
 use std::future::pending;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::ensure;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signalfd::siginfo;
 use nix::unistd::Pid;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::task::AbortHandle;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 use tracing::{debug, warn};
 
 use super::follower::Job;
 use super::worker::{Order, Report, Worker};
 use super::{Context, Signals};
-use crate::hold::{Call, Hold, Probes, ProcessKey, Traced, Tracer};
+use crate::hold::{
+    Call, Choice, Hold, Mechanism, Probes, ProcessKey, SiteKind, Traced, Tracer, Watch,
+    check_breakpoints, tracing_drops_privileges,
+};
 use crate::process::{AccessError, Process};
 use crate::store::{End, Manifest, Reason};
-
-/// How threads are made to wait at a program's own calls.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum Mechanism {
-    /// The best that the agent's rights and the kernel allow
-    #[default]
-    Auto,
-    /// eBPF uprobes
-    Probes,
-    /// None: collect only what the tracer sees
-    Tracer,
-}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
     pub(crate) mechanism: Mechanism,
+    /// Without the tracer, the probes work alone.
+    pub(crate) trace: bool,
     pub(crate) hold_timeout: Duration,
     pub(crate) interval: Option<Duration>,
 }
@@ -43,10 +39,12 @@ pub(crate) struct Settings {
 pub(crate) enum Happening {
     /// A signal to the agent.
     Signal(siginfo),
-    /// Nothing of this process, which was running before the agent came, can be missed any more.
+    /// Nothing of this process, which was attached or adopted, can be missed any more.
     Met(Pid),
     /// A followed process or a child of the agent is gone.
     Ended(Pid, End),
+    /// A followed process or a child of the agent has stopped for this signal.
+    Stopped(Pid, i32),
     /// A process is followed no more, and its files have gone to the store.
     Finished(Pid, anyhow::Result<Option<Box<Manifest>>>),
 }
@@ -54,16 +52,19 @@ pub(crate) enum Happening {
 pub(crate) struct Collector {
     context: Arc<Context>,
     signals: Signals,
-    tracer: Tracer,
+    pub(super) settings: Settings,
+    pub(super) tracer: Tracer,
     /// Whether the tracer may have more to report.
     is_tracer_ready: bool,
-    probes: Option<Probes>,
+    pub(super) probes: Option<Probes>,
+    has_breakpoints: bool,
     ticks: Option<Interval>,
-    workers: HashMap<ProcessKey, Arc<Worker>>,
+    pub(super) workers: HashMap<ProcessKey, Arc<Worker>>,
     /// The processes that have not ended.
-    key_of: HashMap<Pid, ProcessKey>,
+    pub(super) key_of: HashMap<Pid, ProcessKey>,
+    pub(super) end_watchers: HashMap<ProcessKey, AbortHandle>,
     next_key: u64,
-    report: UnboundedSender<Report>,
+    pub(super) report: UnboundedSender<Report>,
     reports: UnboundedReceiver<Report>,
     is_leaving: bool,
 }
@@ -77,19 +78,14 @@ impl Collector {
         // Each followed process takes a few descriptors.
         let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
-        let probes = match settings.mechanism {
-            Mechanism::Probes => Some(Probes::load(settings.hold_timeout)?),
-            Mechanism::Tracer => None,
-            Mechanism::Auto => Probes::load(settings.hold_timeout)
-                .inspect_err(|cause| warn!("{cause}; collecting only at the end of each process, which misses what it unloads before"))
-                .ok(),
-        };
+        let (probes, has_breakpoints) = choose(settings)?;
         debug!(
             "holding with {}",
-            if probes.is_some() {
-                "probes and the tracer"
-            } else {
-                "the tracer alone"
+            match (&probes, has_breakpoints) {
+                (Some(_), _) if settings.trace => "probes and the tracer",
+                (Some(_), _) => "probes alone",
+                (None, true) => "breakpoints and the tracer",
+                (None, false) => "the tracer alone",
             }
         );
         let (report, reports) = unbounded_channel();
@@ -98,7 +94,10 @@ impl Collector {
             signals,
             tracer: Tracer::new(settings.hold_timeout),
             is_tracer_ready: true,
+            settings,
             probes,
+            has_breakpoints,
+            end_watchers: HashMap::new(),
             ticks: None,
             workers: HashMap::new(),
             key_of: HashMap::new(),
@@ -121,32 +120,59 @@ impl Collector {
 
     /// Follows a running process, and what it starts from now on. [`Happening::Met`] follows.
     pub(crate) fn attach(&mut self, process: Process) -> Result<(), AccessError> {
-        self.follow(process, Order::Meet)
+        self.attach_with(process, self.settings.trace)
     }
 
-    /// Follows a child of the agent from its exec on.
-    pub(crate) fn adopt(&mut self, child: Process) -> Result<(), AccessError> {
-        self.follow(child, Order::AwaitExec)
+    /// The same, with or without the tracer whatever the settings say. Without, it needs probes.
+    pub(crate) fn attach_with(&mut self, process: Process, trace: bool) -> Result<(), AccessError> {
+        self.follow(process, trace, Order::Meet)
     }
 
-    fn follow(&mut self, process: Process, first: Order) -> Result<(), AccessError> {
-        self.tracer.seize(&process)?;
-        self.hire(process).post(first);
+    /// Follows a child of the agent from its exec of one of `candidates` on. It may start once
+    /// [`Happening::Met`] has come.
+    pub(crate) fn adopt(
+        &mut self,
+        child: Process,
+        candidates: Vec<PathBuf>,
+    ) -> Result<(), AccessError> {
+        let pid = child.pid();
+        self.follow(child, self.settings.trace, Order::AwaitExec(candidates))?;
+        self.guard_exec(pid);
         Ok(())
     }
 
-    fn hire(&mut self, process: Process) -> &Arc<Worker> {
+    fn follow(&mut self, process: Process, trace: bool, first: Order) -> Result<(), AccessError> {
+        let pid = process.pid();
+        if trace {
+            self.tracer.seize(&process)?;
+        }
+        self.hire(process, trace).post(first);
+        if !trace {
+            self.watch_for_end(self.key_of[&pid]);
+        }
+        Ok(())
+    }
+
+    /// For a process in which no site is armed.
+    fn guard_exec(&mut self, pid: Pid) {
+        if tracing_drops_privileges() {
+            self.tracer.watch_system_calls(pid, Watch::Briefly);
+        }
+    }
+
+    fn hire(&mut self, process: Process, is_traced: bool) -> &Arc<Worker> {
         let (key, process) = (ProcessKey(self.next_key), Arc::new(process));
         self.next_key += 1;
         self.key_of.insert(process.pid(), key);
-        let traps = self
-            .probes
-            .as_ref()
-            .map(|probes| probes.traps(key, process.clone()));
+        let traps = match &self.probes {
+            Some(probes) => Some(probes.traps(key, process.clone())),
+            None => (self.has_breakpoints && is_traced).then(|| self.tracer.traps(process.pid())),
+        };
         let worker = Worker::new(
             key,
             process,
             traps,
+            is_traced,
             self.context.clone(),
             self.report.clone(),
         );
@@ -191,10 +217,13 @@ impl Collector {
         }
     }
 
-    fn on_call(&self, (key, call, hold): (ProcessKey, Call, Hold)) -> Option<Happening> {
-        self.workers
-            .get(&key)?
-            .post(Order::Do(Job::Call(call, hold)));
+    fn on_call(&mut self, (key, call, hold): (ProcessKey, Call, Hold)) -> Option<Happening> {
+        let worker = self.workers.get(&key)?;
+        if call.kind == SiteKind::LeakCheck {
+            self.tracer
+                .watch_system_calls(worker.process.pid(), Watch::ForGood);
+        }
+        worker.post(Order::Do(Job::Call(call, hold)));
         None
     }
 
@@ -208,10 +237,19 @@ impl Collector {
     fn on_report(&mut self, report: Report) -> Option<Happening> {
         match report {
             Report::Met(key) => Some(Happening::Met(self.workers.get(&key)?.process.pid())),
+            Report::Request(key, request) => {
+                self.on_request(key, request);
+                None
+            }
+            Report::Gone(key) => self.on_gone(key),
             Report::Finished(key, result) => {
+                if let Some(watcher) = self.end_watchers.remove(&key) {
+                    watcher.abort();
+                }
                 let pid = self.workers.remove(&key)?.process.pid();
                 if self.key_of.get(&pid) == Some(&key) {
                     self.key_of.remove(&pid);
+                    self.tracer.forget(pid);
                     // The agent's own end detaches every thread without interrupting any.
                     if !self.is_leaving {
                         self.tracer.let_go(pid);
@@ -228,10 +266,7 @@ impl Collector {
             return None;
         };
         let (pid, traced) = traced?;
-        // A probe that gave up has let its thread go on to this, and must be heard of first.
-        while let Some(arrived) = self.probes.as_mut().and_then(Probes::try_next) {
-            self.on_call(arrived);
-        }
+        self.hear_probes();
         let job = match traced {
             Traced::Born {
                 borrows_memory,
@@ -239,38 +274,80 @@ impl Collector {
             } => {
                 match Process::open(pid) {
                     Ok(_) if self.is_leaving => return None,
-                    Ok(process) => self.hire(process),
+                    Ok(process) => self.hire(process, true),
                     Err(cause) => {
                         warn!("cannot follow a new process: {cause}");
                         self.tracer.let_go(pid);
                         return None;
                     }
                 };
+                if borrows_memory || self.probes.is_none() && !self.has_breakpoints {
+                    self.guard_exec(pid);
+                }
                 Job::Born {
                     borrows_memory,
                     hold,
                 }
             }
             Traced::Exec { by_leader, hold } => Job::Exec { by_leader, hold },
+            Traced::Call(call, hold) => return self.on_call((*self.key_of.get(&pid)?, call, hold)),
+            Traced::LeakCheck(hold) => {
+                self.watch_for_end(*self.key_of.get(&pid)?);
+                let has_probes = self.probes.is_some();
+                Job::LeakCheck { has_probes, hold }
+            }
+            Traced::Stopped(signal) => return Some(Happening::Stopped(pid, signal)),
             Traced::LeaderEnding => Job::LeaderEnding,
             Traced::Ending { by_signal, hold } => Job::Ending { by_signal, hold },
-            Traced::Ended(status) => {
-                let end = End::of_status(status);
-                if let Some(worker) = self
-                    .key_of
-                    .remove(&pid)
-                    .and_then(|key| self.workers.get(&key))
-                {
-                    worker.post(Order::Finish(Some(end)));
-                }
-                return Some(Happening::Ended(pid, end));
-            }
+            Traced::Ended(status) => return Some(self.on_end(pid, End::of_status(status))),
         };
         self.workers
             .get(self.key_of.get(&pid)?)?
             .post(Order::Do(job));
         None
     }
+
+    /// A probe that gave up has let its thread go on, and must be heard of before what came next.
+    pub(super) fn hear_probes(&mut self) {
+        while let Some(arrived) = self.probes.as_mut().and_then(Probes::try_next) {
+            self.on_call(arrived);
+        }
+    }
+
+    pub(super) fn on_end(&mut self, pid: Pid, end: End) -> Happening {
+        let key = self.key_of.remove(&pid);
+        if let Some(worker) = key.and_then(|key| self.workers.get(&key)) {
+            worker.post(Order::Finish(Some(end)));
+        }
+        Happening::Ended(pid, end)
+    }
+}
+
+/// The probes, or else whether there are breakpoints.
+fn choose(settings: Settings) -> anyhow::Result<(Option<Probes>, bool)> {
+    ensure!(
+        settings.trace || matches!(settings.mechanism, Mechanism::Auto | Mechanism::Probes),
+        "--no-trace works with the probes alone; leave out --mode"
+    );
+    Ok(match settings.mechanism {
+        Mechanism::Breakpoints => (None, check_breakpoints().map(|()| true)?),
+        Mechanism::Tracer => (None, false),
+        Mechanism::Auto if settings.trace => match Choice::make(settings.hold_timeout) {
+            (Choice::Probes, probes) => (probes, false),
+            (Choice::Breakpoints(cause), _) => {
+                debug!("no probes: {cause}");
+                (None, true)
+            }
+            (Choice::Tracer(no_probes, no_breakpoints), _) => {
+                debug!("no probes: {no_probes}");
+                warn!(
+                    "collecting only at the end of each process, which misses what it unloads before: {no_breakpoints}"
+                );
+                (None, false)
+            }
+        },
+        Mechanism::Auto | Mechanism::Probes => (Some(Probes::load(settings.hold_timeout)?), false),
+    })
 }
 
 async fn next_arrival(probes: &mut Option<Probes>) -> (ProcessKey, Call, Hold) {

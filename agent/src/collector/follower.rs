@@ -12,6 +12,7 @@ use super::image::Image;
 use super::ledger::Ledger;
 use super::load::LoadKey;
 use super::sites::at_stake;
+use super::untraced::Request;
 use crate::hold::{Call, Hold, SiteKind, Traps};
 use crate::process::{AccessError, HostMemory, ListState, LoaderList, Process, Thread};
 use crate::store::{End, Folder, Manifest, Reason};
@@ -21,6 +22,7 @@ pub(super) enum Job {
     Born { borrows_memory: bool, hold: Hold },
     Exec { by_leader: bool, hold: Hold },
     LeaderEnding,
+    LeakCheck { has_probes: bool, hold: Hold },
     Call(Call, Hold),
     Ending { by_signal: bool, hold: Hold },
     Read(Reason),
@@ -30,7 +32,13 @@ pub(super) struct Follower {
     pub(super) process: Arc<Process>,
     pub(super) ledger: Ledger,
     pub(super) image: Option<Image>,
-    traps: Option<Box<dyn Traps>>,
+    pub(super) traps: Option<Box<dyn Traps>>,
+    pub(super) is_traced: bool,
+    /// It was let go after a last reading, and only its end is awaited.
+    pub(super) has_left: bool,
+    /// It has called `exit`.
+    pub(super) is_exiting: bool,
+    pub(super) request: Option<Request>,
     /// Its memory is still its parent's, or the agent's own, so it has no counts until it execs.
     pub(super) is_borrower: bool,
     /// A merge may pass unseen.
@@ -43,6 +51,7 @@ impl Follower {
         context: Arc<Context>,
         process: Arc<Process>,
         traps: Option<Box<dyn Traps>>,
+        is_traced: bool,
     ) -> Result<Self, AccessError> {
         let thread = process.live_thread().unwrap_or(process.leader());
         let identity = process
@@ -53,6 +62,10 @@ impl Follower {
             process,
             image: None,
             traps,
+            is_traced,
+            has_left: false,
+            is_exiting: false,
+            request: None,
             is_borrower: false,
             is_unguarded: false,
             warned_of: HashSet::new(),
@@ -126,6 +139,14 @@ impl Follower {
     }
 
     pub(super) fn work(&mut self, job: Job) {
+        if self.has_left {
+            return;
+        }
+        // It must not go on before the tracer has heard what arming has found.
+        let hold = match &job {
+            Job::Born { hold, .. } | Job::Exec { hold, .. } => Some(hold.clone()),
+            _ => None,
+        };
         let is_near_end = matches!(
             job,
             Job::Ending { .. }
@@ -147,6 +168,9 @@ impl Follower {
                 .traps
                 .iter_mut()
                 .for_each(|traps| traps.note_leader_gone()),
+            Job::LeakCheck { has_probes, hold } => {
+                self.on_leak_check(self.thread_of(&hold), hold, has_probes);
+            }
             Job::Call(call, hold) => self.on_call(call, hold),
             Job::Ending { by_signal, hold } => self.on_ending(by_signal, hold),
             Job::Read(reason) => {
@@ -158,13 +182,22 @@ impl Follower {
                 }
             }
         }
+        match &mut self.request {
+            Some(Request::Watch(kept)) => *kept = hold,
+            _ => drop(hold),
+        }
+        self.traps.take_if(|_| self.has_left);
         self.ledger.publish(!is_near_end);
     }
 
     /// The last job. A process that has not ended is read as it runs, for `reason`.
     pub(super) fn finish(mut self, end: Option<End>, reason: Reason) -> Manifest {
         self.traps = self.traps.take().filter(|_| end.is_none());
-        let was_read = end.is_none() && !self.is_borrower && self.read_running(reason);
+        let was_read =
+            end.is_none() && !self.is_borrower && !self.has_left && self.read_running(reason);
+        if !self.is_traced && !self.has_left && matches!(end, Some(End::Signaled { .. })) {
+            self.ledger.resume_counting(|_| true);
+        }
         self.ledger.end =
             end.or_else(|| (!was_read && self.process.has_ended()).then_some(End::Unknown));
         if let Some(why) = self.image.as_ref().and_then(Image::why_no_code_objects) {
@@ -243,14 +276,14 @@ impl Follower {
         }
         self.arm(thread);
         self.is_unguarded |= !self.release(hold, &Reason::Exec);
+        self.report_lost_privileges(thread);
     }
 
     fn on_call(&mut self, call: Call, hold: Hold) {
-        if self.is_borrower {
-            return;
-        }
         let thread = self.thread_of(&hold);
         match call.kind {
+            SiteKind::Exec | SiteKind::ExecDescriptor => self.on_exec_call(call, hold, thread),
+            _ if self.is_borrower => {}
             SiteKind::HostLoader => self.on_host_change(call, hold, thread),
             SiteKind::DeviceLoader | SiteKind::HsaFreeze => {
                 self.on_device_change(call.kind, hold, thread)
@@ -261,9 +294,8 @@ impl Follower {
                 self.enter_held(copies, hold, Reason::HsaShutDown, true);
             }
             SiteKind::Exit | SiteKind::ImmediateExit | SiteKind::LeakCheck => {
-                self.read_all(hold, thread, Reason::Exit)
+                self.on_exit_call(call, hold, thread);
             }
-            SiteKind::Exec | SiteKind::ExecDescriptor => self.read_all(hold, thread, Reason::Exec),
             SiteKind::PoolOpen | SiteKind::Merge => {
                 self.on_merge(call, hold, thread);
             }
@@ -280,7 +312,7 @@ impl Follower {
         }
     }
 
-    fn read_all(&mut self, hold: Hold, thread: Thread, moment: Reason) {
+    pub(super) fn read_all(&mut self, hold: Hold, thread: Thread, moment: Reason) {
         self.look(thread);
         let copies = self.copy_where(thread, |_| true);
         self.enter_held(copies, hold, moment, true);
@@ -433,15 +465,18 @@ impl Follower {
         }
     }
 
-    fn arm(&mut self, thread: Thread) {
+    pub(super) fn arm(&mut self, thread: Thread) {
         let Some(image) = &self.image else {
             return;
         };
         let Some(traps) = &mut self.traps else {
             self.is_unguarded = true;
+            if image.checks_for_leaks() {
+                self.request.get_or_insert(Request::Watch(None));
+            }
             return;
         };
-        let wanted = image.wanted_sites(thread, &self.ledger);
+        let wanted = image.wanted_sites(thread, &self.ledger, self.is_traced);
         let lacking = traps.arm(&wanted, &|site| image.host.open_file_of(site, thread));
         let lacking_addresses: HashSet<_> = lacking.iter().map(|(site, _)| site.address).collect();
         let armed = wanted
@@ -460,8 +495,11 @@ impl Follower {
             }
         }
         self.is_unguarded = !is_guarded;
-        for (site, cause) in lacking.iter().filter(|(site, _)| site.needed) {
-            if image.is_of_interest()
+        for (site, cause) in &lacking {
+            if site.kind == SiteKind::LeakCheck {
+                self.request.get_or_insert(Request::Watch(None));
+            } else if site.needed
+                && image.is_of_interest()
                 && !self.process.has_ended()
                 && self.warned_of.insert(at_stake(site.kind))
             {

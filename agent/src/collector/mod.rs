@@ -8,6 +8,7 @@ mod follower;
 mod host;
 mod image;
 mod ledger;
+mod letting_go;
 mod load;
 mod pools;
 mod publish;
@@ -16,12 +17,13 @@ mod signals;
 mod sites;
 mod state;
 mod tally;
+mod untraced;
 mod worker;
 
 use std::sync::Arc;
 
 use self::continuous::SharedCounters;
-pub(crate) use self::dispatch::{Collector, Happening, Mechanism, Settings};
+pub(crate) use self::dispatch::{Collector, Happening, Settings};
 use self::follower::Follower;
 use self::image::Image;
 pub(crate) use self::signals::Signals;
@@ -67,7 +69,7 @@ impl Context {
         process: Process,
         since: Option<Arc<Folder>>,
     ) -> anyhow::Result<Manifest> {
-        let mut follower = Follower::new(self.clone(), Arc::new(process), None)?;
+        let mut follower = Follower::new(self.clone(), Arc::new(process), None, false)?;
         follower.meet(since)?;
         if !follower.image.as_ref().is_some_and(Image::is_of_interest) {
             return Err(NotInstrumented(follower.process.pid()).into());

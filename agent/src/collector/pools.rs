@@ -4,6 +4,8 @@
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 
+use collector_common::POOL_MODE;
+
 use super::follower::Follower;
 use super::load::LoadKey;
 use crate::hold::{Call, Hold, SiteKind};
@@ -19,6 +21,16 @@ const MISSED: &str = "its runtime merged a pool (%m) into the counters while it 
 
 impl Follower {
     pub(super) fn on_merge(&mut self, call: Call, hold: Hold, thread: Thread) {
+        // A probe tells the modes apart by itself, and a breakpoint cannot.
+        let mut mode = POOL_MODE;
+        if call.kind == SiteKind::PoolOpen
+            && HostMemory(thread)
+                .read(call.arguments[1], &mut mode)
+                .map_or(true, |()| mode != POOL_MODE)
+            && hold.thread().is_some()
+        {
+            return;
+        }
         let pool = self.read_pool(call, thread);
         let merge = pool
             .as_ref()

@@ -3,7 +3,7 @@
 use super::host::HostModule;
 use super::image::Image;
 use super::ledger::Ledger;
-use crate::hold::{Site, SiteKind};
+use crate::hold::{Site, SiteKind, tracing_drops_privileges};
 use crate::module::Function;
 use crate::process::Thread;
 
@@ -25,7 +25,17 @@ const PRIORITY: [SiteKind; 12] = [
 
 impl Image {
     /// The sites for what is loaded now, most important first.
-    pub(super) fn wanted_sites(&self, thread: Thread, ledger: &Ledger) -> Vec<Site> {
+    pub(super) fn wanted_sites(
+        &self,
+        thread: Thread,
+        ledger: &Ledger,
+        is_traced: bool,
+    ) -> Vec<Site> {
+        let guards_exec = is_traced && tracing_drops_privileges();
+        let guards_leak_check = is_traced && self.checks_for_leaks();
+        // HIP unloads its code objects before it shuts the HSA runtime down.
+        let has_hip =
+            (self.host.iter()).any(|module| module.file_name().starts_with(b"libamdhip64"));
         let is_of_interest = self.is_of_interest();
         let counts_on_host = self.host.iter().any(|module| module.layout().is_some());
         let merges = self.merging_loads().next().is_some();
@@ -54,15 +64,23 @@ impl Image {
                     .filter_map(|Function { kind, address }| {
                         let (wanted, needed) = match kind {
                             SiteKind::HostLoader => (true, true),
-                            SiteKind::Exit | SiteKind::ExecDescriptor => (is_of_interest, false),
-                            SiteKind::Exec | SiteKind::HsaShutDown => (is_of_interest, true),
+                            // The check at the end is one of the handlers that `exit` runs.
+                            SiteKind::Exit if guards_leak_check => {
+                                return module.site(SiteKind::LeakCheck, address, true);
+                            }
+                            SiteKind::LeakCheck => (guards_leak_check, false),
+                            SiteKind::Exit => (is_of_interest, false),
+                            SiteKind::ImmediateExit => (is_of_interest && !is_traced, true),
+                            SiteKind::Exec | SiteKind::ExecDescriptor => (
+                                is_of_interest || guards_exec || !is_traced,
+                                kind == SiteKind::Exec,
+                            ),
+                            SiteKind::HsaShutDown => (is_of_interest, !has_hip),
                             SiteKind::HsaFreeze => (self.devices.notifiers.is_empty(), true),
                             SiteKind::PoolOpen => (counts_on_host && opens_pools(module), merges),
                             SiteKind::Merge => (!has_libc, merges),
                             SiteKind::Reset => (has_foreign_counts, false),
-                            SiteKind::ImmediateExit
-                            | SiteKind::LeakCheck
-                            | SiteKind::DeviceLoader => (false, false),
+                            SiteKind::DeviceLoader => (false, false),
                         };
                         module.site(kind, address, needed).filter(|_| wanted)
                     }),
@@ -81,11 +99,17 @@ impl Image {
         }));
         sites.sort_by_key(|site| {
             (
+                !(guards_exec && site.kind == SiteKind::Exec),
                 !site.needed,
                 PRIORITY.iter().position(|&kind| kind == site.kind),
             )
         });
         sites
+    }
+
+    /// LeakSanitizer traces its own process, which fails while the agent does.
+    pub(super) fn checks_for_leaks(&self) -> bool {
+        self.host.iter().any(|module| module.file.leak_checker)
     }
 }
 

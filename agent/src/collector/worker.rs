@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::anyhow;
@@ -9,6 +10,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::Context;
 use super::follower::{Follower, Job};
+use super::untraced::Request;
 use crate::hold::{ProcessKey, Traps};
 use crate::process::Process;
 use crate::store::{End, Manifest, Reason};
@@ -16,8 +18,8 @@ use crate::store::{End, Manifest, Reason};
 pub(super) enum Order {
     /// The process was running before the agent came.
     Meet,
-    /// The process is the agent's child, and has yet to exec.
-    AwaitExec,
+    /// The process is the agent's child, and has yet to exec one of these.
+    AwaitExec(Vec<PathBuf>),
     Do(Job),
     Finish(Option<End>),
 }
@@ -25,13 +27,19 @@ pub(super) enum Order {
 pub(super) enum Report {
     /// Nothing can be missed from here on.
     Met(ProcessKey),
+    Request(ProcessKey, Request),
+    /// A process that is not traced has ended.
+    Gone(ProcessKey),
     /// The last report of a process. `None` if it was gone before it could be looked at.
     Finished(ProcessKey, anyhow::Result<Option<Box<Manifest>>>),
 }
 
 enum Stage {
     /// Looking at a process can block, so even the follower is made on the pool.
-    New(Option<Box<dyn Traps>>),
+    New {
+        traps: Option<Box<dyn Traps>>,
+        is_traced: bool,
+    },
     Idle(Box<Follower>),
     Busy,
     Finished,
@@ -50,6 +58,7 @@ impl Worker {
         key: ProcessKey,
         process: Arc<Process>,
         traps: Option<Box<dyn Traps>>,
+        is_traced: bool,
         context: Arc<Context>,
         reports: UnboundedSender<Report>,
     ) -> Arc<Self> {
@@ -58,7 +67,7 @@ impl Worker {
             process,
             context,
             reports,
-            desk: Mutex::new((Stage::New(traps), VecDeque::new())),
+            desk: Mutex::new((Stage::New { traps, is_traced }, VecDeque::new())),
         })
     }
 
@@ -100,8 +109,8 @@ impl Worker {
     /// Returns `None` when it runs out of orders before the last.
     fn drain(&self, stage: Stage) -> Option<anyhow::Result<Option<Box<Manifest>>>> {
         let mut follower = match stage {
-            Stage::New(traps) => {
-                match Follower::new(self.context.clone(), self.process.clone(), traps) {
+            Stage::New { traps, is_traced } => {
+                match Follower::new(self.context.clone(), self.process.clone(), traps, is_traced) {
                     Ok(follower) => Box::new(follower),
                     Err(_) if self.process.has_ended() => return Some(Ok(None)),
                     Err(cause) => return Some(Err(cause.into())),
@@ -125,11 +134,17 @@ impl Worker {
                     follower.work(Job::Read(Reason::Attach));
                     let _ = self.reports.send(Report::Met(self.key));
                 }
-                Order::AwaitExec => follower.is_borrower = true,
+                Order::AwaitExec(candidates) => {
+                    follower.await_exec(candidates);
+                    let _ = self.reports.send(Report::Met(self.key));
+                }
                 Order::Do(job) => follower.work(job),
                 Order::Finish(end) => {
                     return Some(Ok(Some(Box::new(follower.finish(end, Reason::Detach)))));
                 }
+            }
+            if let Some(request) = follower.request.take() {
+                let _ = self.reports.send(Report::Request(self.key, request));
             }
         }
     }

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::collector::{Mechanism, Settings};
+use crate::collector::Settings;
+use crate::hold::Mechanism;
 use crate::module::StatedVersion;
 use crate::profraw::VersionWord;
 
@@ -48,12 +49,17 @@ pub(super) struct Following {
     /// What catches exit, exec, and the unloading of libraries and code objects
     #[arg(long, value_enum, default_value_t)]
     mode: Mechanism,
+    /// Use the probes alone, so that a debugger can attach; death by a signal then leaves only the
+    /// last reading, and children are not followed from birth
+    #[arg(long)]
+    no_trace: bool,
 }
 
 impl Following {
     pub(super) fn settings(&self) -> Settings {
         Settings {
             mechanism: self.mode,
+            trace: !self.no_trace,
             hold_timeout: self.hold_timeout,
             interval: self.interval,
         }

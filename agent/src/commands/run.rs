@@ -58,12 +58,26 @@ async fn follow(args: Args, global: &Global) -> anyhow::Result<u8> {
     session.minds_survivors = !args.wait;
     let child = Suspended::fork(&args.command)?;
     let pid = child.pid();
-    session.collector.adopt(Process::open(pid)?)?;
+    session
+        .collector
+        .adopt(Process::open(pid)?, child.candidates())?;
+    let mut early = Vec::new();
+    loop {
+        match session.next().await {
+            Happening::Met(_) | Happening::Finished(..) => break,
+            other => early.push(other),
+        }
+    }
     let started = child.start();
+    let mut early = early.into_iter();
 
     let mut end = None;
     while end.is_none() || args.wait && !session.collector.is_idle() {
-        match session.next().await {
+        let happening = match early.next() {
+            Some(happening) => happening,
+            None => session.next().await,
+        };
+        match happening {
             Happening::Ended(ended, how) if ended == pid && end.is_none() => end = Some(how),
             Happening::Signal(signal) if end.is_some() && asks_to_stop(signal.ssi_signo) => break,
             // What a terminal sends reaches the command by itself, and the agent's own stay its own.

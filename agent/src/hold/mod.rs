@@ -1,26 +1,39 @@
 //! When to read. Probes catch what a program does, and the tracer what is done to it. Both give
 //! the collector a [`Hold`].
 
+mod breakpoints;
+mod mechanism;
 mod probes;
 mod tracer;
 
 use std::fs::File;
 use std::io;
+use std::sync::{Arc, LazyLock};
 
+pub(crate) use breakpoints::check_breakpoints;
 pub(crate) use collector_common::SiteKind;
+pub(crate) use mechanism::{Choice, Mechanism};
 pub(crate) use probes::{Probes, keep_links};
-pub(crate) use tracer::{Traced, Tracer};
+pub(crate) use tracer::{Traced, Tracer, Watch};
 
-use crate::process::{FileId, Thread};
+use crate::process::{FileId, Thread, may_trace_anything};
+
+/// Whether a set-user-id program would run without its privileges under this agent's tracer.
+pub(crate) fn tracing_drops_privileges() -> bool {
+    static MAY_TRACE_ANYTHING: LazyLock<bool> = LazyLock::new(may_trace_anything);
+    !*MAY_TRACE_ANYTHING
+}
 
 /// Names a followed process. Unlike a pid, it is never used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ProcessKey(pub(crate) u64);
 
-/// A thread that waits for the agent. It goes on when this is dropped, or when its time is up.
-pub(crate) struct Hold(Box<dyn Waiting>);
+/// A thread that waits for the agent. It goes on when this and its clones are dropped, or when its
+/// time is up.
+#[derive(Clone)]
+pub(crate) struct Hold(Arc<dyn Waiting>);
 
-trait Waiting: Send {
+trait Waiting: Send + Sync {
     /// Whether the thread has waited all the time until now.
     fn is_waiting(&self) -> bool;
 
@@ -28,6 +41,10 @@ trait Waiting: Send {
 }
 
 impl Hold {
+    fn new(waiting: impl Waiting + 'static) -> Self {
+        Self(Arc::new(waiting))
+    }
+
     /// The held thread, if its id in the agent's namespace is known.
     pub(crate) fn thread(&self) -> Option<Thread> {
         self.0.thread()

@@ -66,7 +66,7 @@ impl AccessError {
             return Self::Other { pid, cause };
         }
         let scope = ptrace_scope();
-        let privileged = has_capability(CAP_SYS_PTRACE);
+        let privileged = may_trace_anything();
         if scope >= 3 {
             Self::PtraceScope { pid, scope }
         } else if privileged {
@@ -100,6 +100,11 @@ impl AccessError {
             _ => Self::explain(pid, cause),
         }
     }
+}
+
+/// Whether the agent has the SYS_PTRACE capability.
+pub(crate) fn may_trace_anything() -> bool {
+    has_capability(CAP_SYS_PTRACE)
 }
 
 /// Yama's setting; 0 where the kernel has no Yama.

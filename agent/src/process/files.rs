@@ -84,12 +84,15 @@ impl Thread {
         open_located(&self.locate_in_root(path)?)
     }
 
-    fn locate_in_root(self, path: &Path) -> io::Result<File> {
+    pub(super) fn locate_in_root(self, path: &Path) -> io::Result<File> {
         locate_under(&locate(&self.path("root"))?, path)
     }
 
     /// Runs `open` on a thread that has no right to files beyond the target's.
-    fn with_its_rights(self, open: impl FnOnce() -> io::Result<File> + Send) -> io::Result<File> {
+    pub(super) fn with_its_rights(
+        self,
+        open: impl FnOnce() -> io::Result<File> + Send,
+    ) -> io::Result<File> {
         let (own, its) = (Thread(getpid()).status()?, self.status()?);
         let namespace = |thread: Self| {
             thread
@@ -143,7 +146,7 @@ fn take_rights(own: &Status, its: &Status, capabilities: u64) -> io::Result<()> 
 }
 
 /// Finds a file without opening it, which for a FIFO or a device could block or act.
-fn locate(path: &Path) -> io::Result<File> {
+pub(super) fn locate(path: &Path) -> io::Result<File> {
     OpenOptions::new()
         .read(true)
         .custom_flags(libc::O_PATH)
@@ -157,7 +160,7 @@ fn locate_under(root: &File, path: &Path) -> io::Result<File> {
     Ok(openat2(root, path, how)?.into())
 }
 
-fn open_located(located: &File) -> io::Result<File> {
+pub(super) fn open_located(located: &File) -> io::Result<File> {
     if !located.metadata()?.is_file()
         || [PROC_SUPER_MAGIC, SYSFS_MAGIC].contains(&fstatfs(located)?.filesystem_type())
     {

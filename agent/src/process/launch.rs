@@ -4,8 +4,9 @@ use std::ffi::{CString, OsString};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::ptr;
+use std::path::PathBuf;
 use std::sync::OnceLock;
+use std::{env, ptr};
 
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
@@ -136,7 +137,7 @@ impl LaunchError {
 /// Dropped before [`Self::start`], it ends without running it.
 pub(crate) struct Suspended {
     pid: Pid,
-    command: String,
+    command: OsString,
     go: PipeWriter,
     failure: PipeReader,
 }
@@ -160,7 +161,7 @@ impl Suspended {
         match unsafe { fork() }? {
             ForkResult::Parent { child } => Ok(Self {
                 pid: child,
-                command: Text(program.as_bytes()).to_string(),
+                command: words[0].clone(),
                 go,
                 failure,
             }),
@@ -181,11 +182,21 @@ impl Suspended {
         self.pid
     }
 
+    /// The files that `execvp` may come to run.
+    pub(crate) fn candidates(&self) -> Vec<PathBuf> {
+        if self.command.as_bytes().contains(&b'/') {
+            return vec![self.command.clone().into()];
+        }
+        let folders = env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
+        let paths = env::split_paths(&folders).map(|folder| folder.join(&self.command));
+        paths.collect()
+    }
+
     pub(crate) fn start(mut self) -> Started {
         // A child that was killed meanwhile shows that by its status.
         let _ = self.go.write_all(&[1]);
         Started {
-            command: self.command,
+            command: Text::of(&self.command).to_string(),
             failure: self.failure,
         }
     }

@@ -103,20 +103,24 @@ impl ListEntry {
     }
 
     pub(crate) fn name(&self, memory: &dyn Memory) -> io::Result<Vec<u8>> {
-        let mut name = Vec::new();
-        while name.len() < MAX_NAME {
-            // The page after the terminator may not be mapped.
-            let start = name.len();
-            let address = self.name.wrapping_add(start as u64);
-            name.resize(start + (PAGE - address % PAGE) as usize, 0);
-            memory.read(address, &mut name[start..])?;
-            if let Some(length) = name[start..].iter().position(|&byte| byte == 0) {
-                name.truncate(start + length);
-                return Ok(name);
-            }
-        }
-        Err(io::Error::other(format!(
-            "a name is longer than {MAX_NAME} bytes"
-        )))
+        string_at(memory, self.name)
     }
+}
+
+pub(super) fn string_at(memory: &dyn Memory, first: u64) -> io::Result<Vec<u8>> {
+    let mut name = Vec::new();
+    while name.len() < MAX_NAME {
+        // The page after the terminator may not be mapped.
+        let start = name.len();
+        let address = first.wrapping_add(start as u64);
+        name.resize(start + (PAGE - address % PAGE) as usize, 0);
+        memory.read(address, &mut name[start..])?;
+        if let Some(length) = name[start..].iter().position(|&byte| byte == 0) {
+            name.truncate(start + length);
+            return Ok(name);
+        }
+    }
+    Err(io::Error::other(format!(
+        "a name is longer than {MAX_NAME} bytes"
+    )))
 }

@@ -33,6 +33,11 @@ impl Memory for HostMemory {
 }
 
 impl HostMemory {
+    /// The C string at this address.
+    pub(crate) fn path_at(self, address: u64) -> io::Result<Vec<u8>> {
+        super::lists::string_at(&self, address)
+    }
+
     /// The random bytes that the kernel gave this image. A fork keeps them, and an exec does not.
     /// They seed the stack protector, so only a hash of them may leave the agent.
     pub(crate) fn image_seed(self) -> io::Result<[u8; 16]> {

@@ -7,6 +7,7 @@ mod launch;
 mod lists;
 mod maps;
 mod memory;
+mod program;
 mod uri;
 
 use std::fs::{self, File};
@@ -22,12 +23,14 @@ use procfs::process::{Stat, StatFlags, Status};
 use sha2::{Digest, Sha256};
 
 pub(crate) use denial::AccessError;
+pub(crate) use denial::may_trace_anything;
 pub(crate) use files::{Root, open_regular};
 pub(crate) use identity::{Identity, short_hash};
 pub(crate) use launch::{Inherited, Suspended};
 pub(crate) use lists::{ListEntry, ListState, LoaderList};
 pub(crate) use maps::{FileId, Mapping};
 pub(crate) use memory::{HostMemory, ImageMemory};
+pub(crate) use program::gains_privileges;
 pub(crate) use uri::{CodeObjectUri, file_uri};
 
 /// One process, which stays the same one when its pid is reused.

@@ -128,7 +128,7 @@ impl Probes {
         Some((
             ProcessKey(Cookie::process(arrival.cookie)),
             call,
-            Hold(Box::new(waiting)),
+            Hold::new(waiting),
         ))
     }
 }

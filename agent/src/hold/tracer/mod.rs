@@ -1,21 +1,26 @@
-//! Holds at births and deaths, through ptrace. Every signal is passed on, and no system call is
-//! stepped through. All of it runs on one thread, as ptrace demands.
+//! Holds at births and deaths, through ptrace. Every signal is passed on, and in the steady state
+//! no system call is stepped through. All of it runs on one thread, as ptrace demands.
 
+mod calls;
 mod ptrace;
+mod stops;
+mod waits;
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::unistd::{Pid, gettid};
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, sleep_until};
 
+pub(crate) use self::calls::Watch;
 use self::ptrace::Change;
-use super::{Hold, Waiting};
+use self::stops::{Stop, Stops};
+use self::waits::Waits;
+use super::breakpoints::Breakpoints;
+use super::{Call, Hold};
 use crate::process::{AccessError, Process, Thread};
 
 /// What happened to a process.
@@ -24,6 +29,13 @@ pub(crate) enum Traced {
     Born { borrows_memory: bool, hold: Hold },
     /// It has a new image, which has not run yet.
     Exec { by_leader: bool, hold: Hold },
+    /// A thread is at a breakpoint, or at a watched system call.
+    Call(Call, Hold),
+    /// It is about to trace itself, so it is being let go.
+    LeakCheck(Hold),
+    /// Every thread has stopped for this signal. Children of the agent are reported even if not
+    /// traced.
+    Stopped(i32),
     /// Its first thread is ending, and others go on.
     LeaderEnding,
     /// No thread will run again, but the memory is still there.
@@ -39,43 +51,53 @@ struct Group {
     end_was_held: bool,
     /// Each thread is detached at its next stop.
     leaving: bool,
-}
-
-/// A stop that a [`Hold`] stands for.
-struct Stop {
-    thread: Thread,
-    deadline: Instant,
-    is_held: AtomicBool,
+    /// A thread that is detached only after the others.
+    leaves_last: Option<Thread>,
+    last_is_ready: bool,
+    /// The threads that are in a group stop.
+    stopped: HashSet<Thread>,
+    /// How many more stops at system calls there are to be.
+    watched_stops: u64,
 }
 
 pub(crate) struct Tracer {
-    hold_timeout: Duration,
     groups: HashMap<Pid, Group>,
     process_of: HashMap<Thread, Pid>,
-    held: HashMap<Thread, Arc<Stop>>,
-    /// Oldest first, and so in order of deadline. Released ones drop out at the front.
-    deadlines: VecDeque<Arc<Stop>>,
-    release: UnboundedSender<Arc<Stop>>,
-    released: UnboundedReceiver<Arc<Stop>>,
+    stops: Stops,
+    waits: Waits,
+    /// They outlast a process's group, to be set again if it is seized again.
+    breakpoints: HashMap<Pid, Arc<Breakpoints>>,
+    /// Hits whose threads are on their way to the next stop, to be held there.
+    deferred: HashMap<Thread, Call>,
 }
 
 impl Tracer {
     pub(crate) fn new(hold_timeout: Duration) -> Self {
-        let (release, released) = unbounded_channel();
         Self {
-            hold_timeout,
             groups: HashMap::new(),
             process_of: HashMap::new(),
-            held: HashMap::new(),
-            deadlines: VecDeque::new(),
-            release,
-            released,
+            stops: Stops::new(hold_timeout),
+            waits: Waits::default(),
+            breakpoints: HashMap::new(),
+            deferred: HashMap::new(),
         }
+    }
+
+    pub(crate) fn is_tracing(&self, pid: Pid) -> bool {
+        self.groups.contains_key(&pid)
+    }
+
+    /// The process is followed no more.
+    pub(crate) fn forget(&mut self, pid: Pid) {
+        self.breakpoints.remove(&pid);
     }
 
     /// Traces every thread of `process`, and stops none.
     pub(crate) fn seize(&mut self, process: &Process) -> Result<(), AccessError> {
         let pid = process.pid();
+        if let Some(group) = self.groups.get_mut(&pid) {
+            group.leaving = group.leaves_last.is_some();
+        }
         let seized = self.seize_threads(process);
         if seized.is_ok() && self.groups.contains_key(&pid) && !process.has_ended() {
             return Ok(());
@@ -135,41 +157,52 @@ impl Tracer {
     /// Resumes threads as their holds are released or run out. It never returns.
     pub(crate) async fn resume_in_time(&mut self) -> std::convert::Infallible {
         loop {
-            self.resume_due();
-            let deadline = self.deadlines.front().map(|stop| stop.deadline);
+            self.waits.interrupt_due();
+            while let Some(stop) = self.stops.take_overdue() {
+                self.end_hold(&stop);
+            }
+            let deadlines = [self.stops.next_deadline(), self.waits.next_deadline()];
+            let deadline = deadlines.into_iter().flatten().min();
             tokio::select! {
-                Some(stop) = self.released.recv() => self.end_hold(&stop),
+                stop = self.stops.take_released() => self.end_hold(&stop),
                 () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
             }
         }
     }
 
-    fn resume_due(&mut self) {
-        while let Ok(stop) = self.released.try_recv() {
-            self.end_hold(&stop);
-        }
-        let is_over = |stop: &mut Arc<Stop>| {
-            !stop.is_held.load(Ordering::SeqCst) || stop.deadline <= Instant::now()
-        };
-        while let Some(stop) = self.deadlines.pop_front_if(is_over) {
-            self.end_hold(&stop);
+    /// A thread that was killed meanwhile must not be resumed from its exit stop.
+    fn end_hold(&mut self, stop: &Stop) {
+        if !ptrace::has_moved(stop.thread) {
+            self.resume(stop.thread, stop.signal);
         }
     }
 
     fn handle(&mut self, thread: Thread, change: Change) -> Option<(Pid, Traced)> {
-        // Only SIGKILL moves a held thread.
-        if let Some(stop) = self.held.remove(&thread) {
-            stop.is_held.store(false, Ordering::SeqCst);
-        }
+        self.stops.forget(thread);
         if let Change::Gone(status) = change {
             return self.bury(thread, status);
         }
         let Some(&pid) = self.process_of.get(&thread) else {
             return self.welcome(thread, change);
         };
+        // A thread that stayed behind when its process was let go.
+        let group = self.groups.entry(pid).or_insert_with(|| Group {
+            leaving: true,
+            ..Group::default()
+        });
+        group.stopped.remove(&thread);
         match change {
-            Change::Signal(signal) => self.resume(thread, signal),
-            Change::GroupStop if !self.groups[&pid].leaving => ptrace::listen(thread),
+            Change::Signal(_) | Change::Breakpoint | Change::Trap => {
+                return self.interrupted(thread, pid, change);
+            }
+            Change::SystemCall => return self.at_system_call(thread, pid),
+            Change::GroupStop(signal) if !group.leaving => {
+                ptrace::listen(thread);
+                self.waits.note_group_stop(thread);
+                group.stopped.insert(thread);
+                let is_last = group.stopped.len() >= group.running.len();
+                return is_last.then_some((pid, Traced::Stopped(signal)));
+            }
             Change::Cloned => {
                 // Known before its parent goes on, a new thread keeps the process from seeming to end.
                 if let Some(child) =
@@ -191,20 +224,23 @@ impl Tracer {
 
     /// The first sight of a thread or a process, which may come before its parent's report of it.
     fn welcome(&mut self, thread: Thread, change: Change) -> Option<(Pid, Traced)> {
-        let status = thread
-            .status()
-            .ok()
-            .filter(|status| status.tracerpid != 0)?;
+        let status = thread.status().ok()?;
+        if status.tracerpid != gettid().as_raw() {
+            let Change::GroupStop(signal) = change else {
+                return None;
+            };
+            return Some((thread.0, Traced::Stopped(signal)));
+        }
         let pid = Pid::from_raw(status.tgid);
         let is_new_process = pid == thread.0 && !self.groups.contains_key(&pid);
         let is_orphaned = !is_new_process && !self.groups.contains_key(&pid);
         self.add(thread, pid).leaving |= is_orphaned;
         match ptrace::borrows_memory(thread) {
             Ok(borrows_memory)
-                if is_new_process && matches!(change, Change::Trap | Change::GroupStop) =>
+                if is_new_process && matches!(change, Change::Trap | Change::GroupStop(_)) =>
             {
-                let hold = self.hold(thread);
-                if change == Change::GroupStop {
+                let hold = self.stops.hold(thread, 0);
+                if change != Change::Trap {
                     // When it is resumed, it reports the stop again.
                     ptrace::interrupt(thread);
                 }
@@ -228,14 +264,20 @@ impl Tracer {
         if former != thread {
             self.process_of.remove(&former);
         }
+        self.retire(former, pid);
+        self.retire(thread, pid);
+        if let Some(breakpoints) = self.breakpoints.get(&pid) {
+            breakpoints.start_over(thread);
+        }
         let group = self.group(pid);
         group.running = HashSet::from([thread]);
         group.end_was_held = false;
+        group.watched_stops = 0;
         if group.leaving {
             self.resume(thread, 0);
             return None;
         }
-        let hold = self.hold(thread);
+        let hold = self.stops.hold(thread, 0);
         Some((
             pid,
             Traced::Exec {
@@ -248,8 +290,8 @@ impl Tracer {
     /// When a process ends as a whole, its other threads have been stopped from running before any
     /// reaches this stop. So the first is held: a later one may be killed without stopping at all.
     fn exiting(&mut self, thread: Thread, pid: Pid) -> Option<(Pid, Traced)> {
+        self.retire(thread, pid);
         let group = self.group(pid);
-        group.running.remove(&thread);
         if group.leaving || group.end_was_held {
             self.resume(thread, 0);
             return None;
@@ -257,7 +299,7 @@ impl Tracer {
         let by_signal = ptrace::is_killed(thread);
         if by_signal || group.running.is_empty() || ptrace::ends_process(thread) {
             group.end_was_held = true;
-            let hold = self.hold(thread);
+            let hold = self.stops.hold(thread, 0);
             return Some((pid, Traced::Ending { by_signal, hold }));
         }
         self.resume(thread, 0);
@@ -266,8 +308,8 @@ impl Tracer {
 
     fn bury(&mut self, thread: Thread, status: i32) -> Option<(Pid, Traced)> {
         let pid = self.process_of.remove(&thread).unwrap_or(thread.0);
+        self.retire(thread, pid);
         if let Some(group) = self.groups.get_mut(&pid) {
-            group.running.remove(&thread);
             // A leader is reported last, unless it had ended before the agent came.
             let is_last = group.running.is_empty() && !self.process_of.contains_key(&Thread(pid));
             if thread.0 != pid && !is_last {
@@ -277,11 +319,15 @@ impl Tracer {
         } else if thread.0 != pid {
             return None;
         }
+        self.forget(pid);
         Some((pid, Traced::Ended(status)))
     }
 
     fn add(&mut self, thread: Thread, pid: Pid) -> &mut Group {
         self.process_of.insert(thread, pid);
+        if let Some(breakpoints) = self.breakpoints.get(&pid) {
+            breakpoints.add_thread(thread);
+        }
         let group = self.groups.entry(pid).or_default();
         group.running.insert(thread);
         group
@@ -291,59 +337,44 @@ impl Tracer {
         self.groups.entry(pid).or_default()
     }
 
+    /// The thread will run no more, or not under the tracer.
+    fn retire(&mut self, thread: Thread, pid: Pid) {
+        self.waits.forget(thread);
+        self.deferred.remove(&thread);
+        if let Some(breakpoints) = self.breakpoints.get(&pid) {
+            breakpoints.remove_thread(thread);
+        }
+        let Some(group) = self.groups.get_mut(&pid) else {
+            return;
+        };
+        group.running.remove(&thread);
+        group.stopped.remove(&thread);
+        if group.running.len() == 1
+            && std::mem::take(&mut group.last_is_ready)
+            && let Some(last) = group.leaves_last
+        {
+            self.resume(last, 0);
+        }
+    }
+
     fn resume(&mut self, thread: Thread, signal: i32) {
         let pid = self.process_of.get(&thread).copied().unwrap_or(thread.0);
-        let Some(group) = self.groups.get_mut(&pid).filter(|group| group.leaving) else {
-            return ptrace::resume(thread, signal);
+        let Some(group) = self.groups.get_mut(&pid) else {
+            return ptrace::detach(thread, signal);
         };
-        ptrace::detach(thread, signal);
-        self.process_of.remove(&thread);
-        group.running.remove(&thread);
-        if group.running.is_empty() {
-            self.groups.remove(&pid);
+        if group.leaves_last == Some(thread) && group.running.iter().any(|&other| other != thread) {
+            group.last_is_ready = true;
+        } else if group.leaving && !self.deferred.contains_key(&thread) {
+            self.retire(thread, pid);
+            self.process_of.remove(&thread);
+            ptrace::detach(thread, signal);
+            if self.group(pid).running.is_empty() {
+                self.groups.remove(&pid);
+            }
+        } else if group.watched_stops > 0 || self.waits.has(thread) {
+            ptrace::resume_to_call(thread, signal);
+        } else {
+            ptrace::resume(thread, signal);
         }
-    }
-
-    fn hold(&mut self, thread: Thread) -> Hold {
-        let stop = Arc::new(Stop {
-            thread,
-            deadline: Instant::now() + self.hold_timeout,
-            is_held: AtomicBool::new(true),
-        });
-        self.held.insert(thread, stop.clone());
-        self.deadlines.push_back(stop.clone());
-        Hold(Box::new(Stopped {
-            stop,
-            release: self.release.clone(),
-        }))
-    }
-
-    fn end_hold(&mut self, stop: &Stop) {
-        if stop.is_held.swap(false, Ordering::SeqCst) {
-            self.held.remove(&stop.thread);
-            self.resume(stop.thread, 0);
-        }
-    }
-}
-
-struct Stopped {
-    stop: Arc<Stop>,
-    release: UnboundedSender<Arc<Stop>>,
-}
-
-impl Waiting for Stopped {
-    fn is_waiting(&self) -> bool {
-        self.stop.is_held.load(Ordering::SeqCst)
-    }
-
-    fn thread(&self) -> Option<Thread> {
-        Some(self.stop.thread)
-    }
-}
-
-impl Drop for Stopped {
-    fn drop(&mut self) {
-        // Without a tracer the agent is about to end, which sets every thread free.
-        let _ = self.release.send(self.stop.clone());
     }
 }

@@ -2,18 +2,27 @@
 
 use std::mem;
 
+use libc::user_regs_struct as Registers;
 use nix::errno::Errno;
 use nix::sys::ptrace::{self, Options};
 use nix::unistd::Pid;
 
 use crate::process::Thread;
 
+/// The `si_code` of a signal that a perf event sends. No other process can send it.
+const POLL_IN: i32 = 1;
+const SYSTEM_CALL_STOP: i32 = libc::SIGTRAP | 0x80;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Change {
     /// A signal is about to be delivered.
     Signal(i32),
-    /// The thread takes part in a stop of its process.
-    GroupStop,
+    /// The SIGCONT of a breakpoint, which has been taken away.
+    Breakpoint,
+    /// The entry or the exit of a system call.
+    SystemCall,
+    /// The thread takes part in a stop of its process, for this signal.
+    GroupStop(i32),
     /// A new thread's first stop, an interrupt, or the end of a group stop.
     Trap,
     Cloned,
@@ -45,6 +54,15 @@ pub(super) fn next_change() -> Option<(Thread, Change)> {
             libc::WEXITED | libc::WSTOPPED | libc::WNOWAIT,
         )?;
         let consumed = match change {
+            Change::Signal(libc::SIGCONT)
+                if ptrace::getsiginfo(thread.0).is_ok_and(|info| is_from_breakpoint(&info)) =>
+            {
+                match consume_stop(thread) {
+                    Some(now) if now == change => return Some((thread, Change::Breakpoint)),
+                    Some(other) => return Some((thread, other)),
+                    None => continue,
+                }
+            }
             Change::Signal(_) => return Some((thread, change)),
             Change::Gone(_) => libc::WEXITED,
             _ => libc::WSTOPPED,
@@ -54,6 +72,41 @@ pub(super) fn next_change() -> Option<(Thread, Change)> {
             return Some(changed);
         }
     }
+}
+
+/// Keeps a signal's stop from being reported again. SIGKILL may have turned it into another.
+pub(super) fn consume_stop(thread: Thread) -> Option<Change> {
+    wait(libc::P_PID, thread.0.as_raw() as u32, libc::WSTOPPED).map(|(_, change)| change)
+}
+
+/// Whether a thread whose stop was consumed has come to another, as SIGKILL makes it.
+pub(super) fn has_moved(thread: Thread) -> bool {
+    let flags = libc::WEXITED | libc::WSTOPPED | libc::WNOWAIT;
+    wait(libc::P_PID, thread.0.as_raw() as u32, flags).is_some()
+}
+
+fn is_from_breakpoint(info: &libc::siginfo_t) -> bool {
+    info.si_signo == libc::SIGCONT && info.si_code == POLL_IN
+}
+
+/// Whether a breakpoint's SIGCONT is all that is queued for this stopped thread, and not blocked.
+pub(super) fn takes_breakpoint_signal_next(thread: Thread) -> bool {
+    let tid = thread.0.as_raw();
+    let range = libc::ptrace_peeksiginfo_args {
+        off: 0,
+        flags: 0,
+        nr: 2,
+    };
+    let mut blocked = u64::MAX;
+    // SAFETY: zero is a valid `siginfo_t`, and each request writes no more than it is told.
+    let (count, queued) = unsafe {
+        let mut queued: [libc::siginfo_t; 2] = mem::zeroed();
+        libc::ptrace(libc::PTRACE_GETSIGMASK, tid, 8_usize, &raw mut blocked);
+        let request = libc::PTRACE_PEEKSIGINFO;
+        let count = libc::ptrace(request, tid, &raw const range, queued.as_mut_ptr());
+        (count, queued)
+    };
+    count == 1 && is_from_breakpoint(&queued[0]) && blocked >> (libc::SIGCONT - 1) & 1 == 0
 }
 
 fn wait(kind: libc::idtype_t, id: u32, flags: i32) -> Option<(Thread, Change)> {
@@ -75,10 +128,11 @@ fn wait(kind: libc::idtype_t, id: u32, flags: i32) -> Option<(Thread, Change)> {
         (libc::CLD_EXITED, ..) => Change::Gone(status << 8),
         (libc::CLD_KILLED, ..) => Change::Gone(status),
         (libc::CLD_DUMPED, ..) => Change::Gone(status | 0x80),
-        (libc::CLD_STOPPED, ..) => Change::GroupStop,
+        (libc::CLD_STOPPED, ..) => Change::GroupStop(status),
+        (_, 0, SYSTEM_CALL_STOP) => Change::SystemCall,
         (_, 0, signal) => Change::Signal(signal),
         (_, libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => Change::Trap,
-        (_, libc::PTRACE_EVENT_STOP, _) => Change::GroupStop,
+        (_, libc::PTRACE_EVENT_STOP, signal) => Change::GroupStop(signal),
         (_, libc::PTRACE_EVENT_EXEC, _) => Change::Exec,
         (_, libc::PTRACE_EVENT_EXIT, _) => Change::Exiting,
         _ => Change::Cloned,
@@ -95,6 +149,39 @@ fn request(request: u32, thread: Thread, signal: i32) {
 /// Lets a stopped thread go on, with `signal` unless that is 0.
 pub(super) fn resume(thread: Thread, signal: i32) {
     request(libc::PTRACE_CONT as _, thread, signal);
+}
+
+/// The same, but it stops again at its next entry to a system call or exit from one.
+pub(super) fn resume_to_call(thread: Thread, signal: i32) {
+    request(libc::PTRACE_SYSCALL as _, thread, signal);
+}
+
+/// `None` for a thread that has been killed.
+pub(super) fn registers(thread: Thread) -> Option<Registers> {
+    ptrace::getregs(thread.0).ok()
+}
+
+/// The system call that a thread is in, or -1. 32-bit code numbers them differently, and has none.
+pub(super) fn call_number(registers: &Registers) -> Option<i64> {
+    const CODE_SEGMENT_64: u64 = 0x33;
+    (registers.cs == CODE_SEGMENT_64).then_some(registers.orig_rax as i64)
+}
+
+/// The kernel starts every system call with this result.
+pub(super) fn is_at_entry(registers: &Registers) -> bool {
+    registers.rax as i64 == -i64::from(libc::ENOSYS)
+}
+
+pub(super) fn set_result(thread: Thread, result: i64) {
+    let place = mem::offset_of!(Registers, rax) as ptrace::AddressType;
+    // It fails only for a thread that has been killed.
+    let _ = ptrace::write_user(thread.0, place, result);
+}
+
+/// Only for memory that the kernel has just read for the thread, since a page fault would block.
+pub(super) fn word(thread: Thread, address: u64) -> Option<u64> {
+    let word = ptrace::read(thread.0, address as ptrace::AddressType);
+    word.ok().map(i64::cast_unsigned)
 }
 
 /// Leaves a thread in its group stop, where SIGCONT reaches it.

@@ -1,0 +1,96 @@
+//! One execute breakpoint of one thread, as a perf event. Unlike an int3 or a debug register set
+//! through ptrace, it goes with its descriptor, however the agent ends.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::fd::{AsRawFd, FromRawFd};
+
+use nix::errno::Errno;
+use perf_event_open_sys::{bindings, ioctls, perf_event_open};
+
+use crate::process::Thread;
+
+const F_SETSIG: i32 = 10;
+const F_SETOWN_EX: i32 = 15;
+const F_OWNER_TID: i32 = 0;
+
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub(crate) enum BreakpointError {
+    #[error(
+        "kernel.perf_event_paranoid is {0}, which forbids breakpoints; \
+         use sudo, or `sysctl kernel.perf_event_paranoid=2`"
+    )]
+    Paranoid(i32),
+    #[error("a security policy or the process itself forbids breakpoints; use sudo")]
+    Forbidden,
+    #[error("the processor's four breakpoints are all in use; with sudo there is no such limit")]
+    NoSlot,
+    #[error("cannot set a breakpoint: {0}")]
+    Other(Errno),
+}
+
+impl From<Errno> for BreakpointError {
+    fn from(cause: Errno) -> Self {
+        let paranoia = || {
+            let text = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").ok()?;
+            text.trim().parse().ok().filter(|&level| level > 2)
+        };
+        match cause {
+            Errno::EACCES | Errno::EPERM => paranoia().map_or(Self::Forbidden, Self::Paranoid),
+            Errno::ENOSPC => Self::NoSlot,
+            _ => Self::Other(cause),
+        }
+    }
+}
+
+pub(super) struct Breakpoint {
+    pub(super) address: u64,
+    event: File,
+    hits: u64,
+}
+
+impl Breakpoint {
+    /// A hit sends the thread SIGCONT: the one signal that stops a seized thread whatever its mask,
+    /// and that does nothing if the agent is gone.
+    pub(super) fn set(thread: Thread, address: u64) -> Result<Self, BreakpointError> {
+        let mut attributes = bindings::perf_event_attr::default();
+        attributes.type_ = bindings::PERF_TYPE_BREAKPOINT;
+        attributes.size = size_of_val(&attributes) as u32;
+        attributes.bp_type = bindings::HW_BREAKPOINT_X;
+        attributes.bp_addr = address;
+        attributes.bp_len = size_of::<libc::c_long>() as u64;
+        attributes.sample_period = 1;
+        attributes.set_disabled(1);
+        attributes.set_exclude_kernel(1);
+        attributes.set_exclude_hv(1);
+        let tid = thread.0.as_raw();
+        let flags = bindings::PERF_FLAG_FD_CLOEXEC.into();
+        // SAFETY: the attributes and the owner have the kernel's layouts and outlive the calls, and
+        // nothing else owns the new descriptor.
+        let event = unsafe {
+            let opened = Errno::result(perf_event_open(&raw mut attributes, tid, -1, -1, flags))?;
+            let event = File::from_raw_fd(opened);
+            let owner = [F_OWNER_TID, tid];
+            Errno::result(libc::fcntl(opened, F_SETOWN_EX, owner.as_ptr()))?;
+            Errno::result(libc::fcntl(opened, F_SETSIG, libc::SIGCONT))?;
+            Errno::result(libc::fcntl(opened, libc::F_SETFL, libc::O_ASYNC))?;
+            Errno::result(ioctls::ENABLE(event.as_raw_fd(), 0))?;
+            event
+        };
+        Ok(Self {
+            address,
+            event,
+            hits: 0,
+        })
+    }
+
+    /// The hits since the last call.
+    pub(super) fn take_hits(&mut self) -> u64 {
+        let mut count = [0; 8];
+        if self.event.read_exact(&mut count).is_err() {
+            return 0;
+        }
+        let count = u64::from_ne_bytes(count);
+        count - std::mem::replace(&mut self.hits, count)
+    }
+}

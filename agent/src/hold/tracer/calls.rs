@@ -1,0 +1,127 @@
+//! Stops at a target's own calls: at a breakpoint, and at a system call while those are watched.
+
+use std::sync::Arc;
+
+use libc::user_regs_struct as Registers;
+use nix::unistd::Pid;
+
+use super::ptrace::{self, Change};
+use super::{Traced, Tracer};
+use crate::hold::breakpoints::{Armed, Breakpoints};
+use crate::hold::{Call, SiteKind, Traps};
+use crate::process::Thread;
+
+/// For how long a process's system calls are watched. An exec ends either.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Watch {
+    /// Long enough to see the exec that follows a fork.
+    Briefly,
+    ForGood,
+}
+
+/// Two stops a call.
+const BRIEF_STOPS: u64 = 2 * 1000;
+
+impl Tracer {
+    /// The traps of a traced process, for an agent that has no probes.
+    pub(crate) fn traps(&mut self, pid: Pid) -> Box<dyn Traps> {
+        let breakpoints = Arc::<Breakpoints>::default();
+        let threads = self.groups.get(&pid).map(|group| &group.running);
+        for &thread in threads.into_iter().flatten() {
+            breakpoints.add_thread(thread);
+        }
+        self.breakpoints.insert(pid, breakpoints.clone());
+        Box::new(Armed(breakpoints))
+    }
+
+    /// Reports an exec before the kernel decides on its privileges, and a leak check before it
+    /// begins, with no need of a site.
+    pub(crate) fn watch_system_calls(&mut self, pid: Pid, watch: Watch) {
+        let Some(group) = self.groups.get_mut(&pid) else {
+            return;
+        };
+        if group.watched_stops == 0 {
+            group.running.iter().copied().for_each(ptrace::interrupt);
+        }
+        group.watched_stops = group.watched_stops.max(match watch {
+            Watch::Briefly => BRIEF_STOPS,
+            Watch::ForGood => u64::MAX,
+        });
+    }
+
+    /// A stop on the way to a signal's delivery. A breakpoint's SIGCONT first makes every thread
+    /// of the process trap, and is then delivered to the one that hit, unless that blocks it.
+    pub(super) fn interrupted(
+        &mut self,
+        thread: Thread,
+        pid: Pid,
+        change: Change,
+    ) -> Option<(Pid, Traced)> {
+        let signal = match change {
+            Change::Signal(signal) => signal,
+            _ => 0,
+        };
+        let registers = ptrace::registers(thread)?;
+        self.waits.hide_interruption(thread, pid, &registers);
+        let deferred = self.deferred.remove(&thread);
+        let call = self.breakpoints.get(&pid).and_then(|breakpoints| {
+            if deferred.is_some_and(|call| call.address != registers.rip) {
+                breakpoints.note_miss();
+            }
+            let kind = (change == Change::Trap)
+                .then(|| breakpoints.take_hit(thread, registers.rip))
+                .flatten();
+            let hit = kind.map(|kind| call(kind, &registers));
+            hit.or(deferred.filter(|call| call.address == registers.rip))
+        });
+        let Some(call) = call else {
+            self.resume(thread, signal);
+            return None;
+        };
+        // Held once its SIGCONT is taken away, the thread gets none even if the agent is killed.
+        if change == Change::Trap && ptrace::takes_breakpoint_signal_next(thread) {
+            self.deferred.insert(thread, call);
+            self.resume(thread, 0);
+            return None;
+        }
+        if signal != 0
+            && let Some(other) = ptrace::consume_stop(thread).filter(|&now| now != change)
+        {
+            return self.handle(thread, other);
+        }
+        Some((pid, Traced::Call(call, self.stops.hold(thread, signal))))
+    }
+
+    pub(super) fn at_system_call(&mut self, thread: Thread, pid: Pid) -> Option<(Pid, Traced)> {
+        let registers = ptrace::registers(thread)?;
+        self.waits.note_call(thread, &registers);
+        let group = self.group(pid);
+        let is_watched = group.watched_stops > 0 && ptrace::is_at_entry(&registers);
+        group.watched_stops = group.watched_stops.saturating_sub(1);
+        let kind = match ptrace::call_number(&registers).filter(|_| is_watched && !group.leaving) {
+            Some(libc::SYS_execve) => SiteKind::Exec,
+            Some(libc::SYS_execveat) => SiteKind::ExecDescriptor,
+            // This is how LeakSanitizer starts the task that will trace every thread.
+            Some(libc::SYS_clone) if registers.rdi & libc::CLONE_UNTRACED as u64 != 0 => {
+                group.leaves_last = Some(thread);
+                self.let_go(pid);
+                return Some((pid, Traced::LeakCheck(self.stops.hold(thread, 0))));
+            }
+            _ => {
+                self.resume(thread, 0);
+                return None;
+            }
+        };
+        let hold = self.stops.hold(thread, 0);
+        Some((pid, Traced::Call(call(kind, &registers), hold)))
+    }
+}
+
+fn call(kind: SiteKind, registers: &Registers) -> Call {
+    Call {
+        kind,
+        address: registers.rip,
+        stack: registers.rsp,
+        arguments: [registers.rdi, registers.rsi],
+    }
+}

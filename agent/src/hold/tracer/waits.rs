@@ -1,0 +1,185 @@
+//! Hides the interruptions that tracing causes.
+//!
+//! A traced thread is woken even by a signal that it ignores, and a few system calls then fail with
+//! EINTR. Their result is changed to the code by which the kernel restarts a call unless a handler
+//! runs. A restart begins its timeout again, so such a call is watched, and ended when it is due.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use libc::user_regs_struct as Registers;
+use nix::sys::socket::{getsockopt, sockopt};
+use nix::sys::time::TimeValLike;
+use nix::unistd::Pid;
+use tokio::time::Instant;
+
+use super::ptrace;
+use crate::process::{Process, Thread};
+
+const INTERRUPTED: i64 = -libc::EINTR as i64;
+/// ERESTARTNOHAND.
+const RESTART_UNLESS_HANDLED: i64 = -514;
+/// An interrupt is spent on whichever stop comes next, so it is repeated until the call has ended.
+const INTERRUPT_AGAIN: Duration = Duration::from_millis(5);
+
+/// A restarted call that has a timeout.
+struct Wait {
+    place: [u64; 3],
+    due: Instant,
+    next_interrupt: Option<Instant>,
+    /// What the call returns when its time is up.
+    result: i64,
+}
+
+#[derive(Default)]
+pub(super) struct Waits {
+    of_thread: HashMap<Thread, Wait>,
+    interrupts: BTreeSet<(Instant, Pid)>,
+}
+
+impl Waits {
+    /// Whether the thread's system calls must be watched.
+    pub(super) fn has(&self, thread: Thread) -> bool {
+        self.of_thread.contains_key(&thread)
+    }
+
+    pub(super) fn forget(&mut self, thread: Thread) {
+        self.interrupt_at(thread, None);
+        self.of_thread.remove(&thread);
+    }
+
+    /// At a stop for a signal or an interrupt, from which the kernel goes on to restart calls.
+    pub(super) fn hide_interruption(&mut self, thread: Thread, pid: Pid, registers: &Registers) {
+        let is_known = self.is_at_its_wait(thread, registers);
+        match registers.rax as i64 {
+            INTERRUPTED | RESTART_UNLESS_HANDLED if is_known => {}
+            INTERRUPTED => {
+                self.forget(thread);
+                let Some((timeout, result)) = restartable(thread, pid, registers) else {
+                    return;
+                };
+                if let Some(due) = timeout.and_then(|timeout| Instant::now().checked_add(timeout)) {
+                    let wait = Wait {
+                        place: place(registers),
+                        due,
+                        next_interrupt: None,
+                        result,
+                    };
+                    self.of_thread.insert(thread, wait);
+                }
+            }
+            _ => return,
+        }
+        let mut result = RESTART_UNLESS_HANDLED;
+        match self.of_thread.get(&thread) {
+            Some(wait) if wait.due <= Instant::now() => {
+                result = wait.result;
+                self.forget(thread);
+            }
+            Some(wait) => self.interrupt_at(thread, Some(wait.due)),
+            None => {}
+        }
+        ptrace::set_result(thread, result);
+    }
+
+    /// At a system call's entry or exit.
+    pub(super) fn note_call(&mut self, thread: Thread, registers: &Registers) {
+        let is_interrupted = registers.rax as i64 == INTERRUPTED;
+        if is_interrupted {
+            // Another thread may have taken the signal, and then there would be no further stop.
+            ptrace::interrupt(thread);
+        }
+        if !(self.is_at_its_wait(thread, registers)
+            && (is_interrupted || ptrace::is_at_entry(registers)))
+        {
+            self.forget(thread);
+        }
+    }
+
+    /// The thread has stopped with its process, and cannot be made to return.
+    pub(super) fn note_group_stop(&mut self, thread: Thread) {
+        self.interrupt_at(thread, None);
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        self.interrupts.first().map(|&(time, _)| time)
+    }
+
+    pub(super) fn interrupt_due(&mut self) {
+        let now = Instant::now();
+        while let Some(&(_, tid)) = self.interrupts.first().filter(|(time, _)| *time <= now) {
+            ptrace::interrupt(Thread(tid));
+            self.interrupt_at(Thread(tid), Some(now + INTERRUPT_AGAIN));
+        }
+    }
+
+    fn interrupt_at(&mut self, thread: Thread, time: Option<Instant>) {
+        if let Some(wait) = self.of_thread.get_mut(&thread) {
+            if let Some(before) = std::mem::replace(&mut wait.next_interrupt, time) {
+                self.interrupts.remove(&(before, thread.0));
+            }
+            self.interrupts.extend(time.map(|time| (time, thread.0)));
+        }
+    }
+
+    fn is_at_its_wait(&self, thread: Thread, registers: &Registers) -> bool {
+        let wait = self.of_thread.get(&thread);
+        wait.is_some_and(|wait| wait.place == place(registers))
+    }
+}
+
+fn place(registers: &Registers) -> [u64; 3] {
+    [registers.orig_rax, registers.rip, registers.rsp]
+}
+
+/// For a call that has done nothing when it fails with EINTR: its timeout, and its result then.
+fn restartable(thread: Thread, pid: Pid, registers: &Registers) -> Option<(Option<Duration>, i64)> {
+    const IORING_ENTER_EXT_ARG: u64 = 1 << 3;
+    const IORING_ENTER_ABS_TIMER: u64 = 1 << 5;
+    const IORING_ENTER_EXT_ARG_REG: u64 = 1 << 6;
+    let word = |address: u64, offset| ptrace::word(thread, address.wrapping_add(offset));
+    let timespec = |address| {
+        let seconds = Duration::from_secs(word(address, 0).filter(|_| address != 0)?);
+        seconds.checked_add(Duration::from_nanos(word(address, 8)?))
+    };
+    let socket = || {
+        let process = Process::open(pid).ok()?;
+        process.borrow_descriptor(registers.rdi as i32).ok()
+    };
+    let of_socket = |timeout: nix::sys::time::TimeVal| {
+        let micros = u64::try_from(timeout.num_microseconds()).ok();
+        let timeout = micros.filter(|&micros| micros > 0);
+        (timeout.map(Duration::from_micros), libc::EAGAIN)
+    };
+    let (timeout, error) = match ptrace::call_number(registers)? {
+        libc::SYS_epoll_wait | libc::SYS_epoll_pwait => {
+            let millis = u64::try_from(registers.r10 as i32).ok();
+            (millis.map(Duration::from_millis), 0)
+        }
+        libc::SYS_epoll_pwait2 => (timespec(registers.r10), 0),
+        libc::SYS_io_getevents => (timespec(registers.r8), 0),
+        libc::SYS_rt_sigtimedwait => (timespec(registers.rdx), libc::EAGAIN),
+        libc::SYS_semop => (None, 0),
+        libc::SYS_semtimedop => (timespec(registers.r10), libc::EAGAIN),
+        libc::SYS_io_uring_enter => {
+            let kind = IORING_ENTER_EXT_ARG | IORING_ENTER_ABS_TIMER | IORING_ENTER_EXT_ARG_REG;
+            let is_relative = registers.r10 & kind == IORING_ENTER_EXT_ARG;
+            let address = word(registers.r8, 16).filter(|_| is_relative);
+            (address.and_then(timespec), libc::ETIME)
+        }
+        libc::SYS_read
+        | libc::SYS_readv
+        | libc::SYS_recvfrom
+        | libc::SYS_recvmsg
+        | libc::SYS_recvmmsg
+        | libc::SYS_accept
+        | libc::SYS_accept4 => of_socket(getsockopt(&socket()?, sockopt::ReceiveTimeout).ok()?),
+        libc::SYS_write
+        | libc::SYS_writev
+        | libc::SYS_sendto
+        | libc::SYS_sendmsg
+        | libc::SYS_sendmmsg => of_socket(getsockopt(&socket()?, sockopt::SendTimeout).ok()?),
+        _ => return None,
+    };
+    Some((timeout, (-error).into()))
+}

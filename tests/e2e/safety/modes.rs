@@ -1,0 +1,187 @@
+//! Breakpoints, the tracer alone and the probes alone.
+
+use profdrain_tests::{Need, Signal, require};
+
+use super::*;
+
+#[test]
+fn without_privileges_breakpoints_are_chosen_quietly() {
+    let scratch = Scratch::for_user(User::Nobody);
+    let target = words(puppet(), &["work=3", &plugin(), &plugin()]);
+    let quiet = scratch.profdrain_run(&target).succeed();
+    assert!(!quiet.stderr.contains("warning"), "{quiet}");
+    assert_eq!(calls(scratch.out(), "work"), 3);
+    assert_eq!(calls(scratch.out(), "plugin_work"), 2);
+
+    let verbose = scratch.profdrain_run_with(&["-v"], &target).succeed();
+    verbose.assert_stderr_has("holding with breakpoints");
+}
+
+#[test]
+fn a_flag_forces_either_mechanism() {
+    require!(Need::Ebpf);
+    for mode in ["probes", "breakpoints"] {
+        let scratch = Scratch::new();
+        let target = words(puppet(), &[&plugin()]);
+        let run = scratch
+            .profdrain_run_with(&["-v", "--mode", mode], target)
+            .succeed();
+        run.assert_stderr_has(&format!("holding with {mode}"));
+        assert_eq!(calls(scratch.out(), "plugin_work"), 1);
+    }
+    let scratch = Scratch::for_user(User::Nobody);
+    let run = scratch
+        .profdrain_run_with(&["--mode", "probes"], ["true"])
+        .finish();
+    run.assert_code(125).assert_stderr_has("needs root");
+}
+
+#[test]
+fn a_new_thread_is_held_at_its_first_unload() {
+    for scratch in both_modes() {
+        let word = plugin().replacen("plugin", "plugin-in-thread", 1);
+        scratch
+            .profdrain_run(words(puppet(), &[word.as_str(); 20]))
+            .succeed();
+        assert_eq!(calls(scratch.out(), "plugin_work"), 20);
+    }
+}
+
+#[test]
+fn four_breakpoints_serve_a_hip_program_that_merges_a_pool() {
+    let scratch = Scratch::for_user(User::Nobody);
+    let program = Build::new(Compiler::Clang22, "classify.hip")
+        .coverage()
+        .executable();
+    let mut command = scratch.profdrain_run(scratch.on_gpu(program));
+    let run = command
+        .env("LLVM_PROFILE_FILE", "pool-%m.profraw")
+        .succeed();
+    assert!(!run.stderr.contains("warning"), "{run}");
+    let device = counters(&profiles(scratch.out(), "gfx"));
+    assert_eq!(device["_Z8classifyPii"], [128, 28, 34]);
+}
+
+#[test]
+fn where_breakpoints_are_forbidden_the_tracer_collects_and_says_what_it_misses() {
+    let scratch = Scratch::for_user(User::Nobody);
+    let forbid = Build::new(Compiler::Clang22, "safety/forbid_perf.c").executable();
+    let mut command = scratch.command(forbid);
+    command
+        .arg(scratch.profdrain_path())
+        .args(["run", "-o", "out", "--"]);
+    let run = command
+        .args(words(puppet(), &["work=3", "exit=7"]))
+        .finish();
+    run.assert_code(7)
+        .assert_stderr_has("misses what it unloads")
+        .assert_stderr_has("forbids breakpoints");
+    assert_eq!(calls(scratch.out(), "work"), 3);
+}
+
+#[test]
+fn breakpoints_leave_the_code_as_it_is() {
+    let scratch = Scratch::for_user(User::Nobody);
+    let mut target = start_puppet(&scratch);
+    let _agent = attach(&scratch, &[], &target);
+    tell(&mut target, &plugin());
+    let process = procfs::process::Process::new(target.pid()).unwrap();
+    let maps = process.smaps().unwrap();
+    let code: Vec<_> = maps
+        .iter()
+        .filter(|map| map.perms.as_str() == "r-xp")
+        .collect();
+    assert!(code.len() >= 3);
+    // Writing to a private mapping makes the page anonymous.
+    assert!(code.iter().all(|map| map.extension.map["Anonymous"] == 0));
+}
+
+#[test]
+fn no_trace_leaves_the_tracer_free_and_collects_exit_and_dlclose() {
+    require!(Need::Ebpf);
+    for (end, worked) in [("exit=3", 5), ("_exit=3", 4)] {
+        let scratch = Scratch::new();
+        let mut target = start_puppet(&scratch);
+        let agent = attach(&scratch, &["--no-trace"], &target);
+        assert_eq!(status(target.pid()).tracerpid, 0);
+        target.write_line(&format!("work=4 work-at-exit {} {end}", plugin()));
+        target.wait_for_exit();
+        agent.wait().assert_code(0);
+        assert_eq!(calls(scratch.out(), "work"), worked);
+        assert_eq!(calls(scratch.out(), "plugin_work"), 1);
+        assert_eq!(manifests(scratch.out())[0]["end"]["code"], 3);
+    }
+}
+
+#[test]
+fn no_trace_follows_a_process_that_another_tracer_holds() {
+    require!(Need::Ebpf);
+    let (first, second) = (Scratch::new(), Scratch::new());
+    let mut target = start_puppet(&first);
+    let _tracer = attach(&first, &["--mode", "tracer"], &target);
+    let refused = attach_command(&second, &[], target.pid()).finish();
+    refused.assert_code(1).assert_stderr_has("--no-trace");
+    let agent = attach(&second, &["--no-trace"], &target);
+    tell(&mut target, "work=2");
+    target.finish().assert_code(0);
+    agent.wait().assert_code(0);
+    assert_eq!(calls(second.out(), "work"), 2);
+}
+
+#[test]
+fn no_trace_goes_on_through_scripts_and_static_programs() {
+    require!(Need::Ebpf);
+    let scratch = Scratch::new();
+    let fixed = puppet_build()
+        .flags(["-static", "-Wl,--no-warnings", "-fuse-ld=lld"])
+        .executable();
+    let text = format!(
+        "#!/bin/sh\nexec {} work=2 {} exec={}\n",
+        puppet().display(),
+        plugin(),
+        fixed.display()
+    );
+    fs::write(scratch.join("text"), text).unwrap();
+    let script = scratch.copy(scratch.join("text"), "script");
+    let mut run = scratch
+        .profdrain_run_with(&["--no-trace"], [script])
+        .start();
+    run.write_line("work=5 work-at-exit exit=9");
+    let run = run.finish().assert_code(9);
+    assert!(!run.stderr.contains("warning"), "{run}");
+    assert_eq!(calls(scratch.out(), "work"), 8);
+    assert_eq!(calls(scratch.out(), "plugin_work"), 1);
+}
+
+#[test]
+fn no_trace_collects_device_unloads() {
+    require!(Need::Ebpf);
+    let scratch = Scratch::new();
+    let program = Build::new(Compiler::Clang22, "classify.hip")
+        .coverage()
+        .executable();
+    scratch
+        .profdrain_run_with(&["--no-trace"], scratch.on_gpu(program))
+        .succeed();
+    let device = counters(&profiles(scratch.out(), "gfx"));
+    assert_eq!(device["_Z8classifyPii"], [128, 28, 34]);
+}
+
+#[test]
+fn under_no_trace_a_killed_target_leaves_its_last_reading_marked() {
+    require!(Need::Ebpf);
+    let scratch = Scratch::new();
+    let mut target = start_puppet(&scratch);
+    tell(&mut target, "work=6");
+    let agent = attach(&scratch, &["--no-trace"], &target);
+    tell(&mut target, "work=1");
+    target.signal(Signal::SIGKILL);
+    agent
+        .wait()
+        .assert_code(1)
+        .assert_stderr_has("its file has the reading of");
+    assert_eq!(calls(scratch.out(), "work"), 6);
+    let manifest = &manifests(scratch.out())[0];
+    assert!(manifest["profiles"][0]["incomplete"].is_string());
+    assert_eq!(manifest["end"]["signal"], libc::SIGKILL);
+}

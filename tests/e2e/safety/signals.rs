@@ -1,0 +1,116 @@
+//! A target's signals are its own.
+
+use std::os::unix::process::ExitStatusExt;
+
+use super::*;
+
+#[test]
+fn a_target_that_blocks_every_signal_is_collected() {
+    for scratch in both_modes() {
+        let handle = format!("handle={}", libc::SIGCONT);
+        let received = format!("received={}", libc::SIGCONT);
+        let plugin = plugin();
+        let target = [
+            &handle, "block", &plugin, &plugin, "work=2", "unblock", &received,
+        ];
+        let run = scratch.profdrain_run(words(puppet(), &target)).succeed();
+        assert_eq!(run.stdout, "received 0\n");
+        assert_eq!(calls(scratch.out(), "plugin_work"), 2);
+        assert_eq!(calls(scratch.out(), "work"), 2);
+    }
+}
+
+#[test]
+fn handlers_get_the_targets_own_signals_and_no_others() {
+    let signals = [
+        libc::SIGURG,
+        libc::SIGCONT,
+        libc::SIGTRAP,
+        libc::SIGRTMIN() + 3,
+    ];
+    for scratch in both_modes() {
+        let mut run = scratch.profdrain_run([puppet()]).start();
+        for signal in signals {
+            tell(&mut run, &format!("handle={signal}"));
+        }
+        for signal in signals.repeat(3) {
+            tell(&mut run, &plugin());
+            tell(&mut run, &format!("raise={signal}"));
+        }
+        for signal in signals {
+            assert_eq!(ask(&mut run, &format!("received={signal}")), 3);
+        }
+        run.finish().assert_code(0);
+        assert_eq!(calls(scratch.out(), "plugin_work"), 12);
+    }
+}
+
+#[test]
+fn a_pending_sigcont_of_the_targets_own_survives_a_breakpoint() {
+    let scratch = Scratch::for_user(User::Nobody);
+    let [handle, raise, received] =
+        ["handle", "raise", "received"].map(|word| format!("{word}={}", libc::SIGCONT));
+    let target = [&handle, "block", &raise, &plugin(), "unblock", &received];
+    let run = scratch.profdrain_run(words(puppet(), &target)).succeed();
+    assert_eq!(run.stdout, "received 1\n");
+    assert_eq!(calls(scratch.out(), "plugin_work"), 1);
+}
+
+/// The interruptions come more often than the timeouts, so one that began again would never end.
+#[test]
+fn waits_are_not_interrupted_and_keep_their_timeouts() {
+    let program = Build::new(Compiler::Clang22, "safety/waits.c")
+        .coverage()
+        .executable();
+    let library = plugin_path();
+    for scratch in both_modes() {
+        let runs = [&[][..], &[library.to_str().unwrap()]]
+            .map(|arguments| scratch.profdrain_run(words(&program, arguments)).start());
+        for run in runs {
+            assert_eq!(
+                run.finish().assert_code(0).stdout,
+                "epoll_wait 0\nsigtimedwait EAGAIN\nsemtimedop EAGAIN\nrecv EAGAIN\nwith a handler EINTR\n"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_crash_leaves_the_same_status_and_core_file() {
+    let crash = |scratch: &Scratch, is_followed: bool| {
+        let script = r#"ulimit -c "$(ulimit -Hc)"; exec "$0""#;
+        let mut target = scratch
+            .command("sh")
+            .args(["-c", script])
+            .arg(puppet())
+            .start();
+        tell(&mut target, "work=2");
+        let agent = is_followed.then(|| attach(scratch, &[], &target));
+        target.write_line(&format!("work=1 raise={}", libc::SIGSEGV));
+        let status = target.wait_for_exit();
+        agent.map(|agent| agent.wait().assert_code(0));
+        let mut files = fs::read_dir(scratch.path()).unwrap().map(Result::unwrap);
+        let has_core = files.any(|file| file.file_name().as_encoded_bytes().starts_with(b"core"));
+        (status, has_core)
+    };
+    for (alone, followed) in both_modes().into_iter().zip(both_modes()) {
+        let expected = crash(&alone, false);
+        assert_eq!(expected.0.signal(), Some(libc::SIGSEGV));
+        assert_eq!(crash(&followed, true), expected);
+        assert_eq!(calls(followed.out(), "work"), 3);
+    }
+}
+
+#[test]
+fn a_traced_parent_sees_its_childrens_statuses() {
+    let children = [
+        "fork=exit=3",
+        "fork=raise=15",
+        "fork=raise=9",
+        "system=false",
+    ];
+    for scratch in both_modes() {
+        let run = scratch.profdrain_run(words(puppet(), &children)).succeed();
+        assert_eq!(run.stdout, "status 768\nstatus 15\nstatus 9\nstatus 256\n");
+    }
+}
