@@ -6,6 +6,7 @@
 mod collector;
 mod commands;
 mod hold;
+mod inspect;
 mod logging;
 mod module;
 mod process;
@@ -17,5 +18,6 @@ mod store;
 mod symbolize;
 mod table;
 mod text;
+mod top;
 
 pub use commands::main;

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use super::image::Image;
 use super::ledger::Ledger;
 use super::load::LoadKey;
+use crate::module::Layout;
 use crate::process::{HostMemory, Mapping, Thread, short_hash};
 use crate::profraw::{self, Continuous};
 use crate::reading::{Counts, Memory};
@@ -67,6 +68,22 @@ impl SharedCounters {
     }
 }
 
+/// The first bytes of each mapping that may be a runtime's file.
+pub(super) fn mapped_headers(memory: HostMemory, mappings: &[Mapping]) -> Vec<(&Mapping, Vec<u8>)> {
+    mappings
+        .iter()
+        .filter(|mapping| mapping.shared && mapping.writable && mapping.offset == 0)
+        .filter(|mapping| !mapping.path.starts_with("/dev") || mapping.path.starts_with("/dev/shm"))
+        .filter_map(|mapping| {
+            let mut header = vec![0; profraw::HEADER_BYTES];
+            memory
+                .read(mapping.start, &mut header)
+                .ok()
+                .map(|()| (mapping, header))
+        })
+        .collect()
+}
+
 impl Image {
     /// Moves each load whose runtime has mapped its file to the account of those counters.
     pub(super) fn find_continuous(
@@ -90,39 +107,33 @@ impl Image {
             return;
         }
         let memory = HostMemory(thread);
-        let headers: Vec<_> = mappings
-            .iter()
-            .filter(|mapping| mapping.shared && mapping.writable && mapping.offset == 0)
-            .filter(|mapping| {
-                !mapping.path.starts_with("/dev") || mapping.path.starts_with("/dev/shm")
-            })
-            .filter_map(|mapping| {
-                let mut header = vec![0; profraw::HEADER_BYTES];
-                memory
-                    .read(mapping.start, &mut header)
-                    .ok()
-                    .map(|()| (mapping, header))
-            })
-            .collect();
+        let headers = mapped_headers(memory, mappings);
         let merging: Vec<_> = self.merging_loads().collect();
         for key in candidates {
             let layout = ledger.load(key).expect("it was just found").layout.clone();
             let is_pooled = merging.contains(&key);
-            let found = headers
-                .iter()
-                .filter(|(mapping, _)| !self.claimed.contains(&mapping.start))
-                .filter_map(|(mapping, header)| {
-                    Some((
-                        *mapping,
-                        profraw::continuous_offsets(&layout, key.bias, header)?,
-                    ))
-                })
-                .min_by_key(|(_, offsets)| !offsets.same_load);
-            if let Some((mapping, offsets)) = found {
-                self.claimed.insert(mapping.start);
+            if let Some((mapping, offsets)) = self.claim(&headers, &layout, key.bias) {
                 self.share(key, mapping, offsets, is_pooled, memory, ledger);
             }
         }
+    }
+
+    /// The mapping that holds a load's counters, among those that no other load has claimed.
+    pub(super) fn claim<'a>(
+        &mut self,
+        headers: &[(&'a Mapping, Vec<u8>)],
+        layout: &Layout,
+        bias: u64,
+    ) -> Option<(&'a Mapping, Continuous)> {
+        let found = headers
+            .iter()
+            .filter(|(mapping, _)| !self.claimed.contains(&mapping.start))
+            .filter_map(|(mapping, header)| {
+                Some((*mapping, profraw::continuous_offsets(layout, bias, header)?))
+            })
+            .min_by_key(|(_, offsets)| !offsets.same_load)?;
+        self.claimed.insert(found.0.start);
+        Some(found)
     }
 
     fn share(

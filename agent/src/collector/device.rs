@@ -9,7 +9,7 @@ use tracing::{debug, warn};
 use super::image::Image;
 use super::ledger::Ledger;
 use super::load::LoadKey;
-use crate::module::CodeObject;
+use crate::module::{CodeObject, StatedVersion};
 use crate::process::{CodeObjectUri, HostMemory, ListEntry, LoaderList, Thread};
 use crate::reading::Memory;
 use crate::store::{Content, ModuleEntry, Name};
@@ -39,7 +39,7 @@ impl Image {
             .filter_map(|module| Some(module.address_of(module.file.device_list?)))
     }
 
-    fn listed(&mut self, thread: Thread) -> io::Result<Vec<ListEntry>> {
+    pub(super) fn listed(&mut self, thread: Thread) -> io::Result<Vec<ListEntry>> {
         let memory = HostMemory(thread);
         let (mut entries, mut notifiers) = (Vec::new(), Vec::new());
         for address in self.device_lists() {
@@ -111,6 +111,25 @@ impl Image {
         }
     }
 
+    /// The code object and its URI, if it is instrumented.
+    pub(super) fn analyse_listed(
+        &self,
+        entry: ListEntry,
+        thread: Thread,
+        stated: StatedVersion,
+    ) -> Option<(CodeObject, Vec<u8>)> {
+        let uri = || entry.name(&HostMemory(thread)).unwrap_or_default();
+        let source = || {
+            read_source(&CodeObjectUri::parse(&uri())?, thread, self)
+                .inspect_err(|cause| debug!("cannot read {}: {cause}", Text(&uri())))
+                .ok()
+        };
+        let loaded =
+            |offset: u64, into: &mut [u8]| self.memory.read(entry.bias.wrapping_add(offset), into);
+        let object = CodeObject::analyse(&loaded, &source, stated)?;
+        Some((object, uri()))
+    }
+
     fn open_code_object(
         &mut self,
         entry: ListEntry,
@@ -126,18 +145,9 @@ impl Image {
         if ledger.load(key).is_some() {
             return None;
         }
-        let uri = || entry.name(&HostMemory(thread)).unwrap_or_default();
-        let source = || {
-            read_source(&CodeObjectUri::parse(&uri())?, thread, self)
-                .inspect_err(|cause| debug!("cannot read {}: {cause}", Text(&uri())))
-                .ok()
-        };
-        let loaded =
-            |offset: u64, into: &mut [u8]| self.memory.read(entry.bias.wrapping_add(offset), into);
-        let object = CodeObject::analyse(&loaded, &source, ledger.context.stated)?;
+        let (object, uri) = self.analyse_listed(entry, thread, ledger.context.stated)?;
         self.devices.has_seen_instrumented = true;
 
-        let uri = uri();
         let path = match CodeObjectUri::parse(&uri) {
             Some(CodeObjectUri::File { path, .. }) => Some(path),
             _ => None,

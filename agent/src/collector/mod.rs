@@ -18,6 +18,7 @@ mod sites;
 mod state;
 mod tally;
 mod untraced;
+mod view;
 mod worker;
 
 use std::sync::Arc;
@@ -27,6 +28,7 @@ pub(crate) use self::dispatch::{Collector, Happening, Settings};
 use self::follower::Follower;
 use self::image::Image;
 pub(crate) use self::signals::Signals;
+pub(crate) use self::view::{View, Viewed};
 use crate::module::{FileCache, StatedVersion};
 use crate::process::{AccessError, Process};
 use crate::store::{Folder, Manifest, Reason, Store};

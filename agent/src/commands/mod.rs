@@ -1,6 +1,7 @@
 //! The command line. Each command is a thin front end in a file of its own.
 
 mod attach;
+mod inspect;
 mod options;
 mod outcome;
 mod print;
@@ -10,6 +11,7 @@ mod sample;
 mod session;
 mod snapshot;
 mod symbolize;
+mod top;
 
 use std::process::ExitCode;
 
@@ -50,6 +52,8 @@ enum Command {
     #[command(hide = true)]
     KeepLinks,
     Sample(sample::Args),
+    Inspect(inspect::Args),
+    Top(top::Args),
     Report(report::Args),
     #[command(hide = true)]
     Demangle,
@@ -64,6 +68,8 @@ impl Command {
             Self::Snapshot(args) => snapshot::run(args, global),
             Self::KeepLinks => crate::hold::keep_links().map(|()| ExitCode::SUCCESS),
             Self::Sample(args) => sample::run(args, global),
+            Self::Inspect(args) => inspect::run(args, global),
+            Self::Top(args) => top::run(args, global),
             Self::Report(args) => report::run(args, global),
             Self::Demangle => report::demangle(),
             Self::Symbolize(args) => symbolize::run(args, global),

@@ -191,7 +191,7 @@ impl Workshop {
     }
 }
 
-pub(super) fn read_profile(file: &Path) -> anyhow::Result<(Layout, Counts)> {
+pub(crate) fn read_profile(file: &Path) -> anyhow::Result<(Layout, Counts)> {
     let context = || format!("cannot read {}", Text::of(file));
     ensure!(file.is_file(), "{}: it is not a regular file", context());
     let bytes = fs::read(file).with_context(context)?;

@@ -27,6 +27,7 @@ pub(crate) use self::binaries::open_regular;
 use self::coverage::Coverage;
 use self::hottest::HotFunction;
 use self::llvm::Llvm;
+pub(crate) use self::merge::read_profile;
 use crate::store::HOST;
 use crate::text::Text;
 

@@ -1,0 +1,81 @@
+//! `profdrain top`.
+
+use std::io::{self, IsTerminal};
+use std::num::NonZeroUsize;
+use std::os::fd::AsFd;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::unistd::Pid;
+use tracing::info;
+
+use super::options::{self, Versions};
+use super::{Global, print};
+use crate::collector::View;
+use crate::module::FileCache;
+use crate::process::Process;
+use crate::top::{Meter, show_live};
+
+/// Watch the hottest functions and kernels of a running process; no thread is stopped
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  profdrain top $(pidof server)
+  profdrain top --interval 10s --count 1 $(pidof server) > hottest.txt")]
+pub(super) struct Args {
+    /// The process to watch
+    #[arg(value_parser = options::pid)]
+    pid: Pid,
+    /// The time between readings, as in 200ms or 10s
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = options::period)]
+    interval: Duration,
+    /// Print this many tables as plain text, and leave
+    #[arg(short = 'n', long, value_name = "N")]
+    count: Option<NonZeroUsize>,
+    /// The most functions in a table of plain text or JSON
+    #[arg(long, value_name = "N", default_value = "20")]
+    rows: NonZeroUsize,
+    #[command(flatten)]
+    versions: Versions,
+}
+
+pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
+    let stated = args.versions.stated();
+    let files = FileCache::new(stated);
+    let mut meter = Meter::new(View::open(Process::open(args.pid)?, &files, stated)?)?;
+    let has_screen = io::stdout().is_terminal()
+        && io::stdin().is_terminal()
+        && std::env::var_os("TERM").is_none_or(|name| name != "dumb");
+    let still_runs = match has_screen && args.count.is_none() && !global.json {
+        true => show_live(&mut meter, args.interval)?,
+        false => print_tables(&mut meter, &args, global)?,
+    };
+    if !still_runs {
+        info!("process {} has ended", args.pid);
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// False if the process ended first.
+fn print_tables(meter: &mut Meter<'_>, args: &Args, global: &Global) -> anyhow::Result<bool> {
+    meter.measure()?;
+    let out = io::stdout();
+    for _ in 0..args.count.map_or(usize::MAX, NonZeroUsize::get) {
+        // Asked for no event, a pipe still tells that its reader has left.
+        let mut watched = vec![PollFd::new(out.as_fd(), PollFlags::empty())];
+        watched.extend(
+            meter
+                .pidfd()
+                .map(|pidfd| PollFd::new(pidfd, PollFlags::POLLIN)),
+        );
+        ppoll(&mut watched, Some(args.interval.into()), None)?;
+        if watched[0].any() == Some(true) {
+            break;
+        }
+        match meter.measure()? {
+            Some(interval) => print::result(&interval.hottest(args.rows.get()), global)?,
+            None => return Ok(false),
+        }
+    }
+    Ok(true)
+}

@@ -1,0 +1,273 @@
+//! The functions whose counters are changing fastest.
+
+mod screen;
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::fmt;
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+use std::rc::Rc;
+use std::time::{Instant, SystemTime};
+
+use indicatif::HumanCount;
+use serde::Serialize;
+
+pub(crate) use self::screen::show_live;
+use crate::collector::{NotInstrumented, View, Viewed};
+use crate::module::{Digest, Layout, NamedFunction};
+use crate::process::AccessError;
+use crate::store::timestamp;
+use crate::symbolize::profile_name;
+use crate::table::table;
+use crate::text::Text;
+
+const JSON_VERSION: u32 = 1;
+const HEADINGS: [&str; 7] = [
+    ">COUNTS/S",
+    ">SHARE",
+    ">CALLS/S",
+    ">TOTAL",
+    "TARGET",
+    "MODULE",
+    "FUNCTION",
+];
+
+/// Turns readings of a process into rates.
+pub(crate) struct Meter<'a> {
+    view: View<'a>,
+    name: String,
+    functions: HashMap<Digest, Rc<Functions>>,
+    read_at: Instant,
+}
+
+/// What every load of one build shares.
+struct Functions {
+    target: String,
+    module: String,
+    /// Only the front end always puts a function's entry count first.
+    counts_calls: bool,
+    all: Vec<NamedFunction>,
+}
+
+/// One function over one interval, summed over the GPUs that have loaded it.
+struct Activity {
+    owner: Rc<Functions>,
+    index: usize,
+    counts: u64,
+    calls: u64,
+    total: u64,
+}
+
+/// Every function that has ever run, the hottest first.
+pub(crate) struct Interval {
+    pid: i32,
+    name: String,
+    time: SystemTime,
+    seconds: f64,
+    counts: u64,
+    functions: Vec<Activity>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    function: String,
+    target: String,
+    module: String,
+    counts_per_second: f64,
+    share: f64,
+    calls_per_second: Option<f64>,
+    total: u64,
+}
+
+/// The head of an [`Interval`], for printing.
+#[derive(Serialize)]
+pub(crate) struct Hottest {
+    version: u32,
+    pid: i32,
+    name: String,
+    time: String,
+    seconds: f64,
+    counts_per_second: f64,
+    functions: Vec<Row>,
+}
+
+impl<'a> Meter<'a> {
+    pub(crate) fn new(view: View<'a>) -> anyhow::Result<Self> {
+        if view.modules().next().is_none() && !view.has_gpu_runtime() {
+            return Err(NotInstrumented(view.process.pid()).into());
+        }
+        for viewed in view.modules() {
+            if let Err(refusal) = viewed.layout() {
+                tracing::warn!("cannot read {}: {refusal}", Text::of(&module_name(viewed)));
+            }
+        }
+        Ok(Self {
+            view,
+            name: String::new(),
+            functions: HashMap::new(),
+            read_at: Instant::now(),
+        })
+    }
+
+    /// Becomes readable when the process has ended.
+    pub(crate) fn pidfd(&self) -> Option<BorrowedFd<'_>> {
+        self.view.process.pidfd()
+    }
+
+    /// What ran since the last call, or None once the process has ended.
+    pub(crate) fn measure(&mut self) -> Result<Option<Interval>, AccessError> {
+        let now = Instant::now();
+        match self.view.read() {
+            Err(AccessError::NoProcess(_) | AccessError::NoMemory(_)) => return Ok(None),
+            Err(_) if self.view.process.has_ended() => return Ok(None),
+            other => other?,
+        }
+        if let Ok(stat) = self.view.process.leader().stat() {
+            self.name = stat.comm;
+        }
+        let mut known = std::mem::take(&mut self.functions);
+        let mut functions = HashMap::new();
+        for viewed in self.view.modules() {
+            let (Ok(layout), Some(counters)) = (viewed.layout(), &viewed.counters) else {
+                continue;
+            };
+            let owner = self.functions.entry(viewed.digest).or_insert_with(|| {
+                (known.remove(&viewed.digest))
+                    .unwrap_or_else(|| Functions::of(viewed, layout).into())
+            });
+            let earlier = viewed.earlier.as_ref().unwrap_or(counters);
+            // A counter falls when it is reset, or when threads race to add to it.
+            let change = |counter: usize| counters[counter].saturating_sub(earlier[counter]);
+            for (index, function) in owner.all.iter().enumerate() {
+                let own = || function.counters.clone();
+                let total = sum(own().map(|counter| counters[counter]));
+                if total != 0 {
+                    let activity = functions.entry((viewed.digest, index)).or_insert(Activity {
+                        owner: owner.clone(),
+                        index,
+                        counts: 0,
+                        calls: 0,
+                        total: 0,
+                    });
+                    activity.counts = sum(own().map(change).chain([activity.counts]));
+                    activity.calls = sum([activity.calls, change(function.counters.start)]);
+                    activity.total = sum([activity.total, total]);
+                }
+            }
+        }
+        let mut functions: Vec<_> = functions.into_iter().collect();
+        functions.sort_unstable_by_key(|(key, it)| (Reverse((it.counts, it.total)), *key));
+        Ok(Some(Interval {
+            pid: self.view.process.pid().as_raw(),
+            name: self.name.clone(),
+            time: SystemTime::now(),
+            seconds: (now - std::mem::replace(&mut self.read_at, now)).as_secs_f64(),
+            counts: sum(functions.iter().map(|(_, activity)| activity.counts)),
+            functions: functions
+                .into_iter()
+                .map(|(_, activity)| activity)
+                .collect(),
+        }))
+    }
+}
+
+fn sum(values: impl IntoIterator<Item = u64>) -> u64 {
+    values.into_iter().fold(0, u64::saturating_add)
+}
+
+fn module_name(viewed: &Viewed) -> String {
+    let name = viewed.path.as_deref().and_then(Path::file_name);
+    name.map_or("memory".into(), |name| name.to_string_lossy().into_owned())
+}
+
+impl Functions {
+    fn of(viewed: &Viewed, layout: &Layout) -> Self {
+        let whole = || NamedFunction {
+            name: b"(the whole module, whose names correlation keeps out of memory)".into(),
+            counters: 0..layout.counters(),
+        };
+        let (version, is_correlated) = (layout.version, layout.is_correlated());
+        Self {
+            target: viewed.target.clone(),
+            module: module_name(viewed),
+            counts_calls: !(version.is_ir_level() || version.has_byte_counters() || is_correlated),
+            all: if is_correlated {
+                vec![whole()]
+            } else {
+                layout.function_names()
+            },
+        }
+    }
+}
+
+impl Interval {
+    fn rate(&self, counts: u64) -> f64 {
+        counts as f64 / self.seconds.max(f64::MIN_POSITIVE)
+    }
+
+    fn row(&self, activity: &Activity) -> Row {
+        let owner = &activity.owner;
+        Row {
+            function: profile_name(&owner.all[activity.index].name),
+            target: owner.target.clone(),
+            module: owner.module.clone(),
+            counts_per_second: self.rate(activity.counts),
+            share: activity.counts as f64 / self.counts.max(1) as f64,
+            calls_per_second: owner.counts_calls.then(|| self.rate(activity.calls)),
+            total: activity.total,
+        }
+    }
+
+    /// The first `rows` of the functions that ran in this interval.
+    pub(crate) fn hottest(&self, rows: usize) -> Hottest {
+        let active = self.functions.iter().take_while(|it| it.counts != 0);
+        Hottest {
+            version: JSON_VERSION,
+            pid: self.pid,
+            name: self.name.clone(),
+            time: timestamp(self.time),
+            seconds: self.seconds,
+            counts_per_second: self.rate(self.counts),
+            functions: active.take(rows).map(|it| self.row(it)).collect(),
+        }
+    }
+}
+
+fn shown_rate(rate: f64) -> String {
+    match rate {
+        ..10.0 if rate > 0.0 => format!("{rate:.1}"),
+        _ => HumanCount(rate.round() as u64).to_string(),
+    }
+}
+
+impl Row {
+    fn cells(&self) -> [String; HEADINGS.len()] {
+        [
+            shown_rate(self.counts_per_second),
+            format!("{:.1}%", self.share * 100.0),
+            self.calls_per_second.map_or("-".into(), shown_rate),
+            HumanCount(self.total).to_string(),
+            self.target.clone(),
+            Text::of(&self.module).to_string(),
+            Text::of(&self.function).to_string(),
+        ]
+    }
+}
+
+impl fmt::Display for Hottest {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, rate) = (Text::of(&self.name), shown_rate(self.counts_per_second));
+        writeln!(
+            out,
+            "{name} (pid {}) at {}: {rate} counts/s",
+            self.pid, self.time
+        )?;
+        if self.functions.is_empty() {
+            return writeln!(out, "  no instrumented code ran\n");
+        }
+        let mut rows = table(&HEADINGS);
+        rows.add_rows(self.functions.iter().map(Row::cells));
+        writeln!(out, "{}\n", rows.trim_fmt())
+    }
+}
