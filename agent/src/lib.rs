@@ -5,6 +5,7 @@
 
 mod collector;
 mod commands;
+mod doctor;
 mod hold;
 mod inspect;
 mod logging;

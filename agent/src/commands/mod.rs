@@ -1,6 +1,7 @@
 //! The command line. Each command is a thin front end in a file of its own.
 
 mod attach;
+mod doctor;
 mod inspect;
 mod options;
 mod outcome;
@@ -53,6 +54,7 @@ enum Command {
     KeepLinks,
     Sample(sample::Args),
     Inspect(inspect::Args),
+    Doctor(doctor::Args),
     Top(top::Args),
     Report(report::Args),
     #[command(hide = true)]
@@ -69,6 +71,7 @@ impl Command {
             Self::KeepLinks => crate::hold::keep_links().map(|()| ExitCode::SUCCESS),
             Self::Sample(args) => sample::run(args, global),
             Self::Inspect(args) => inspect::run(args, global),
+            Self::Doctor(args) => doctor::run(args, global),
             Self::Top(args) => top::run(args, global),
             Self::Report(args) => report::run(args, global),
             Self::Demangle => report::demangle(),

@@ -23,7 +23,7 @@ use procfs::process::{Stat, StatFlags, Status};
 use sha2::{Digest, Sha256};
 
 pub(crate) use denial::AccessError;
-pub(crate) use denial::may_trace_anything;
+pub(crate) use denial::{may_trace_anything, ptrace_scope};
 pub(crate) use files::{Root, open_regular};
 pub(crate) use identity::{Identity, short_hash};
 pub(crate) use launch::{Inherited, Suspended};
