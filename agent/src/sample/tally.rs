@@ -122,7 +122,7 @@ impl Tally {
         let found = (self.processes.get(&pid)).and_then(|its| its.regions.at(sample.address));
         match found.and_then(|(offset, region)| Some((offset, region.binary?))) {
             Some((offset, index)) => {
-                *self.binaries.all[index].hits.entry(offset).or_default() += hit
+                *self.binaries.all[index].hits.entry(offset).or_default() += hit;
             }
             None => self.outside_files += 1,
         }

@@ -2,6 +2,7 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
@@ -100,18 +101,19 @@ impl<'a> DebugInfo<'a> {
 
     fn row(&self, unit: &Unit<Reader<'a>>, address: u64) -> Result<Row, Error> {
         let mut unit_rows = self.unit_rows.borrow_mut();
-        let key = ptr::from_ref(unit);
-        if !unit_rows.contains_key(&key) {
-            let program = match unit.dwo_id {
-                Some(id) => self.skeleton_programs().get(&id),
-                None => unit.line_program.as_ref(),
-            };
-            let mut rows = program.cloned().map_or(Ok(Vec::new()), read_rows)?;
+        let rows = match unit_rows.entry(ptr::from_ref(unit)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => {
+                let program = match unit.dwo_id {
+                    Some(id) => self.skeleton_programs().get(&id),
+                    None => unit.line_program.as_ref(),
+                };
+                let mut rows = program.cloned().map_or(Ok(Vec::new()), read_rows)?;
 
-            rows.sort_by_key(|row| row.addresses.start);
-            unit_rows.insert(key, rows);
-        }
-        let rows = &unit_rows[&key];
+                rows.sort_by_key(|row| row.addresses.start);
+                place.insert(rows)
+            }
+        };
         let after = rows.partition_point(|row| row.addresses.start <= address);
         let row = rows[..after].last();
         Ok(row

@@ -90,6 +90,8 @@ enum Source<'a> {
 pub(crate) struct Symbolizer<'a> {
     image: Image<'a>,
     symbols: Symbols<'a>,
+    /// The symbol table of a stripped binary's debug file.
+    stripped_symbols: Option<Symbols<'a>>,
     source: Source<'a>,
     has_line_tables: bool,
 }
@@ -112,13 +114,9 @@ impl<'a> Symbolizer<'a> {
             .then(|| debug_files.separate(storage, &image))
             .flatten();
         let described = separate.as_ref().map_or(&image, |(image, _)| image);
-        let symbols = Symbols::read(
-            if image.has_symbol_table() || !described.has_symbol_table() {
-                &image
-            } else {
-                described
-            },
-        );
+        let symbols = Symbols::read(&image);
+        let stripped_symbols = (!image.has_symbol_table() && described.has_symbol_table())
+            .then(|| Symbols::read(described));
         let mut sections = gimli::Dwarf::load(|id| described.debug_section(id.name()))?;
         let source = if image.is_cubin() {
             Source::Cubin(LineMap::parse(&sections)?)
@@ -135,6 +133,7 @@ impl<'a> Symbolizer<'a> {
             has_line_tables: described.has_line_tables(),
             image,
             symbols,
+            stripped_symbols,
             source,
         })
     }
@@ -144,7 +143,7 @@ impl<'a> Symbolizer<'a> {
     }
 
     pub(crate) fn symbols(&self) -> &Symbols<'a> {
-        &self.symbols
+        self.stripped_symbols.as_ref().unwrap_or(&self.symbols)
     }
 
     pub(crate) fn has_line_tables(&self) -> bool {
@@ -160,13 +159,18 @@ impl<'a> Symbolizer<'a> {
         }
     }
 
-    /// At least one frame. As in llvm-symbolizer, the symbol table names the outermost, because
-    /// line tables alone have no linkage names.
+    /// At least one frame. As in llvm-symbolizer, the binary's own symbols name the outermost,
+    /// because line tables alone have no linkage names.
     pub(crate) fn frames(&self, address: u64) -> Result<Vec<Frame<'_>>, Error> {
         let mut frames = self.debug_frames(address)?;
         let mut outermost = frames.pop().unwrap_or_default();
+        let unnamed = || {
+            self.symbols()
+                .at(address)
+                .filter(|_| outermost.function.is_empty())
+        };
         if self.image.code_section(address).is_some()
-            && let Some(symbol) = self.symbols.at(address)
+            && let Some(symbol) = self.symbols.at(address).or_else(unnamed)
         {
             outermost.function = symbol.name;
             if outermost.file.is_empty() {
