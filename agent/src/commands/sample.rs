@@ -30,6 +30,7 @@ const SKIPPED_SHOWN: usize = 5;
 #[derive(clap::Args)]
 #[command(
     group(ArgGroup::new("target").required(true)),
+    override_usage = "profdrain sample [OPTIONS] <PID>\n       profdrain sample [OPTIONS] -- <CMD>...",
     after_help = "Examples:
   clang -O2 -gline-tables-only -fdebug-info-for-profiling app.c -o app
   profdrain sample -o samples -- ./app

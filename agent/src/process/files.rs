@@ -15,11 +15,15 @@ use procfs::process::Status;
 use super::{Mapping, Thread};
 
 /// A process's view of the file system, which outlasts the process.
-pub(crate) struct Root(File);
+pub(crate) struct Root {
+    folder: File,
+    /// Its mounts would go with the last process in it.
+    _namespace: File,
+}
 
 impl Root {
     pub(crate) fn open(&self, path: &Path) -> io::Result<File> {
-        open_located(&locate_under(&self.0, path)?)
+        open_located(&locate_under(&self.folder, path)?)
     }
 }
 
@@ -30,7 +34,10 @@ pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
 
 impl Thread {
     pub(crate) fn root(self) -> io::Result<Root> {
-        locate(&self.path("root")).map(Root)
+        Ok(Root {
+            folder: locate(&self.path("root"))?,
+            _namespace: File::open(self.path("ns/mnt"))?,
+        })
     }
 
     /// The file behind a mapping, even one deleted since or in another mount namespace.

@@ -3,6 +3,9 @@
 use std::fs;
 use std::path::Path;
 
+use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
+use nix::sys::wait::{WaitPidFlag, waitpid};
+use nix::unistd::Pid;
 use profdrain_tests::{Build, Compiler, Need, Process, Scratch, Signal, Start, User, require};
 
 use super::*;
@@ -122,6 +125,26 @@ fn a_binary_that_is_deleted_or_replaced_is_still_the_one_read() {
 }
 
 #[test]
+fn a_container_that_has_ended_still_gives_its_binary_and_debug_file() {
+    require!(Need::Root);
+    let scratch = Scratch::new();
+    let script = "mkdir inside && mount -t tmpfs none inside && cd inside && cp \"$1\" split.debug \
+                  && \"$2\" --strip-all --add-gnu-debuglink=split.debug split.debug split \
+                  && exec ./split";
+    let mut target = (scratch
+        .command("unshare")
+        .args(["--mount", "sh", "-c", script, "sh"]))
+    .args([repeat(), tool(Toolchain::Llvm22, "llvm-objcopy")])
+    .start();
+    target.wait_for_stdout("waiting");
+    let agent = attach(&scratch, &target, &[]);
+    work(&mut target);
+    target.finish();
+    agent.finish().assert_code(0);
+    assert_split(&scratch, "split");
+}
+
+#[test]
 fn a_binary_that_is_overwritten_in_place_gets_no_profile() {
     let scratch = Scratch::new();
     let program = scratch.copy(repeat(), "split");
@@ -129,11 +152,7 @@ fn a_binary_that_is_overwritten_in_place_gets_no_profile() {
     let agent = attach(&scratch, &target, &[]);
     work(&mut target);
     agent.signal(Signal::SIGSTOP);
-    nix::sys::wait::waitpid(
-        nix::unistd::Pid::from_raw(agent.pid()),
-        Some(nix::sys::wait::WaitPidFlag::WUNTRACED),
-    )
-    .unwrap();
+    waitpid(Pid::from_raw(agent.pid()), Some(WaitPidFlag::WUNTRACED)).unwrap();
     target.finish();
     fs::write(program, "another build").unwrap();
     agent.signal(Signal::SIGCONT);
@@ -148,10 +167,10 @@ fn samples_that_a_stopped_agent_loses_are_counted_and_the_target_does_not_wait()
     let scratch = Scratch::new();
     let mut target = waiting(&scratch, &repeat());
     // On one CPU, all samples go to one ring, which holds 5,461.
-    let mut one_cpu = nix::sched::CpuSet::new();
-    one_cpu.set(nix::sched::sched_getcpu().unwrap()).unwrap();
-    let pid = nix::unistd::Pid::from_raw(target.pid());
-    nix::sched::sched_setaffinity(pid, &one_cpu).unwrap();
+    let mut one_cpu = CpuSet::new();
+    one_cpu.set(sched_getcpu().unwrap()).unwrap();
+    let pid = Pid::from_raw(target.pid());
+    sched_setaffinity(pid, &one_cpu).unwrap();
     let agent = attach(&scratch, &target, &["--frequency", "10000"]);
     agent.signal(Signal::SIGSTOP);
     let process = procfs::process::Process::new(target.pid()).unwrap();
