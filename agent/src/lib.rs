@@ -6,6 +6,7 @@
 mod collector;
 mod commands;
 mod doctor;
+mod events;
 mod hold;
 mod inspect;
 mod logging;

@@ -2,6 +2,8 @@
 
 #![no_std]
 
+pub mod events;
+
 /// A function of the target at which the agent wants a thread to wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(u8)]

@@ -25,7 +25,7 @@ const STOP_WAITING: i64 = 1;
 #[map]
 static PATIENCE: Array<u64> = Array::with_max_entries(1, 0);
 #[map]
-static FOLLOWED: HashMap<u64, Followed> =
+pub(crate) static FOLLOWED: HashMap<u64, Followed> =
     HashMap::with_max_entries(MAX_FOLLOWED, BPF_F_NO_PREALLOC);
 #[map]
 static WAITING: HashMap<Ticket, u8> = HashMap::with_max_entries(MAX_WAITING, 0);
@@ -81,7 +81,7 @@ fn report_and_wait(context: &ProbeContext) -> Option<()> {
 }
 
 /// The current thread's id, if it belongs to this process.
-fn tid_in(process: &Followed) -> Option<u32> {
+pub(crate) fn tid_in(process: &Followed) -> Option<u32> {
     let mut ids = bpf_pidns_info { pid: 0, tgid: 0 };
     // SAFETY: the helper writes at most the size given.
     let failed = unsafe {
@@ -109,7 +109,7 @@ fn patience() -> u64 {
         .map_or(0, |value| unsafe { value.read_volatile() })
 }
 
-fn now() -> u64 {
+pub(crate) fn now() -> u64 {
     // SAFETY: the helper takes nothing.
     unsafe { bpf_ktime_get_ns() }
 }

@@ -3,7 +3,13 @@
 
 #![no_std]
 #![no_main]
+#![feature(core_intrinsics)]
+#![expect(
+    internal_features,
+    reason = "`AtomicU64` has no addition on this target"
+)]
 
+mod events;
 mod hold;
 
 /// The kernel offers its helpers for reading a task's memory only to GPL-compatible programs.

@@ -182,6 +182,7 @@ impl Image {
             .and_then(|path| path.file_name())
             .map_or(b"memory".as_slice(), |name| name.as_bytes());
         let name = ledger.name_for(&module, label);
+        ledger.watch.module_loaded(&module);
         let is_new = ledger.open(name.clone(), module, key, layout);
         let module = &mut ledger.accounts[&name].entry.module;
         match object.file {

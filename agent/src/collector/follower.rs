@@ -13,6 +13,7 @@ use super::ledger::Ledger;
 use super::load::LoadKey;
 use super::sites::at_stake;
 use super::untraced::Request;
+use crate::events::Origin;
 use crate::hold::{Call, Hold, SiteKind, Traps};
 use crate::process::{AccessError, HostMemory, ListState, LoaderList, Process, Thread};
 use crate::store::{End, Folder, Manifest, Reason};
@@ -78,6 +79,7 @@ impl Follower {
         let pid = self.process.pid();
         let explain = |cause| AccessError::explain(pid, cause);
         let thread = self.process.live_thread().map_err(explain)?;
+        self.ledger.watch.origin = Origin::Attach;
         let as_baseline = since.is_some();
         let folder = since.unwrap_or_else(|| self.ledger.context.store.folder());
         let record = self.ledger.record_in(folder.clone())?;
@@ -209,6 +211,7 @@ impl Follower {
         if let Some(end) = self.ledger.end {
             debug!("{} {end}", self.ledger.who());
         }
+        self.ledger.watch.finish(self.ledger.end);
         self.ledger.publish_finally();
         self.ledger.manifest()
     }
@@ -225,6 +228,7 @@ impl Follower {
         let Some(image) = Image::open(thread).ok().filter(|_| !borrows_memory) else {
             return;
         };
+        self.ledger.watch.origin = Origin::Fork;
         let image = self.image.insert(image);
         let _ = image.update_host(thread, &mut self.ledger);
         image.disown_code_objects(thread);
@@ -289,6 +293,7 @@ impl Follower {
                 self.on_device_change(call.kind, hold, thread)
             }
             SiteKind::HsaShutDown => {
+                self.ledger.watch.runtime_shuts_down();
                 self.look(thread);
                 let copies = self.copy_where(thread, LoadKey::is_on_device);
                 self.enter_held(copies, hold, Reason::HsaShutDown, true);
@@ -465,7 +470,15 @@ impl Follower {
         }
     }
 
+    /// Counts come first, in case the hold runs out meanwhile.
     pub(super) fn arm(&mut self, thread: Thread) {
+        self.arm_holds(thread);
+        if let Some(image) = &self.image {
+            (self.ledger.watch).see_files(thread, image.host.loaded_files());
+        }
+    }
+
+    fn arm_holds(&mut self, thread: Thread) {
         let Some(image) = &self.image else {
             return;
         };

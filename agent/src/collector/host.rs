@@ -10,6 +10,7 @@ use std::sync::Arc;
 use tracing::warn;
 
 use super::load::LoadKey;
+use crate::events::LoadedFile;
 use crate::hold::{Site, SiteKind};
 use crate::module::{FileCache, HostFile, Layout};
 use crate::process::{FileId, Mapping, Thread, file_uri};
@@ -105,6 +106,14 @@ pub(super) struct HostChanges {
 impl HostModules {
     pub(super) fn iter(&self) -> impl Iterator<Item = &HostModule> + Clone {
         self.loaded.values()
+    }
+
+    pub(super) fn loaded_files(&self) -> impl Iterator<Item = LoadedFile<'_>> + Clone {
+        self.iter().map(|module| LoadedFile {
+            mapping: &module.mapping,
+            file: &module.file,
+            bias: module.key.bias,
+        })
     }
 
     pub(super) fn at(&self, address: u64) -> Option<&HostModule> {

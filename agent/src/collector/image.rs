@@ -90,6 +90,7 @@ impl Image {
         let changes = self
             .host
             .update(thread, self.id, &mappings, &ledger.context.files);
+        ledger.watch.see_image(self.id, &ledger.process);
         for module in changes.went {
             ledger.close(module.key, Reason::Unload);
         }
@@ -97,6 +98,7 @@ impl Image {
             match &module.file.layout {
                 Some(Ok(layout)) => {
                     let name = ledger.name_for(&module.entry(), module.file_name());
+                    ledger.watch.module_loaded(&module.entry());
                     ledger.open(name, module.entry(), module.key, layout.clone());
                 }
                 Some(Err(refusal)) => ledger.refuse(module.entry(), &refusal.to_string()),

@@ -9,6 +9,7 @@ use tracing::{debug, warn};
 use super::Context;
 use super::account::Account;
 use super::load::{Copied, Load, LoadKey};
+use crate::events::Watch;
 use crate::module::Layout;
 use crate::process::{Identity, short_hash};
 use crate::store::{
@@ -33,11 +34,13 @@ pub(super) struct Ledger {
     pub(super) manifest_is_stale: bool,
     pub(super) state_is_stale: bool,
     pub(super) has_state_file: bool,
+    pub(super) watch: Watch,
 }
 
 impl Ledger {
     pub(super) fn new(context: Arc<Context>, process: Identity) -> Self {
         Self {
+            watch: Watch::new(context.events.get().cloned(), process.pid),
             context,
             process,
             end: None,
@@ -146,6 +149,9 @@ impl Ledger {
         if let Some((name, load)) = self.withdraw(key) {
             let account = &mut self.accounts[&name];
             account.bank(&load);
+            if reason == Reason::Unload {
+                self.watch.module_unloaded(&account.entry.module);
+            }
             if load.is_final && reason == Reason::Unload && !key.is_on_device() {
                 account.note_reason(reason);
             }

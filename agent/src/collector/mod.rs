@@ -21,7 +21,7 @@ mod untraced;
 mod view;
 mod worker;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use self::continuous::SharedCounters;
 pub(crate) use self::dispatch::{Collector, Happening, Settings};
@@ -29,6 +29,7 @@ use self::follower::Follower;
 use self::image::Image;
 pub(crate) use self::signals::Signals;
 pub(crate) use self::view::{View, Viewed};
+use crate::events::Events;
 use crate::module::{FileCache, StatedVersion};
 use crate::process::{AccessError, Process};
 use crate::store::{Folder, Manifest, Reason, Store};
@@ -39,6 +40,7 @@ pub(crate) struct Context {
     stated: StatedVersion,
     store: Arc<Store>,
     shared: SharedCounters,
+    events: OnceLock<Arc<Events>>,
 }
 
 impl Context {
@@ -48,7 +50,14 @@ impl Context {
             stated,
             store,
             shared: SharedCounters::default(),
+            events: OnceLock::new(),
         })
+    }
+
+    /// Reports what the processes do that are followed from now on.
+    pub(crate) fn report_to(&self, events: Arc<Events>) {
+        let events = self.events.get_or_init(|| events).clone();
+        (self.store).on_profile_written(move |name| events.profile_written(name));
     }
 
     /// Whether a process has an instrumented module, or a GPU runtime that could load one. This
@@ -60,7 +69,9 @@ impl Context {
             image
                 .host
                 .update(thread, image.id, &thread.mappings()?, &self.files);
-            Ok(image.is_of_interest())
+            let has_events =
+                |events: &Arc<Events>| events.concern(thread, image.host.loaded_files());
+            Ok(image.is_of_interest() || self.events.get().is_some_and(has_events))
         };
         look().map_err(|cause| AccessError::explain(process.pid(), cause))
     }

@@ -48,14 +48,16 @@ async fn follow(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
         Access::Anyone,
         args.versions.stated(),
         settings,
+        &args.following.events,
     )?;
+    let force = args.force || args.following.events.are_wanted();
     let mut unmet = HashSet::new();
     // Nothing is traced unless every pid is good.
     let attached = (|| {
         let pids: IndexSet<_> = args.pids.iter().copied().collect();
         let processes: Vec<_> = pids
             .into_iter()
-            .map(|pid| check(pid, &session.context, args.force))
+            .map(|pid| check(pid, &session.context, force))
             .collect::<anyhow::Result<_>>()?;
         for process in processes {
             attach_family(process, &mut session, &mut unmet)?;
@@ -85,7 +87,7 @@ async fn follow(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
         }
     }
     let outcome = session.finish().await;
-    if outcome.is_empty() {
+    if outcome.is_empty() && !args.following.events.are_wanted() {
         warn!("no instrumented code ran, so there is no profile");
     }
     Ok(outcome.show(global))

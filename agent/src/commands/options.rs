@@ -53,6 +53,8 @@ pub(super) struct Following {
     /// last reading, and children are not followed from birth
     #[arg(long)]
     no_trace: bool,
+    #[command(flatten)]
+    pub(super) events: crate::events::Options,
 }
 
 impl Following {

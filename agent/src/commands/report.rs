@@ -10,6 +10,7 @@ use tracing::{error, info, warn};
 
 use super::options::DEFAULT_FOLDER;
 use super::{Global, print};
+use crate::events::Trace;
 use crate::report::{self, Product, Report, Sources};
 use crate::symbolize::profile_name;
 use crate::text::Text;
@@ -21,9 +22,10 @@ const DEFAULT_OUTPUT: &str = "profdrain-report";
 #[command(after_help = "Examples:
   profdrain report profdrain-out
   profdrain report --format lcov --fail-under 80 unit-tests load-test > lcov.info
-  profdrain report --format html -o coverage profdrain-out")]
+  profdrain report --format html -o coverage profdrain-out
+  profdrain report --format trace events.jsonl > trace.json")]
 pub(super) struct Args {
-    /// Folders that run, attach, snapshot or daemon wrote
+    /// Folders that run, attach, snapshot or daemon wrote; for a trace, event files or - for stdin
     #[arg(value_name = "DIR", default_value = DEFAULT_FOLDER)]
     inputs: Vec<PathBuf>,
     /// What to make
@@ -50,6 +52,8 @@ enum Format {
     Html,
     /// For -fprofile-use: one file for the host and one for each GPU target
     Profdata,
+    /// A timeline for Perfetto, from files that --events wrote
+    Trace,
 }
 
 fn percent(text: &str) -> Result<f64, &'static str> {
@@ -64,6 +68,7 @@ pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
         Format::Lcov => Product::Lcov,
         Format::Html => Product::Html(folder),
         Format::Profdata => Product::Profdata(folder),
+        Format::Trace => return trace(&args),
     };
     ensure!(
         !(args.format == Format::Lcov && global.json && args.output.is_none()),
@@ -90,6 +95,22 @@ pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
         info!("wrote {}", Text::of(file));
     }
     Ok(ExitCode::from(u8::from(!report.notes.errors.is_empty())))
+}
+
+fn trace(args: &Args) -> anyhow::Result<ExitCode> {
+    ensure!(
+        args.fail_under.is_none(),
+        "--format trace works out no coverage; use --fail-under with another format"
+    );
+    let trace = Trace::of(&args.inputs)?;
+    match &args.output {
+        Some(path) => {
+            let file = report::write(path, |path| fs::write(path, &trace.json))?;
+            info!("wrote {}; ui.perfetto.dev opens it", Text::of(&file));
+        }
+        None => print::bytes(&trace.json)?,
+    }
+    Ok(ExitCode::from(u8::from(!trace.is_whole)))
 }
 
 fn show(report: &mut Report, args: &Args, global: &Global) -> anyhow::Result<()> {

@@ -54,6 +54,7 @@ async fn follow(args: Args, global: &Global) -> anyhow::Result<u8> {
         Access::Anyone,
         args.versions.stated(),
         settings,
+        &args.following.events,
     )?;
     session.minds_survivors = !args.wait;
     let child = Suspended::fork(&args.command)?;
@@ -97,7 +98,7 @@ async fn follow(args: Args, global: &Global) -> anyhow::Result<u8> {
         error!("{failure}");
         return Ok(failure.exit_code());
     }
-    if outcome.is_empty() {
+    if outcome.is_empty() && !args.following.events.are_wanted() {
         warn!(
             "{} ran no instrumented code, so there is no profile; {HOW_TO_INSTRUMENT}",
             Text::of(&args.command[0])

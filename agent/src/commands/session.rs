@@ -7,6 +7,8 @@ use tracing::warn;
 
 use super::outcome::Outcome;
 use crate::collector::{Collector, Context, Happening, Settings, Signals};
+use crate::events::{self, Stream};
+use crate::hold::Mechanism;
 use crate::module::StatedVersion;
 use crate::process::Inherited;
 use crate::store::{Access, Folder, Writer};
@@ -34,6 +36,7 @@ pub(super) struct Session {
     /// Whether to warn of instrumented processes that are left running.
     pub(super) minds_survivors: bool,
     writer: Writer,
+    events: Option<Stream>,
 }
 
 impl Session {
@@ -42,16 +45,23 @@ impl Session {
         access: Access,
         stated: StatedVersion,
         settings: Settings,
+        events: &events::Options,
     ) -> anyhow::Result<Self> {
         let signals = Signals::take_over()?;
         let writer = Writer::start(Folder::create(folder, access)?)?;
         let context = Context::new(writer.store(), stated);
+        let may_probe = matches!(settings.mechanism, Mechanism::Auto | Mechanism::Probes);
+        let events = Stream::start(events, access, may_probe)?;
+        if let Some(stream) = &events {
+            context.report_to(stream.events());
+        }
         Ok(Self {
             collector: Collector::new(context.clone(), signals, settings)?,
             context,
             outcome: Outcome::new(folder),
             minds_survivors: false,
             writer,
+            events,
         })
     }
 
@@ -97,7 +107,11 @@ impl Session {
                 return self.outcome;
             }
         }
-        let mut written = tokio::task::spawn_blocking(move || self.writer.finish());
+        let mut written = tokio::task::spawn_blocking(move || {
+            let unwritten = self.writer.finish();
+            self.events.into_iter().for_each(Stream::finish);
+            unwritten
+        });
         loop {
             tokio::select! {
                 unwritten = &mut written => break self.outcome.note_unwritten(unwritten.expect("the writer does not panic")),

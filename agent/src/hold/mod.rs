@@ -13,6 +13,7 @@ use std::sync::{Arc, LazyLock};
 pub(crate) use breakpoints::check_breakpoints;
 pub(crate) use collector_common::SiteKind;
 pub(crate) use mechanism::{Choice, Mechanism};
+pub(crate) use probes::events::{EventLinks, EventProbes, Passages};
 pub(crate) use probes::{Probes, ProbesError, keep_links};
 pub(crate) use tracer::{Traced, Tracer, Watch};
 

@@ -69,7 +69,10 @@ pub(super) fn constant(instruction: &Instruction) -> Option<u64> {
 }
 
 /// Where functions start, from the unwinder's index, which `strip` keeps.
-pub(super) struct FunctionStarts(Vec<u64>);
+pub(super) struct FunctionStarts {
+    starts: Vec<u64>,
+    index: u64,
+}
 
 impl FunctionStarts {
     pub(super) fn of(elf: &Elf<'_>) -> Option<Self> {
@@ -82,13 +85,29 @@ impl FunctionStarts {
         let table = elf.table_at::<[I32Bytes<LE>; 2]>(index.checked_add(12)?, count)?;
         let start = |entry: &[I32Bytes<LE>; 2]| index.wrapping_add_signed(entry[0].get(LE).into());
         let starts: Vec<_> = table.iter().map(start).collect();
-        starts.is_sorted().then_some(Self(starts))
+        starts.is_sorted().then_some(Self { starts, index })
+    }
+
+    /// The function that holds `address`, with the length that its own entry in `.eh_frame` gives.
+    pub(super) fn exactly_around(&self, elf: &Elf<'_>, address: u64) -> Option<Region> {
+        let own = (self.starts.partition_point(|&start| start <= address)).checked_sub(1)?;
+        let entry = elf.value_at::<I32Bytes<LE>>(self.index.checked_add(16 + 8 * own as u64)?)?;
+        let fields = (self.index.wrapping_add_signed(entry.get(LE).into())).checked_add(8)?;
+        let [start, len] = elf.value_at::<[I32Bytes<LE>; 2]>(fields)?;
+        let region = Region {
+            address: fields.wrapping_add_signed(start.get(LE).into()),
+            len: len.get(LE).try_into().ok()?,
+        };
+        // Another encoding of the fields would not give the start that the index has.
+        (region.address == self.starts[own] && address < region.end()).then_some(region)
     }
 
     /// The function that holds `address`, then each later one. Each reaches to the next.
     pub(super) fn onwards(&self, address: u64) -> impl Iterator<Item = Region> {
-        let after = self.0.partition_point(|&start| start <= address);
-        let starts = after.checked_sub(1).map_or(&[][..], |own| &self.0[own..]);
+        let after = self.starts.partition_point(|&start| start <= address);
+        let starts = after
+            .checked_sub(1)
+            .map_or(&[][..], |own| &self.starts[own..]);
         starts.iter().enumerate().map(|(index, &address)| Region {
             address,
             len: starts.get(index + 1).unwrap_or(&u64::MAX) - address,

@@ -1,5 +1,7 @@
 //! The dynamic section: exported symbols and relocations, found without section headers.
 
+use std::collections::BTreeSet;
+
 use object::elf::{self, Dyn64, Rela64, Sym64};
 use object::{LittleEndian as LE, U32Bytes};
 
@@ -40,14 +42,7 @@ impl<'a> Dynamic<'a> {
             Some(table) => self.gnu_candidates(table, elf::gnu_hash(name.as_bytes())),
             None => self.sysv_candidates(elf::hash(name.as_bytes())),
         };
-        let definition = |index: u32| {
-            let address = (self.value(elf::DT_SYMTAB)?).checked_add(u64::from(index) * 24)?;
-            let symbol: Symbol = self.elf.value_at(address)?;
-            let text = (self.value(elf::DT_STRTAB)?).checked_add(symbol.st_name.get(LE).into())?;
-            let text = self.elf.bytes_at(text, name.len() as u64 + 1)?;
-            let is_named = text.strip_suffix(&[0]) == Some(name.as_bytes());
-            (is_named && is_defined(&symbol)).then_some(symbol)
-        };
+        let definition = |index| self.symbol_named(index, name).filter(is_defined);
         let candidates = candidates.unwrap_or_default();
         candidates.into_iter().filter_map(definition).collect()
     }
@@ -70,6 +65,36 @@ impl<'a> Dynamic<'a> {
     pub(super) fn relocations(&self) -> Option<Vec<Rela64<LE>>> {
         let count = self.value(elf::DT_RELASZ)? / size_of::<Rela64<LE>>() as u64;
         self.elf.table_at(self.value(elf::DT_RELA)?, count)
+    }
+
+    /// Those of the PLT too.
+    pub(super) fn all_relocations(&self) -> impl Iterator<Item = Rela64<LE>> {
+        let for_plt = (self.value(elf::DT_JMPREL).zip(self.value(elf::DT_PLTRELSZ))).and_then(
+            |(table, len)| {
+                self.elf
+                    .table_at(table, len / size_of::<Rela64<LE>>() as u64)
+            },
+        );
+        self.relocations().into_iter().chain(for_plt).flatten()
+    }
+
+    /// The addresses at which the dynamic linker stores that of the function `name`.
+    pub(super) fn slots_of(&self, name: &str) -> BTreeSet<u64> {
+        let slots = self.all_relocations().filter(|it| {
+            matches!(
+                it.r_type(LE, false),
+                elf::R_X86_64_GLOB_DAT | elf::R_X86_64_JUMP_SLOT
+            ) && self.symbol_named(it.r_sym(LE, false), name).is_some()
+        });
+        slots.map(|it| it.r_offset.get(LE)).collect()
+    }
+
+    fn symbol_named(&self, index: u32, name: &str) -> Option<Symbol> {
+        let address = (self.value(elf::DT_SYMTAB)?).checked_add(u64::from(index) * 24)?;
+        let symbol: Symbol = self.elf.value_at(address)?;
+        let text = (self.value(elf::DT_STRTAB)?).checked_add(symbol.st_name.get(LE).into())?;
+        let text = self.elf.bytes_at(text, name.len() as u64 + 1)?;
+        (text.strip_suffix(&[0]) == Some(name.as_bytes())).then_some(symbol)
     }
 
     fn value(&self, tag: u32) -> Option<u64> {

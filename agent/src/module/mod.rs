@@ -1,5 +1,6 @@
 //! From an ELF image to where its counters are. Every byte read here is untrusted.
 
+mod api;
 mod cache;
 mod code;
 mod device;
@@ -18,6 +19,7 @@ mod sections;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use api::{ApiFile, Sought};
 pub(crate) use cache::FileCache;
 pub(crate) use device::CodeObject;
 pub(crate) use digest::Digest;

@@ -65,9 +65,15 @@ impl Name {
     }
 
     pub(crate) fn is_profile_of(&self, pid: i32) -> bool {
-        let parts: Vec<_> = self.file.split('.').collect();
-        self.subfolder.is_none()
-            && matches!(parts[..], [_, _, owner, _, "profraw"] if owner == pid.to_string())
+        self.profile_owner() == Some(pid)
+    }
+
+    /// The pid in a profile's name. Counters that several processes share have none.
+    pub(crate) fn profile_owner(&self) -> Option<i32> {
+        match self.file.split('.').collect::<Vec<_>>()[..] {
+            [_, _, owner, _, "profraw"] if self.subfolder.is_none() => owner.parse().ok(),
+            _ => None,
+        }
     }
 
     pub(crate) fn is_manifest(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::io;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -53,7 +53,10 @@ pub(crate) struct Store {
     folder: Mutex<Arc<Folder>>,
     queue: Mutex<Queue>,
     changed: Condvar,
+    listener: OnceLock<Listener>,
 }
+
+type Listener = Box<dyn Fn(&Name) + Send + Sync>;
 
 impl Store {
     pub(crate) fn folder(&self) -> Arc<Folder> {
@@ -76,6 +79,11 @@ impl Store {
             only_if_missing: true,
         });
         self.changed.notify_one();
+    }
+
+    /// The first `listener` is called on the writer's thread after each profile.
+    pub(crate) fn on_profile_written(&self, listener: impl Fn(&Name) + Send + Sync + 'static) {
+        self.listener.get_or_init(|| Box::new(listener));
     }
 
     fn queue(&self) -> MutexGuard<'_, Queue> {
@@ -106,6 +114,9 @@ impl Store {
             Content::Nothing => return folder.remove(name),
         }?;
         debug!("wrote {name}");
+        if let (Content::Profile(_), Some(listener)) = (&item.content, self.listener.get()) {
+            listener(name);
+        }
         Ok(())
     }
 
@@ -216,6 +227,7 @@ impl Writer {
             folder: Mutex::new(Arc::new(folder)),
             queue: Mutex::default(),
             changed: Condvar::new(),
+            listener: OnceLock::new(),
         });
         let drained = store.clone();
         let thread = thread::Builder::new()

@@ -11,7 +11,7 @@ use collector_common::{Cookie, Followed, MAX_FOLLOWED};
 use super::keeper::LinkId;
 use super::{Loaded, Plain, lock, syscall};
 use crate::hold::{ProcessKey, Site, Traps};
-use crate::process::{FileId, Process};
+use crate::process::{FileId, Process, Thread};
 
 /// Links that stay although their files are not mapped, since a plugin often comes back.
 const SPARE_LINKS: usize = 64;
@@ -48,17 +48,7 @@ impl Links {
     fn list_process(&mut self) -> io::Result<()> {
         let thread = self.process.live_thread()?;
         self.leader_is_gone |= thread != self.process.leader();
-        let namespace = fs::metadata(thread.path("ns/pid"))?;
-        let status = thread.status()?;
-        let followed = Followed {
-            namespace_device: namespace.dev(),
-            namespace_inode: namespace.ino(),
-            pid: status
-                .nstgid
-                .and_then(|pids| pids.last().copied())
-                .unwrap_or(status.tgid) as u32,
-            overflowed: 0,
-        };
+        let followed = as_it_sees_itself(thread)?;
         lock(&self.loaded.followed)
             .insert(self.key.0, Plain(followed), 0)
             .map_err(|_| {
@@ -80,7 +70,7 @@ impl Links {
         }
         let places: Vec<_> = sites
             .iter()
-            .map(|site| (site.offset, Cookie::new(self.key.0, site.kind)))
+            .map(|site| (site.offset, Cookie::new(self.key.0, site.kind).0))
             .collect();
         let pid = (!self.leader_is_gone).then(|| self.process.pid());
         let link = syscall::link(&self.loaded.program, &open(sites[0])?, &places, pid)?;
@@ -97,6 +87,20 @@ impl Links {
             self.loaded.keeper.close(link.id);
         }
     }
+}
+
+pub(super) fn as_it_sees_itself(thread: Thread) -> io::Result<Followed> {
+    let namespace = fs::metadata(thread.path("ns/pid"))?;
+    let status = thread.status()?;
+    Ok(Followed {
+        namespace_device: namespace.dev(),
+        namespace_inode: namespace.ino(),
+        pid: status
+            .nstgid
+            .and_then(|pids| pids.last().copied())
+            .unwrap_or(status.tgid) as u32,
+        overflowed: 0,
+    })
 }
 
 impl Traps for Links {

@@ -1,5 +1,6 @@
 //! Holds at a target's own calls, through sleepable uprobes.
 
+pub(super) mod events;
 mod keeper;
 mod links;
 mod object;
@@ -62,7 +63,7 @@ pub(crate) struct Probes {
 
 impl Probes {
     pub(crate) fn load(patience: Duration) -> Result<Self, ProbesError> {
-        let mut object = Object::load()?;
+        let mut object = Object::load(|map| !map.starts_with(events::MAP_PREFIX))?;
         let program = object.uprobe("hold")?;
         if !syscall::links_filter_by_process(&program) {
             return Err(ProbesError::OldKernel);

@@ -19,7 +19,8 @@ pub(super) struct Object {
 }
 
 impl Object {
-    pub(super) fn load() -> Result<Self, ProbesError> {
+    /// Makes the maps for which `is_needed` holds. A program that uses another cannot be loaded.
+    pub(super) fn load(is_needed: fn(&str) -> bool) -> Result<Self, ProbesError> {
         let mut parsed = aya_obj::Object::parse(aya::include_bytes_aligned!("../probes.bpf.o"))
             .context("the embedded object is damaged")?;
         // Every kernel that can run the probes has all of these.
@@ -32,7 +33,7 @@ impl Object {
 
         let definitions: Vec<_> = parsed.maps.drain().collect();
         let mut maps = HashMap::new();
-        for (name, definition) in &definitions {
+        for (name, definition) in definitions.iter().filter(|(name, _)| is_needed(name)) {
             let map = MapData::create(definition.clone(), name, None)
                 .with_context(|| format!("map {name}"))?;
             maps.insert(name.clone(), (definition.map_type(), map));
@@ -45,7 +46,7 @@ impl Object {
         let descriptors = definitions.iter().map(|(name, definition)| {
             (
                 name.as_str(),
-                maps[name].1.fd().as_fd().as_raw_fd(),
+                (maps.get(name)).map_or(-1, |(_, map)| map.fd().as_fd().as_raw_fd()),
                 definition,
             )
         });

@@ -7,7 +7,6 @@ use std::{io, mem};
 
 use aya_obj::Function;
 use aya_obj::generated::{BPF_F_SLEEPABLE, bpf_attach_type, bpf_attr, bpf_cmd, bpf_prog_type};
-use collector_common::Cookie;
 use nix::errno::Errno;
 use nix::unistd::Pid;
 
@@ -70,11 +69,11 @@ pub(super) fn load_uprobe(
     }
 }
 
-/// Puts `program` at offsets of `file`, in one process or in all.
+/// Puts `program` at offsets of `file`, each with its cookie, in one process or in all.
 pub(super) fn link(
     program: &OwnedFd,
     file: &File,
-    places: &[(u64, Cookie)],
+    places: &[(u64, u64)],
     process: Option<Pid>,
 ) -> io::Result<OwnedFd> {
     let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
@@ -84,10 +83,10 @@ pub(super) fn link(
 fn link_path(
     program: &OwnedFd,
     path: &CStr,
-    places: &[(u64, Cookie)],
+    places: &[(u64, u64)],
     pid: i32,
 ) -> io::Result<OwnedFd> {
-    let (offsets, cookies): (Vec<u64>, Vec<Cookie>) = places.iter().copied().unzip();
+    let (offsets, cookies): (Vec<u64>, Vec<u64>) = places.iter().copied().unzip();
     // SAFETY: both arrays have `cnt` elements, and the path is terminated.
     unsafe {
         create(bpf_cmd::BPF_LINK_CREATE, |attributes| {
@@ -108,7 +107,7 @@ fn link_path(
 /// refuse a negative pid before it looks at the path, which shows it whatever the version says.
 pub(super) fn links_filter_by_process(program: &OwnedFd) -> bool {
     let refusal = |pid| {
-        link_path(program, c"/", &[(0, Cookie(0))], pid)
+        link_path(program, c"/", &[(0, 0)], pid)
             .err()?
             .raw_os_error()
     };

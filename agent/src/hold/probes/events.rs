@@ -1,0 +1,114 @@
+//! The probes for `--events`. They share no map, link or keeper with those that hold, so neither
+//! kind can crowd the other out.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex};
+
+use aya::maps::{Array, HashMap, MapData, RingBuf};
+use collector_common::Followed;
+use collector_common::events::{CallCookie, Passage};
+use nix::unistd::Pid;
+
+use super::keeper::{Keeper, LinkId};
+use super::links::as_it_sees_itself;
+use super::object::Object;
+use super::{Plain, ProbesError, lock, syscall};
+use crate::process::{Process, Thread};
+
+/// Starts the name of each map that only these probes use.
+pub(super) const MAP_PREFIX: &str = "EVENT_";
+
+pub(crate) struct EventProbes {
+    program: OwnedFd,
+    keeper: Keeper,
+    followed: Mutex<HashMap<MapData, u64, Plain<Followed>>>,
+}
+
+/// What the probes report.
+pub(crate) struct Passages {
+    ring: RingBuf<MapData>,
+    lost: Array<MapData, u64>,
+}
+
+impl EventProbes {
+    pub(crate) fn load() -> Result<(Arc<Self>, Passages), ProbesError> {
+        let mut object = Object::load(|map| {
+            map.starts_with(MAP_PREFIX) || matches!(map, "FOLLOWED" | "PATIENCE")
+        })?;
+        let program = object.uprobe("event")?;
+        if !syscall::links_filter_by_process(&program) {
+            return Err(ProbesError::OldKernel);
+        }
+        let probes = Self {
+            program,
+            keeper: Keeper::start(object.map_descriptor("PATIENCE"))
+                .map_err(anyhow::Error::from)?,
+            followed: Mutex::new(object.take_map("FOLLOWED")?),
+        };
+        let passages = Passages {
+            ring: object.take_map("EVENT_RING")?,
+            lost: object.take_map("EVENT_LOST")?,
+        };
+        Ok((Arc::new(probes), passages))
+    }
+
+    /// Puts probes at offsets of `file` in one process. Their cookies name it by `key`, which no
+    /// other set of links may have.
+    pub(crate) fn link(
+        self: &Arc<Self>,
+        key: u64,
+        pid: Pid,
+        file: &File,
+        places: impl Iterator<Item = (u64, CallCookie)>,
+    ) -> io::Result<EventLinks> {
+        let thread = Process::open(pid)
+            .map_err(io::Error::other)?
+            .live_thread()?;
+        let places: Vec<_> = places.map(|(offset, cookie)| (offset, cookie.0)).collect();
+        let followed = Plain(as_it_sees_itself(thread)?);
+        (lock(&self.followed).insert(key, followed, 0)).map_err(io::Error::other)?;
+        let mut links = EventLinks {
+            probes: self.clone(),
+            key,
+            id: None,
+        };
+        // Once the leader has ended, a link cannot name the process. The probe then does.
+        let named = (thread == Thread(pid)).then_some(pid);
+        links.id = Some((self.keeper).keep(syscall::link(&self.program, file, &places, named)?)?);
+        Ok(links)
+    }
+}
+
+/// The probes in one library of one process. Dropping this takes them out.
+pub(crate) struct EventLinks {
+    probes: Arc<EventProbes>,
+    key: u64,
+    id: Option<LinkId>,
+}
+
+impl Drop for EventLinks {
+    fn drop(&mut self) {
+        let _ = lock(&self.probes.followed).remove(&self.key);
+        if let Some(id) = self.id {
+            self.probes.keeper.close(id);
+        }
+    }
+}
+
+impl Passages {
+    /// The next record, with the name that came with it or none.
+    pub(crate) fn next(&mut self) -> Option<(Passage, Vec<u8>)> {
+        let record = self.ring.next()?;
+        let (passage, name) = record.split_at(size_of::<Passage>());
+        // SAFETY: the bytes are those of a `Passage`, which is all integers.
+        let passage = unsafe { passage.as_ptr().cast::<Passage>().read_unaligned() };
+        Some((passage, name[..memchr::memchr(0, name).unwrap_or(0)].into()))
+    }
+
+    /// How many records have found no room so far.
+    pub(crate) fn lost(&self) -> u64 {
+        self.lost.get(&0, 0).unwrap_or(0)
+    }
+}
