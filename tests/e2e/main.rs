@@ -9,3 +9,4 @@ mod safety;
 mod sample;
 mod softgpu;
 mod symbolize;
+mod tools;

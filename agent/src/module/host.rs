@@ -235,5 +235,12 @@ fn digest(elf: &Elf<'_>, layout: Option<&Result<Arc<Layout>, Refusal>>) -> Diges
         let segments = elf.segments.iter().take(SAMPLED_SEGMENTS);
         samples.extend(segments.filter_map(|it| elf.bytes_from(it.address, SAMPLE_BYTES)));
     }
+    // `strip` rewrites what the ELF header says of sections, and leaves the same build.
+    if let Some(first) = samples
+        .first_mut()
+        .filter(|it| it.starts_with(&elf::ELFMAG))
+    {
+        first.drain(..size_of_val(&elf.header).min(first.len()));
+    }
     Digest::of(usable, &samples)
 }

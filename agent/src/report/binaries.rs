@@ -39,15 +39,17 @@ pub(super) fn find(module: &Module, given: &[PathBuf], work: &Path) -> Result<Bi
         });
     let own: IndexSet<_> = module.copies.iter().cloned().chain(loaded_from).collect();
     let mut failure = BinaryError::Missing(module.name(), io::ErrorKind::NotFound.into());
+    let mut stripped = None;
     for path in own.iter().chain(given) {
         match check(module, path, work) {
-            Ok(Some(binary)) => return Ok(binary),
+            Ok(Some(binary)) if binary.has_mapping => return Ok(binary),
+            Ok(Some(binary)) => stripped = Some(binary),
             _ if !own.contains(path) => {}
             Ok(None) => failure = BinaryError::Changed(module.name()),
             Err(cause) => failure = BinaryError::Missing(module.name(), cause),
         }
     }
-    Err(failure)
+    stripped.ok_or(failure)
 }
 
 /// Opens a file that a user or a manifest names, without waiting on a pipe or a device.

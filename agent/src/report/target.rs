@@ -68,7 +68,8 @@ impl Report {
                  input for -fprofile-use"
             }
             Some(binary) if !binary.has_mapping => {
-                "has no coverage mapping; build it with -fcoverage-mapping to see its lines"
+                "has no coverage mapping; build it with -fcoverage-mapping or, if it was \
+                 stripped, give the unstripped file with --object FILE"
             }
             _ => return binary.is_some(),
         };
