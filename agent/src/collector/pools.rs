@@ -113,7 +113,7 @@ impl Follower {
                 let load = self
                     .ledger
                     .load(module.key)
-                    .filter(|load| !load.layout.version.is_temporal())?;
+                    .filter(|load| load.layout.merges_pools())?;
                 Some((module.key, profraw::decode(&load.layout, pool)?))
             })
     }

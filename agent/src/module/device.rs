@@ -81,13 +81,11 @@ fn layout(
 /// The compiler defines the word whenever it has a variant flag, and before clang 23 it exports
 /// it. Without one, then, the word is the compiler's raw version.
 fn front_end_word(exports: &Exports, file: &FileEvidence) -> Option<u64> {
-    match file.clang_release {
-        Some(14..=17) => Some(8),
-        Some(18) => Some(9),
-        Some(19..=22) => Some(10),
-        Some(23) => Some(11),
-        // Records are exported since LLVM 20, so of the two versions with this size it is 10.
-        None if exports.record_bytes() == Some(64) => Some(10),
+    match (exports.record_bytes()?, file.clang_release) {
+        // Version 9 has this size too, but its compiler exports no record. Snapshots of LLVM call
+        // themselves 23 from before version 11.
+        (64, None | Some(19..=23)) => Some(10),
+        (72, Some(23)) => Some(11),
         _ => None,
     }
 }

@@ -47,10 +47,7 @@ impl Exports {
         let strings = dynamic.strings()?;
         let strings = image.bytes_at(strings.address, strings.len)?;
         let is_mentioned = |prefix| memmem::find(&strings, str::as_bytes(prefix)).is_some();
-        if ![COUNTERS, NAMES, BOUNDS_TABLE]
-            .into_iter()
-            .any(is_mentioned)
-        {
+        if ![COUNTERS, BOUNDS_TABLE].into_iter().any(is_mentioned) {
             return None;
         }
         let defined = dynamic.symbols()?.into_iter().filter(is_defined);
@@ -71,9 +68,7 @@ impl Exports {
         };
         exports.bounds = exports.read_bounds(dynamic);
         let has_counters = exports.named(COUNTERS).next().is_some();
-        let has_names = exports.named(NAMES).next().is_some();
-        (has_counters || has_names || exports.bounds.is_some_and(|it| it[2] != it[3]))
-            .then_some(exports)
+        (has_counters || exports.bounds.is_some_and(|it| it[2] != it[3])).then_some(exports)
     }
 
     /// Every table of an image is the same. Its relocations give it in link-time addresses.

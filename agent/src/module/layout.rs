@@ -9,6 +9,8 @@ use crate::profraw::{RecordShape, VALUE_KINDS, VTABLE_BYTES, ValueKind, VersionW
 pub(super) const MAX_SECTION_BYTES: u64 = 2 << 30;
 /// Each site costs the target eight bytes, so this is the number that fills a section.
 const MAX_VALUE_SITES: u32 = (MAX_SECTION_BYTES / 8) as u32;
+/// On average. Only the copies of a weak function share counters.
+const MAX_RECORDS_A_COUNTER: u64 = 64;
 
 /// Link-time addresses. A section that the module lacks is at address zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -176,6 +178,12 @@ impl Layout {
                 layout.value_functions.push(function);
             }
         }
+        let claimed: u64 = layout.records.iter().map(|it| u64::from(it.counters)).sum();
+        if claimed > MAX_RECORDS_A_COUNTER * layout.counters() as u64 {
+            return Err(Refusal::Contradiction(
+                "its records claim the same counters",
+            ));
+        }
         Ok(layout)
     }
 
@@ -247,6 +255,13 @@ impl Layout {
         } else {
             None
         }
+    }
+
+    /// Whether the runtime adds an existing `%m` pool into the counters, or gives up.
+    pub(crate) fn merges_pools(&self) -> bool {
+        let version = self.version;
+        !(version.is_temporal()
+            || version.has_debug_info_correlation() && version.raw_version() == 8)
     }
 
     /// Whether records and names stay in the binary, for `llvm-profdata` to correlate.

@@ -52,6 +52,17 @@ fn the_compiler_takes_a_device_pgo_profile_back() {
     );
 }
 
+/// A select is counted by a step that differs between the lanes of one wave.
+#[test]
+fn select_counters_are_summed_over_lanes() {
+    for compiler in COMPILERS {
+        let scratch = Scratch::new();
+        let build = Build::new(compiler, "devices/select.hip").pgo();
+        run(&scratch, build.executable(), "").succeed();
+        assert_eq!(device_counters(&scratch)["pick"], [64, 16], "{compiler:?}");
+    }
+}
+
 #[test]
 fn host_and_device_each_keep_their_own_version_word() {
     const ENTRY_FIRST: u64 = 1 << 58;

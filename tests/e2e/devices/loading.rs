@@ -189,3 +189,23 @@ fn an_unknown_raw_version_costs_one_code_object() {
     let refused = &manifest(scratch.out())["refused"][0];
     assert!(refused["cause"].as_str().unwrap().contains("version 12"));
 }
+
+#[test]
+fn a_code_object_of_an_unknown_compiler_needs_its_word_stated() {
+    const RELEASE: &[u8] = b"clang version 22";
+    let (refused, stated) = (Scratch::new(), Scratch::new());
+    let mut object = fs::read(classify(Clang22).coverage().code_object()).unwrap();
+    let at = (0..object.len()).find(|&at| object[at..].starts_with(RELEASE));
+    object[at.unwrap() + RELEASE.len() - 2] = b'9';
+    let path = refused.join("future.hsaco");
+    fs::write(&path, object).unwrap();
+    let script = ["load".as_ref(), path.as_os_str(), "launch".as_ref()];
+
+    let finished = run(&refused, loader(), "").args(script).succeed();
+    finished.assert_stderr_has("--device-version-word");
+    assert!(profiles(refused.out(), "").is_empty());
+    let mut run =
+        stated.profdrain_run_with(&["--device-version-word", "10"], stated.on_gpu(loader()));
+    run.args(script).succeed();
+    assert_eq!(device_counters(&stated)[KERNEL], launches(1));
+}

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use profdrain_tests::Compiler::{self, *};
 use profdrain_tests::{Build, Scratch, Start, counters, profiles};
 
-use super::{plain_and_stripped, run_each, running, workload};
+use super::{only_profile, plain_and_stripped, run_each, running, workload};
 
 const LOOP_ENTRIES: u64 = 1 << 55;
 const IR: u64 = 1 << 56;
@@ -99,6 +99,15 @@ fn pgo_with(options: &[&str]) -> impl Fn(Compiler) -> Build {
 
 fn coverage_with(options: &[&str]) -> impl Fn(Compiler) -> Build {
     move |compiler| llvm(workload(compiler).coverage(), options)
+}
+
+/// Compilers crash on value sites in this mode.
+fn debug_info_correlation(compiler: Compiler) -> Build {
+    let option = match compiler {
+        Clang14 | Clang18 => "-debug-info-correlate",
+        _ => "-profile-correlate=debug-info",
+    };
+    pgo_with(&[option, "-disable-vp"])(compiler).flags(["-g"])
 }
 
 #[test]
@@ -209,21 +218,54 @@ fn temporal_profiles() {
 
 #[test]
 fn debug_info_and_binary_correlation() {
-    let debug_info = |compiler| {
-        let option = match compiler {
-            Clang14 | Clang18 => "-debug-info-correlate",
-            _ => "-profile-correlate=debug-info",
-        };
-        pgo_with(&[option, "-disable-vp"])(compiler).flags(["-g"])
-    };
     let binary = ["-profile-correlate=binary"];
-    let files = Matrix::of(ALL, IR | DEBUG_INFO, debug_info)
+    let files = Matrix::of(ALL, IR | DEBUG_INFO, debug_info_correlation)
         .and(FROM_18, 0, coverage_with(&binary))
         .and(FROM_18, 0, |it| {
             coverage_with(&binary)(it).flags(["-fcoverage-mcdc"])
         })
         .assert_equal();
     assert!(files.iter().all(|file| header_word(file, 3) == 0));
+}
+
+/// Without PIE no address differs between runs, so the bytes can be compared after all.
+#[test]
+fn a_merge_pool_stays_out_of_every_mode() {
+    let mut builds = Vec::new();
+    for compiler in Compiler::CLANGS {
+        let modes: &[&[&str]] = match compiler {
+            Clang14 => &[&[], &["-pgo-function-entry-coverage"]],
+            _ => &[
+                &[],
+                &["-pgo-block-coverage"],
+                &["-pgo-temporal-instrumentation"],
+            ],
+        };
+        builds.extend(modes.iter().map(|options| pgo_with(options)(compiler)));
+        builds.push(debug_info_correlation(compiler));
+    }
+    builds.extend(
+        FROM_18
+            .iter()
+            .map(|&it| workload(it).coverage().flags(["-fcoverage-mcdc"])),
+    );
+    for build in builds {
+        let program = build.flags(["-fno-pie", "-no-pie"]).stripped().executable();
+        let scratch = Scratch::new();
+        for name in ["alone.profraw", "%m.profraw"] {
+            scratch
+                .command(&program)
+                .env("LLVM_PROFILE_FILE", name)
+                .succeed();
+        }
+        let mut run = scratch.profdrain_run([&program]);
+        let run = run.env("LLVM_PROFILE_FILE", "%m.profraw").succeed();
+        let ours = fs::read(only_profile(scratch.out(), "")).unwrap();
+        assert!(
+            ours == fs::read(scratch.join("alone.profraw")).unwrap(),
+            "{run}"
+        );
+    }
 }
 
 #[test]

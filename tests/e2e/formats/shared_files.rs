@@ -51,17 +51,13 @@ fn a_rust_programs_merge_pool_is_counted_once() {
 }
 
 #[test]
-fn a_merge_pools_value_profiles_stay_out() {
-    let scratch = Scratch::new();
-    let program = workload(Compiler::Clang22).pgo().stripped().executable();
-    let mut run = run_each(&scratch, &[program.clone(), program]);
-    run.env("LLVM_PROFILE_FILE", "%m.profraw").succeed();
-    // Each file ends with `step`'s copies of five bytes, of which one run makes six.
-    let files = profiles(scratch.out(), "host");
-    assert_eq!(files.len(), 2);
-    for file in files {
-        let last = [5_u64, 6].map(u64::to_le_bytes).concat();
-        assert!(std::fs::read(file).unwrap().ends_with(&last));
+fn the_continuous_flag_needs_no_profile_name() {
+    for compiler in [Compiler::Clang22, Compiler::Clang23] {
+        let scratch = Scratch::new();
+        let build = workload(compiler).pgo().flags(["-fprofile-continuous"]);
+        let mut run = run_each(&scratch, &plain_and_stripped(build));
+        run.env_remove("LLVM_PROFILE_FILE").succeed();
+        assert_eq!(counters(&profiles(scratch.out(), ""))["twice"], [20]);
     }
 }
 
