@@ -290,7 +290,7 @@ impl Follower {
             _ if self.is_borrower => {}
             SiteKind::HostLoader => self.on_host_change(call, hold, thread),
             SiteKind::DeviceLoader | SiteKind::HsaFreeze => {
-                self.on_device_change(call.kind, hold, thread)
+                self.on_device_change(call.kind, hold, thread);
             }
             SiteKind::HsaShutDown => {
                 self.ledger.watch.runtime_shuts_down();

@@ -29,10 +29,14 @@ impl Layout {
             false => 0,
         };
         let names = self.names_by_hash();
+        // Any number of records can claim one long name.
+        let mut budget = MAX_SECTION_BYTES as usize;
         let functions = self.records().iter().map(|record| {
+            let name = names.get(&record.hashes[0]).filter(|it| it.len() <= budget);
+            budget -= name.map_or(0, Vec::len);
             let first = record.first_counter as usize;
             NamedFunction {
-                name: names.get(&record.hashes[0]).cloned().unwrap_or_default(),
+                name: name.cloned().unwrap_or_default(),
                 counters: first + timestamp..first + record.counters as usize,
             }
         });

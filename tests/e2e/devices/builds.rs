@@ -10,7 +10,6 @@ use profdrain_tests::{
 };
 
 use super::*;
-use crate::formats::only_profile;
 
 const IR: u64 = 1 << 56;
 

@@ -7,7 +7,6 @@ use profdrain_tests::Compiler::Clang23;
 use profdrain_tests::{Build, RawProfile, Scratch, Start, Toolchain, gpu_arch, tool};
 
 use super::*;
-use crate::formats::only_profile;
 
 fn device_profile(folder: impl AsRef<Path>) -> RawProfile {
     RawProfile::read(only_profile(folder, "gfx"))

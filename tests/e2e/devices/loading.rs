@@ -8,7 +8,6 @@ use profdrain_tests::{
 };
 
 use super::*;
-use crate::formats::only_profile;
 
 #[test]
 fn a_module_is_collected_when_it_is_unloaded() {
@@ -89,7 +88,7 @@ fn two_identical_gpus_are_both_counted() {
         let program = driver(compiler).coverage().executable();
         for (script, times) in [("launch device 1 launch launch", 3), ("device 1 launch", 1)] {
             let scratch = Scratch::new();
-            let mut run = scratch.profdrain_run(scratch.on_soft_gpu(&["--gpus", "2"], &program));
+            let mut run = patient_run(&scratch, scratch.on_soft_gpu(&["--gpus", "2"], &program));
             run.args(script.split(' ')).succeed();
             assert_eq!(
                 device_counters(&scratch)[KERNEL],
@@ -117,12 +116,15 @@ fn a_forked_child_that_is_first_to_use_the_gpu_is_collected() {
 #[test]
 fn several_processes_merge_into_their_sum() {
     let scratch = Scratch::new();
-    let mut run = scratch.profdrain_run([
-        "sh",
-        "-c",
-        r#""$@" launch & "$@" launch launch; wait"#,
-        "sh",
-    ]);
+    let mut run = patient_run(
+        &scratch,
+        [
+            "sh",
+            "-c",
+            r#""$@" launch & "$@" launch launch; wait"#,
+            "sh",
+        ],
+    );
     run.args(scratch.on_gpu(driver(Clang22).coverage().executable()))
         .succeed();
     assert_eq!(device_counters(&scratch)[KERNEL], launches(3));
@@ -164,7 +166,7 @@ fn the_stripped_runtime_of_rocm_5_is_followed() {
     let program = Build::new(Clang22, "plain_hsa.c").hsa(Toolchain::Rocm5);
     for compiler in COMPILERS {
         let scratch = Scratch::new();
-        let mut run = scratch.profdrain_run(scratch.on_soft_gpu(&[], program.executable()));
+        let mut run = patient_run(&scratch, scratch.on_soft_gpu(&[], program.executable()));
         run.arg(classify(compiler).coverage().code_object())
             .succeed();
         assert_eq!(device_counters(&scratch)[KERNEL], launches(1));

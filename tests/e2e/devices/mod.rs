@@ -10,6 +10,8 @@ use std::process::Command;
 
 use profdrain_tests::{Build, Compiler, Counters, Scratch, counters, profiles};
 
+use crate::formats::{only_profile, patient_run};
+
 const COMPILERS: [Compiler; 2] = [Compiler::Clang22, Compiler::Clang23];
 const KERNEL: &str = "_Z8classifyPii";
 
@@ -33,7 +35,7 @@ fn launches(times: u64) -> [u64; 3] {
 
 /// `profdrain run` of `program` on the GPU, with the words of `script` as its arguments.
 fn run(scratch: &Scratch, program: impl AsRef<OsStr>, script: &str) -> Command {
-    let mut command = scratch.profdrain_run(scratch.on_gpu(program));
+    let mut command = patient_run(scratch, scratch.on_gpu(program));
     command.args(script.split_whitespace());
     command
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use profdrain_tests::Compiler::{self, *};
 use profdrain_tests::{Build, Scratch, Start, counters, profiles};
 
-use super::{only_profile, plain_and_stripped, run_each, running, workload};
+use super::{only_profile, patient_run, plain_and_stripped, run_each, running, workload};
 
 const LOOP_ENTRIES: u64 = 1 << 55;
 const IR: u64 = 1 << 56;
@@ -115,7 +115,7 @@ fn counts_are_those_of_the_programs_logic() {
     for compiler in Compiler::CLANGS {
         let scratch = Scratch::new();
         let program = workload(compiler).coverage().stripped().executable();
-        scratch.profdrain_run([program]).succeed();
+        patient_run(&scratch, [program]).succeed();
         let counters = counters(&profiles(scratch.out(), "host"));
         let entries = ["step", "twice", "negate", "never"].map(|name| counters[name][0]);
         assert_eq!(entries, [30, 10, 4, 0], "{compiler:?}");
@@ -258,7 +258,7 @@ fn a_merge_pool_stays_out_of_every_mode() {
                 .env("LLVM_PROFILE_FILE", name)
                 .succeed();
         }
-        let mut run = scratch.profdrain_run([&program]);
+        let mut run = patient_run(&scratch, [&program]);
         let run = run.env("LLVM_PROFILE_FILE", "%m.profraw").succeed();
         let ours = fs::read(only_profile(scratch.out(), "")).unwrap();
         assert!(

@@ -4,6 +4,7 @@ mod bad_input;
 mod matrix;
 mod shared_files;
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -23,10 +24,18 @@ fn plain_and_stripped(build: Build) -> [PathBuf; 2] {
     [build.executable(), build.stripped().executable()]
 }
 
+/// `profdrain run` with holds so long that a loaded machine cannot cost a reading.
+pub(crate) fn patient_run(
+    scratch: &Scratch,
+    words: impl IntoIterator<Item: AsRef<OsStr>>,
+) -> Command {
+    scratch.profdrain_run_with(&["--hold-timeout", "30s"], words)
+}
+
 /// One `profdrain run` of each program in turn. Each prints its pid first, on a line `pid N`.
 fn run_each(scratch: &Scratch, programs: &[PathBuf]) -> Command {
     let script = r#"for program; do sh -c 'echo pid $$; exec "$0"' "$program" || exit; done"#;
-    let mut run = scratch.profdrain_run(["sh", "-c", script, "sh"]);
+    let mut run = patient_run(scratch, ["sh", "-c", script, "sh"]);
     run.args(programs);
     run
 }

@@ -7,7 +7,7 @@ use profdrain_tests::{
     Build, Compiler, Counters, Need, RawProfile, Scratch, Start, counters, profiles, require,
 };
 
-use super::{only_profile, plain_and_stripped, run_each, running, workload};
+use super::{only_profile, patient_run, plain_and_stripped, run_each, running, workload};
 
 const CONTINUOUS: [&str; 2] = ["-mllvm", "-runtime-counter-relocation"];
 
@@ -85,7 +85,7 @@ fn continuous_mode_keeps_mcdc_bitmaps() {
         };
         let (ordinary, scratch) = (Scratch::new(), Scratch::new());
         ordinary.command(build.executable()).succeed();
-        let mut run = scratch.profdrain_run([build.flags(CONTINUOUS).executable()]);
+        let mut run = patient_run(&scratch, [build.flags(CONTINUOUS).executable()]);
         run.env("LLVM_PROFILE_FILE", "%c.profraw").succeed();
         let expected = bitmap(ordinary.runtime_out());
         assert!(expected.iter().any(|&byte| byte != 0));
@@ -98,7 +98,7 @@ fn continuous_counters_that_a_child_shares_are_written_once() {
     for compiler in Compiler::CLANGS {
         let build = Build::new(compiler, "formats/forks.c").coverage();
         let scratch = Scratch::new();
-        let mut run = scratch.profdrain_run([build.flags(CONTINUOUS).stripped().executable()]);
+        let mut run = patient_run(&scratch, [build.flags(CONTINUOUS).stripped().executable()]);
         run.env("LLVM_PROFILE_FILE", "%c.profraw")
             .finish()
             .assert_code(137);
@@ -113,9 +113,7 @@ fn a_reset_and_an_exec_are_seen_in_a_stripped_program() {
         for kind in ["-fPIE", "-static"] {
             let build = Build::new(compiler, "formats/resets.c").coverage();
             let scratch = Scratch::new();
-            scratch
-                .profdrain_run([build.flags([kind]).stripped().executable()])
-                .succeed();
+            patient_run(&scratch, [build.flags([kind]).stripped().executable()]).succeed();
             let work = &counters(&profiles(scratch.out(), ""))["work"];
             assert_eq!(work, &[7 + 9], "{compiler:?} {kind}");
         }

@@ -3,7 +3,8 @@
 
 int main() {
   int *out;
-  if (hipMalloc((void **)&out, 64 * sizeof(int))) return 1;
+  if (hipMalloc((void **)&out, 64 * sizeof(int)))
+    return 1;
   fill<10><<<1, 64>>>(out);
   fill<20><<<1, 64>>>(out);
   launch_second_unit(out);

@@ -3,7 +3,8 @@
 
 extern "C" __global__ void mark(int *out) {
   int i = __builtin_amdgcn_workitem_id_x();
-  if (i > 4 && i % 2) out[i] = 0;
+  if (i > 4 && i % 2)
+    out[i] = 0;
 }
 
 void launch_second_unit(int *out) {

@@ -14,6 +14,7 @@ Shape *volatile shapes[] = {&small, &large, &small};
 
 int main() {
   int sum = 0;
-  for (int i = 0; i < 30; i++) sum += shapes[i % 3]->area();
+  for (int i = 0; i < 30; i++)
+    sum += shapes[i % 3]->area();
   printf("sum %d\n", sum);
 }

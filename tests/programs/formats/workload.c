@@ -13,12 +13,14 @@ char from[64], to[64];
 
 __attribute__((noinline)) int step(int i) {
   memcpy(to, from, 1 + i % 5);
-  if ((i > 4 && i % 2) || i == 2) return operations[i % 3](i);
+  if ((i > 4 && i % 2) || i == 2)
+    return operations[i % 3](i);
   return 0;
 }
 
 int main(void) {
   int sum = 0;
-  for (int i = 0; i < rounds; i++) sum += step(i);
+  for (int i = 0; i < rounds; i++)
+    sum += step(i);
   printf("sum %d\n", sum);
 }
