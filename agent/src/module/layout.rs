@@ -230,10 +230,6 @@ impl Layout {
         self.sections.counters
     }
 
-    pub(crate) fn bitmap_region(&self) -> Region {
-        self.sections.bitmap
-    }
-
     /// Whether `%c` can move the counters. True also for a stripped file, which does not tell.
     pub(crate) fn has_counter_bias(&self) -> bool {
         self.may_have_counter_bias

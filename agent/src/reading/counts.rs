@@ -21,18 +21,6 @@ pub(crate) struct Counts {
 }
 
 impl Counts {
-    /// The counts of a module that has not run.
-    pub(crate) fn zero(layout: &Layout) -> Self {
-        let sections = layout.sections();
-        Self {
-            counters: vec![idle_byte(layout); sections.counters.len as usize],
-            bitmap: vec![0; sections.bitmap.len as usize],
-            uniform: vec![0; sections.uniform.len as usize],
-            values: Values::default(),
-            later_frame: None,
-        }
-    }
-
     pub(crate) fn is_zero(&self, layout: &Layout) -> bool {
         let counters_are_idle =
             if layout.version.is_temporal() && layout.version.has_byte_counters() {

@@ -10,5 +10,5 @@ mod tests;
 mod values;
 
 pub(crate) use counts::Counts;
-pub(crate) use read::{Frame, Memory, Place, ReadError, Reading, read_counts, read_frame};
+pub(crate) use read::{Frame, Memory, Place, ReadError, read_counts, read_frame};
 pub(crate) use values::{Seen, Values};

@@ -33,12 +33,6 @@ pub(crate) struct Frame {
     pub(crate) is_settled: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Reading {
-    pub(crate) frame: Frame,
-    pub(crate) counts: Counts,
-}
-
 /// Where a load is. Under `%c` the counters and the bitmap are at addresses of their own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Place {

@@ -34,7 +34,6 @@ fn every_raw_version_is_read() {
 fn a_module_that_has_not_run_is_zero() {
     for flags in [0, BYTE_COUNTERS, TEMPORAL, BYTE_COUNTERS | TEMPORAL] {
         let (mut sample, layout) = (sample(flags), sample(flags).layout());
-        assert_eq!(sample.counts(), Counts::zero(&layout));
         assert!(sample.counts().is_zero(&layout));
         sample.image[COUNTERS as usize + 31] ^= 0xff;
         assert!(!sample.counts().is_zero(&layout));
