@@ -2,6 +2,7 @@
 
 mod collection;
 mod devices;
+mod events;
 mod formats;
 mod harness;
 mod life;

@@ -99,6 +99,9 @@ impl Output {
         // A gap ends only when there is room for a while, so that gaps are few.
         let room = MAX_WAITING_BYTES / if queue.untold > 0 { 2 } else { 1 };
         if queue.is_broken || queue.bytes > room {
+            if !queue.is_broken && queue.dropped + queue.untold == 0 {
+                warn!("events are being dropped, because their reader is too slow");
+            }
             queue.untold += 1;
         } else {
             queue.tell_of_gap();
