@@ -63,6 +63,7 @@ struct Queue {
     /// Dropped since the last line that told of it.
     untold: u64,
     dropped: u64,
+    has_warned: bool,
     is_broken: bool,
 }
 
@@ -99,7 +100,7 @@ impl Output {
         // A gap ends only when there is room for a while, so that gaps are few.
         let room = MAX_WAITING_BYTES / if queue.untold > 0 { 2 } else { 1 };
         if queue.is_broken || queue.bytes > room {
-            if !queue.is_broken && queue.dropped + queue.untold == 0 {
+            if !queue.is_broken && !std::mem::replace(&mut queue.has_warned, true) {
                 warn!("events are being dropped, because their reader is too slow");
             }
             queue.untold += 1;

@@ -194,7 +194,7 @@ impl Watch {
             }
             let flags = FUNCTIONS[index].flags(has_end);
             places.insert(call.start, CallCookie::new(key, index as u8, flags));
-            endless.extend((!has_end).then_some(call.name));
+            endless.extend((!has_end).then_some(FUNCTIONS[index].shown_name()));
         }
         let Some(probes) = events.probes.as_ref().filter(|_| !places.is_empty()) else {
             return Ok(None);

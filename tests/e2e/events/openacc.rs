@@ -48,6 +48,20 @@ fn events_equal_those_of_a_registered_callback() {
 }
 
 #[test]
+fn a_program_without_an_unwinding_index_gives_starts_alone_and_a_warning() {
+    require!(Need::Ebpf);
+    let scratch = Scratch::new();
+    let program = openacc(
+        &scratch,
+        "constructs.c",
+        &["-static", "-Wl,--no-eh-frame-hdr"],
+    );
+    let (finished, events) = run(&scratch, &["--event-filter", "update"], [program]);
+    assert_eq!(names(&events, "openacc"), ["update_start"; 2]);
+    finished.assert_stderr_has("no end events: GOACC_update");
+}
+
+#[test]
 fn attach_takes_an_uninstrumented_program_and_infers_no_init_that_came_before() {
     require!(Need::Ebpf);
     let scratch = Scratch::new();

@@ -33,14 +33,16 @@ int main(int argc, char **argv) {
     getchar();
   }
   for (int event = 0; event < acc_ev_last; event++)
-    if (names[event]) acc_prof_register(event, print, acc_reg);
+    if (names[event])
+      acc_prof_register(event, print, acc_reg);
 
 #pragma acc enter data copyin(others)
 #pragma acc data copy(values)
   {
     for (int round = 0; round < 5; round++) {
 #pragma acc parallel loop async(1)
-      for (int i = 0; i < 100; i++) values[i] += i;
+      for (int i = 0; i < 100; i++)
+        values[i] += i;
     }
 #pragma acc wait
 #pragma acc update self(values)
@@ -48,6 +50,6 @@ int main(int argc, char **argv) {
 #pragma acc update device(others)
 #pragma acc wait(1)
   acc_wait_all();
-#pragma acc exit data delete (others)
+#pragma acc exit data delete(others)
   return values[99] != 5 * 99;
 }

@@ -16,13 +16,17 @@ static void *work(void *unused) {
 
 int main(int argc, char **argv) {
   pthread_t threads[8];
-  if (argc != 3) return 2;
+  if (argc != 3)
+    return 2;
   int count = atoi(argv[1]);
   rounds = atoi(argv[2]);
   pid_t child = fork();
-  for (int i = 0; i < count; i++) pthread_create(&threads[i], NULL, work, NULL);
-  for (int i = 0; i < count; i++) pthread_join(threads[i], NULL);
-  if (child == 0) return 0;
+  for (int i = 0; i < count; i++)
+    pthread_create(&threads[i], NULL, work, NULL);
+  for (int i = 0; i < count; i++)
+    pthread_join(threads[i], NULL);
+  if (child == 0)
+    return 0;
   waitpid(child, NULL, 0);
   puts("done");
 }

@@ -9,7 +9,8 @@ volatile int calls;
 
 __attribute__((noinline)) int allocate(void **address, size_t bytes) {
   *address = reinterpret_cast<void *>(0x1000);
-  if (bytes == 0) throw 0;
+  if (bytes == 0)
+    throw 0;
   return 0;
 }
 __attribute__((noinline)) int synchronize() { return calls = calls + 1, 0; }
@@ -23,7 +24,9 @@ struct Table {
 };
 } // namespace
 
-__attribute__((noinline)) static void fill(Table *table) { *table = {sizeof *table, allocate, synchronize, release}; }
+__attribute__((noinline)) static void fill(Table *table) {
+  *table = {sizeof *table, allocate, synchronize, release};
+}
 
 __attribute__((noinline)) static Table *get() {
   static Table storage;

@@ -13,7 +13,8 @@ int main(int, char **argv) {
   hipStream_t stream;
   hipModule_t module;
   hipFunction_t function;
-  if (hipStreamCreate(&stream)) return 1;
+  if (hipStreamCreate(&stream))
+    return 1;
   puts("waiting");
   fflush(stdout);
   getchar();

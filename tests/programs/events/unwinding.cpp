@@ -19,7 +19,8 @@ int main() {
   } catch (int thrown) {
     std::printf("caught %d\n", thrown);
   }
-  if (!setjmp(outside)) parallel([](void *) { std::longjmp(outside, 1); });
+  if (!setjmp(outside))
+    parallel([](void *) { std::longjmp(outside, 1); });
   parallel([](void *) {
     void *frames[32];
     std::printf("%d frames\n", backtrace(frames, 32));

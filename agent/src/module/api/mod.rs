@@ -76,7 +76,7 @@ impl ApiFile {
             .map(|(name, it)| (*name, it.st_value.get(LE)));
         let defined: HashMap<_, _> = defined.collect();
         Self {
-            calls: bounds(elf, &dynamic, sought, &defined).unwrap_or_default(),
+            calls: bounds(elf, &dynamic, sought, &defined),
             uses_openacc: !is_runtime
                 && (mentions("GOACC_") || defined.contains_key("GOACC_parallel_keyed")),
             may_have_kernels: mentions(kernels::REGISTER) || mentions("hipLaunchKernel"),
@@ -105,12 +105,11 @@ fn bounds(
     dynamic: &Dynamic<'_>,
     sought: &[Sought],
     defined: &HashMap<&str, u64>,
-) -> Option<Vec<CallBounds>> {
-    if defined.is_empty() {
-        return None;
-    }
-    let program = Program::of(elf, dynamic)?;
-    let mut constants = Constants::new(&program);
+) -> Vec<CallBounds> {
+    let program = (!defined.is_empty())
+        .then(|| Program::of(elf, dynamic))
+        .flatten();
+    let mut constants = program.as_ref().map(Constants::new);
     let mut calls = Vec::new();
     for &Sought {
         name,
@@ -118,12 +117,15 @@ fn bounds(
     } in sought
     {
         match (defined.get(called_beside.unwrap_or(name)), called_beside) {
-            (Some(&start), None) if program.start_of(start) == Some(start) => {
-                let ends = ends::of(&program, &mut constants, start);
+            (Some(&start), None) if elf.segment_at(start).is_some_and(|it| it.executable) => {
+                let ends = (program.as_ref().zip(constants.as_mut()))
+                    .map(|(program, constants)| ends::of(program, constants, start))
+                    .unwrap_or_default();
                 calls.push(CallBounds { name, start, ends });
             }
             (Some(_), Some(_)) => {
-                calls.extend(program.calls_of(name).into_iter().map(|site| CallBounds {
+                let sites = program.iter().flat_map(|program| program.calls_of(name));
+                calls.extend(sites.map(|site| CallBounds {
                     name,
                     start: site.call,
                     ends: vec![site.next],
@@ -132,7 +134,7 @@ fn bounds(
             _ => {}
         }
     }
-    Some(calls)
+    calls
 }
 
 fn with_elf<T>(file: &File, work: impl FnOnce(&Elf<'_>) -> Option<T>) -> Option<T> {
