@@ -84,17 +84,17 @@ impl Diagnosis {
         let (mode, meaning, no_probes) = match &choice {
             Choice::Probes => (
                 "probes",
-                "eBPF probes catch exit, exec and unloading, and the tracer forks and deaths",
+                "eBPF probes catch exit, exec and unloading; ptrace catches forks and deaths",
                 None,
             ),
             Choice::Breakpoints(cause) => (
                 "breakpoints",
-                "the tracer does it all, with the processor's breakpoints in place of probes",
+                "breakpoints catch exit, exec and unloading; ptrace catches forks and deaths",
                 Some(cause),
             ),
             Choice::Tracer(cause, _) => (
                 "tracer",
-                "a process is read at its end only, which misses what it unloads, GPU code above all",
+                "ptrace alone reads a process at its end, which misses unloaded and GPU code",
                 Some(cause),
             ),
         };
@@ -146,7 +146,7 @@ fn ebpf(no_probes: Option<&ProbesError>) -> Check {
         None => return Check::ok("eBPF", "the probes load"),
         Some(cause @ ProbesError::NoRights) => (
             cause.to_string(),
-            "use sudo; in a container, add `--cap-add BPF --cap-add PERFMON`",
+            "use sudo; in a container, `--cap-add BPF --cap-add PERFMON`",
         ),
         Some(ProbesError::OldKernel) => (
             "the kernel is too old for the probes".into(),
@@ -201,7 +201,7 @@ fn kfd() -> Check {
         Err(Errno::ENOENT) => Check::limited(
             KFD,
             "absent, so only CPU code can run here",
-            "for a GPU, load the amdgpu driver; in a container, add `--device /dev/kfd --device /dev/dri`",
+            "load the amdgpu driver, or give the container /dev/kfd and /dev/dri",
         ),
         Err(cause) => Check::limited(
             KFD,
@@ -248,13 +248,7 @@ fn tools(installed: &[Llvm]) -> Vec<Check> {
                 format!("{found}, has no llvm-cov beside it"),
                 HOW_TO_INSTALL,
             ),
-            Some(version) => Check::ok(
-                NAME,
-                format!(
-                    "{found}, for raw version {version} ({})",
-                    llvm::name_releases(version)
-                ),
-            ),
+            Some(version) => Check::ok(NAME, format!("{found}, reads raw version {version}")),
         }
     };
     match preferred[..] {

@@ -42,11 +42,15 @@ impl Viewed {
         self.load.as_ref().map(|load| &load.layout)
     }
 
-    fn read(&mut self, memory: &dyn Memory) -> Result<(), ReadError> {
+    fn read(&mut self, memory: &dyn Memory, was_watching: bool) -> Result<(), ReadError> {
         if let Ok(load) = &mut self.load {
             let copied = load.copy(memory, self.target != HOST)?;
-            let now = copied.counters.counter_values(&load.layout).collect();
-            self.earlier = self.counters.replace(now);
+            let now: Vec<_> = copied.counters.counter_values(&load.layout).collect();
+            // What came since the last reading started from zero, unless its counters are a file.
+            let is_fresh = was_watching && load.place.counters.is_none();
+            let zeros = || is_fresh.then(|| vec![0; now.len()]);
+            self.earlier = self.counters.take().or_else(zeros);
+            self.counters = Some(now);
             load.frame = Some(copied.frame);
         }
         Ok(())
@@ -58,6 +62,7 @@ pub(crate) struct View<'a> {
     files: &'a FileCache,
     stated: StatedVersion,
     image: Image,
+    has_read: bool,
     /// None for a code object that is not instrumented.
     loads: IndexMap<Key, Option<Viewed>>,
 }
@@ -75,6 +80,7 @@ impl<'a> View<'a> {
             files,
             stated,
             image,
+            has_read: false,
             loads: IndexMap::new(),
         };
         view.update().map_err(|cause| view.explain(cause))?;
@@ -119,8 +125,11 @@ impl<'a> View<'a> {
                 Key::Host(_) => &HostMemory(thread),
                 Key::Device(_) => &self.image.memory,
             };
-            viewed.as_mut().is_none_or(|it| it.read(memory).is_ok())
+            viewed
+                .as_mut()
+                .is_none_or(|it| it.read(memory, self.has_read).is_ok())
         });
+        self.has_read = true;
         Ok(())
     }
 
@@ -132,10 +141,7 @@ impl<'a> View<'a> {
         }
         let mappings = thread.mappings()?;
         self.update_host(thread, &mappings);
-        // A fork has a copy of its parent's list, and no use of the GPU memory behind it.
-        if self.has_gpu_runtime() && !self.process.is_unexeced_fork() {
-            self.update_devices(thread);
-        }
+        self.update_devices(thread);
         match self.process.has_ended() {
             true => Err(nix::Error::ESRCH.into()),
             false => Ok(thread),

@@ -34,6 +34,7 @@ fn collected(manifest: Manifest) -> Collected {
         modules: profiles.chain(refused).collect(),
         process: manifest.process,
         end: manifest.end,
+        samples: manifest.samples,
     }
 }
 

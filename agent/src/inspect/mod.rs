@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use crate::module::{Layout, Refusal};
 use crate::process::Identity;
-use crate::store::End;
+use crate::store::{End, SampleProfile};
 
 const JSON_VERSION: u32 = 1;
 
@@ -62,6 +62,8 @@ struct Running {
 struct Collected {
     process: Identity,
     end: Option<End>,
+    /// What `sample` wrote.
+    samples: Vec<SampleProfile>,
     modules: Vec<Module>,
 }
 

@@ -144,8 +144,9 @@ impl Module {
 
 fn show_folder(out: &mut Formatter<'_>, path: &str, processes: &[Collected]) -> fmt::Result {
     let modules = processes.iter().flat_map(|process| &process.modules);
-    let files: HashSet<_> = modules
-        .filter_map(|module| module.profile.as_ref())
+    let sampled = processes.iter().flat_map(|process| &process.samples);
+    let files: HashSet<_> = (modules.filter_map(|module| module.profile.as_ref()))
+        .chain(sampled.map(|profile| &profile.file))
         .collect();
     writeln!(
         out,
@@ -157,6 +158,7 @@ fn show_folder(out: &mut Formatter<'_>, path: &str, processes: &[Collected]) -> 
     for Collected {
         process,
         end,
+        samples,
         modules,
     } in processes
     {
@@ -165,6 +167,18 @@ fn show_folder(out: &mut Formatter<'_>, path: &str, processes: &[Collected]) -> 
         });
         writeln!(out, "\n{} {end}", style(name(process)).bold())?;
         show_modules(out, modules)?;
+        if !samples.is_empty() {
+            let mut rows = table(&[">SAMPLES", ">FUNCTIONS", "SAMPLE PROFILE", "MODULE"]);
+            rows.add_rows(samples.iter().map(|profile| {
+                [
+                    profile.samples.to_string(),
+                    profile.functions.to_string(),
+                    Text::of(&profile.file).to_string(),
+                    Text::of(&profile.path).to_string(),
+                ]
+            }));
+            writeln!(out, "{}", rows.trim_fmt())?;
+        }
     }
     Ok(())
 }

@@ -1,8 +1,8 @@
 //! Finding the very build that a profile came from.
 
 use std::fs::{self, File, OpenOptions};
-use std::io;
-use std::os::unix::fs::OpenOptionsExt;
+use std::io::{self, Read};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{self, Path, PathBuf};
 
 use indexmap::IndexSet;
@@ -22,7 +22,7 @@ pub(super) struct Binary {
 #[derive(Debug, thiserror::Error)]
 pub(super) enum BinaryError {
     #[error(
-        "{0} has changed since it was profiled; collect again, or give the build that ran with --object FILE"
+        "{0} has changed since it was profiled; collect into a fresh folder, or give the build that ran with --object FILE"
     )]
     Changed(String),
     #[error("cannot open {0}: {1}; give the build that ran with --object FILE")]
@@ -32,15 +32,17 @@ pub(super) enum BinaryError {
 /// Looks at the saved copies, where the module was loaded from, and `given`. A code object is
 /// copied to `work`, since the tools cannot open one inside an executable.
 pub(super) fn find(module: &Module, given: &[PathBuf], work: &Path) -> Result<Binary, BinaryError> {
-    let loaded_from =
-        (module.uris.iter()).filter_map(|uri| match CodeObjectUri::parse(uri.as_bytes())? {
-            CodeObjectUri::File { path, .. } => Some(path),
+    let loaded_from: IndexSet<_> = (module.uris.iter())
+        .filter_map(|uri| match CodeObjectUri::parse(uri.as_bytes())? {
+            CodeObjectUri::File { path, offset, .. } => Some((path, offset)),
             CodeObjectUri::Memory { .. } => None,
-        });
-    let own: IndexSet<_> = module.copies.iter().cloned().chain(loaded_from).collect();
+        })
+        .collect();
+    let copies = (module.copies.iter()).filter(|copy| !is_outdated(copy, &loaded_from));
+    let own: IndexSet<_> = copies.chain(loaded_from.iter().map(|it| &it.0)).collect();
     let mut failure = BinaryError::Missing(module.name(), io::ErrorKind::NotFound.into());
     let mut stripped = None;
-    for path in own.iter().chain(given) {
+    for path in own.iter().copied().chain(given) {
         match check(module, path, work) {
             Ok(Some(binary)) if binary.has_mapping => return Ok(binary),
             Ok(Some(binary)) => stripped = Some(binary),
@@ -50,6 +52,25 @@ pub(super) fn find(module: &Module, given: &[PathBuf], work: &Path) -> Result<Bi
         }
     }
     stripped.ok_or(failure)
+}
+
+/// Whether the program that a saved code object was embedded in has been built anew, so that the
+/// copy's lines may not be those of the sources any more.
+fn is_outdated(copy: &Path, loaded_from: &IndexSet<(PathBuf, u64)>) -> bool {
+    let mut saved = Vec::new();
+    if (open_regular(copy).and_then(|mut file| file.read_to_end(&mut saved))).is_err() {
+        return false;
+    }
+    let embeddings = loaded_from.iter().filter(|(_, offset)| *offset != 0);
+    let still_there = embeddings.filter_map(|(path, offset)| {
+        let mut now = vec![0; saved.len()];
+        let is_whole = open_regular(path)
+            .ok()?
+            .read_exact_at(&mut now, *offset)
+            .is_ok();
+        Some(is_whole && now == saved)
+    });
+    still_there.max() == Some(false)
 }
 
 /// Opens a file that a user or a manifest names, without waiting on a pipe or a device.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{self, PathBuf};
 use std::sync::Arc;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use super::Notes;
 use crate::profraw::VersionWord;
@@ -19,8 +19,8 @@ pub(super) struct Module {
     pub(super) is_correlated: bool,
     pub(super) profiles: Vec<PathBuf>,
     /// Saved copies, and the URIs that it was loaded from.
-    pub(super) copies: Vec<PathBuf>,
-    pub(super) uris: Vec<String>,
+    pub(super) copies: IndexSet<PathBuf>,
+    pub(super) uris: IndexSet<String>,
 }
 
 /// The host, or one kind of GPU.
@@ -66,6 +66,12 @@ pub(super) fn gather(
             }
         };
         listing.problems.iter().for_each(|it| notes.problem(it));
+        if listing.manifests.iter().any(|it| it.sampling.is_some()) {
+            notes.remark(format!(
+                "the sample profiles in {} are for -fprofile-sample-use, and are not part of a report",
+                Text::of(folder)
+            ));
+        }
         // No tool can take an absolute path for an option.
         let folder = path::absolute(listing.folder.path()).unwrap_or_else(|_| folder.clone());
         for manifest in listing.manifests {
@@ -141,11 +147,11 @@ fn add(modules: &mut IndexMap<(String, String), Module>, listed: Listed, notes: 
         version,
         is_correlated: entry.functions == 0 || version.has_debug_info_correlation(),
         profiles: Vec::new(),
-        copies: Vec::new(),
-        uris: Vec::new(),
+        copies: IndexSet::new(),
+        uris: IndexSet::new(),
     });
     module.profiles.push(file);
     let copy = entry.module.object.as_deref().and_then(Name::parse);
     (module.copies).extend(copy.map(|copy| folder.join(copy.to_string())));
-    module.uris.push(entry.module.uri.clone());
+    module.uris.insert(entry.module.uri.clone());
 }

@@ -37,7 +37,7 @@ pub(crate) fn releases_of(raw_version: u32) -> RangeInclusive<u32> {
 }
 
 /// As in "LLVM 19 to 22".
-pub(crate) fn name_releases(raw_version: u32) -> String {
+pub(super) fn name_releases(raw_version: u32) -> String {
     match releases_of(raw_version).into_inner() {
         (first, u32::MAX) => format!("LLVM {first}"),
         (first, last) if first == last => format!("LLVM {first}"),
@@ -141,10 +141,15 @@ pub(super) fn run(command: &mut Command) -> anyhow::Result<Output> {
 
 /// The lines of a tool's stderr.
 pub(super) fn complaints(output: &Output) -> impl Iterator<Item = String> {
-    let lines = output.stderr.split(|&byte| byte == b'\n');
-    lines.filter(|line| !line.is_empty()).map(|line| {
-        let labels = [b"warning: ".as_slice(), b"error: "];
-        let bare = labels.iter().find_map(|label| line.strip_prefix(*label));
-        Text(bare.unwrap_or(line)).to_string()
-    })
+    let said = String::from_utf8_lossy(&output.stderr);
+    // `llvm-cov` colours its messages whenever it writes HTML.
+    let plain = console::strip_ansi_codes(&said);
+    let lines = plain.lines().filter(|line| !line.is_empty());
+    let bare = lines.map(|line| {
+        line.trim_start_matches("warning: ")
+            .trim_start_matches("error: ")
+    });
+    bare.map(|line| Text::of(line).to_string())
+        .collect::<Vec<_>>()
+        .into_iter()
 }

@@ -172,7 +172,9 @@ impl Report {
         };
         let targets = inputs::gather(folders, is_wanted, &mut report.notes);
         if targets.is_empty() && report.notes.errors.is_empty() {
-            (report.notes).problem("there is no profile of that target; `profdrain inspect DIR` lists what a folder holds");
+            (report.notes).problem(
+                "there is no profile to report; `profdrain inspect DIR` lists what a folder holds",
+            );
         }
         for target in &targets {
             report.add(target, product, sources, &workshop)?;

@@ -29,7 +29,10 @@ impl fmt::Display for Report {
                 write!(out, "{coverage}")?;
             }
             if !target.hottest.is_empty() {
-                let mut rows = table(&[">LARGEST COUNT", "FUNCTION"]);
+                if target.coverage.is_some() {
+                    writeln!(out, "\n  In the modules without line coverage:")?;
+                }
+                let mut rows = table(&[">LARGEST COUNT", "HOTTEST FUNCTIONS"]);
                 for hot in &target.hottest {
                     rows.add_row([
                         HumanCount(hot.count).to_string(),

@@ -103,6 +103,7 @@ impl Report {
             Product::Html(folder) => {
                 workshop.step(format!("writing the pages of {target}"));
                 let folder = path::absolute(folder.join(target))?;
+                write(&folder, |path| fs::create_dir_all(path))?;
                 cov.html(target, &coverage, &folder, &mut self.notes)?;
             }
             Product::Summary | Product::Profdata(_) => {}

@@ -42,7 +42,7 @@ impl Listing {
             let path = path.into();
             ListingError::Unreadable(FolderError::Read { path, cause })
         })?;
-        let files = names.iter().map(Name::to_string);
+        let files = (names.iter().filter(|name| folder.contains(name))).map(Name::to_string);
         let present: HashSet<_> = files.filter(|file| file.ends_with(".profraw")).collect();
         if !names.iter().any(Name::is_manifest) {
             return Err(match present.is_empty() {

@@ -4,7 +4,7 @@ use std::fs;
 
 use profdrain_tests::Compiler::{Clang22, Clang23};
 use profdrain_tests::Toolchain::{Llvm14, Llvm22};
-use profdrain_tests::{Scratch, Start, gpu_arch, profiles, source_path, tool};
+use profdrain_tests::{Build, Scratch, Start, gpu_arch, profiles, source_path, tool};
 
 use super::report::{CONDITION, line_count};
 use super::{classify, collected, json, report, report_with, thirds, words};
@@ -39,18 +39,20 @@ fn a_changed_or_missing_binary_is_named_and_can_be_given() {
         .assert_code(1)
         .assert_stderr_has("--object FILE");
     assert!(missing.stderr.contains("cannot open"), "{missing}");
+    assert!(!missing.stdout.contains("TN:host"), "{missing}");
+    assert_eq!(line_count(&missing.stdout, &gpu_arch(), 7), Some(128));
+
     scratch.copy(
-        classify(Clang22).coverage().flags(["-O1"]).executable(),
+        Build::new(Clang22, "tools/busy.hip")
+            .coverage()
+            .executable(),
         "app",
     );
-    let changed = lcov()
-        .finish()
-        .assert_code(1)
-        .assert_stderr_has("app has changed since");
-    for finished in [missing, changed] {
-        assert!(!finished.stdout.contains("TN:host"), "{finished}");
-        assert_eq!(line_count(&finished.stdout, &gpu_arch(), 7), Some(128));
-    }
+    let changed = format!("{} has changed since", program.display());
+    let finished = (lcov().finish().assert_code(1))
+        .assert_stderr_has(&format!("error: {changed}"))
+        .assert_stderr_has(&format!("code object of {changed}"));
+    assert_eq!(finished.stdout, "");
 
     fs::remove_dir_all(scratch.out().join("objects")).unwrap();
     let given = lcov().arg("--object").arg(original).succeed().stdout;

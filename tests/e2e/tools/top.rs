@@ -107,6 +107,22 @@ fn a_pipe_gets_plain_tables_until_the_process_ends() {
 }
 
 #[test]
+fn an_exec_is_followed_from_the_new_programs_first_count() {
+    let scratch = Scratch::new();
+    let launcher = Build::new(Clang22, "tools/execs.c").coverage().executable();
+    let mut target = started(
+        scratch
+            .command(launcher)
+            .arg(busy().coverage().executable()),
+    );
+    let mut watching = top(&scratch, &target).start();
+    watching.wait_for_stdout("execs (pid");
+    target.write_line("");
+    // It runs once, at the very start.
+    watching.wait_for_stdout("say_running()");
+}
+
+#[test]
 fn a_process_without_counters_is_refused_with_the_flags() {
     let scratch = Scratch::new();
     let target = started(&mut scratch.command(busy().executable()));
