@@ -3,8 +3,10 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -17,12 +19,8 @@ use crate::workspace::Run;
 
 const FOR_PROFILING: [&str; 3] = ["-O2", "-gline-tables-only", "-fdebug-info-for-profiling"];
 const ROUNDS: &str = "10";
-const TRAINING_ROUNDS: &str = "200";
+const TRAINING_ROUNDS: &str = "100";
 const ADDRESSES: usize = 100_000;
-
-fn profiled_sqlite() -> PathBuf {
-    sqlite(Compiler::Clang22).flags(FOR_PROFILING).executable()
-}
 
 fn sample(bench: &Bench) -> Vec<OsString> {
     let output = bench.folder.path().join("samples");
@@ -75,7 +73,7 @@ fn cpu(runs: &[Workload]) -> Vec<Duration> {
 }
 
 pub fn overhead(bench: &Bench) -> Result<Vec<Comparison>> {
-    let program = profiled_sqlite();
+    let program = build(&[]);
     let mut perf = vec![tool(Toolchain::Perf, "perf").into()];
     perf.extend(
         [
@@ -107,7 +105,7 @@ pub fn overhead(bench: &Bench) -> Result<Vec<Comparison>> {
 }
 
 pub fn symbolize(bench: &Bench) -> Result<Vec<Comparison>> {
-    let program = profiled_sqlite();
+    let program = build(&[]);
     let llvm = |name| Command::new(tool(Toolchain::Llvm22, name));
     let listing = llvm("llvm-objdump")
         .args(["-d", "-j.text"])
@@ -153,49 +151,68 @@ pub fn symbolize(bench: &Bench) -> Result<Vec<Comparison>> {
     Ok(vec![comparison.at_most(1.0)])
 }
 
-pub fn rebuilt_speed(bench: &Bench) -> Result<Vec<Comparison>> {
-    let folder = bench.folder.path();
-    let build = || sqlite(Compiler::Clang22).flags(FOR_PROFILING);
-    let merged = |options: &[&str], files: Vec<PathBuf>, name: &str| {
-        let mut merge = Command::new(tool(Toolchain::Llvm22, "llvm-profdata"));
-        merge
-            .arg("merge")
-            .args(options)
-            .args(files)
-            .arg("-o")
-            .arg(folder.join(name));
-        merge
-            .run()
-            .map(|()| folder.join(name).display().to_string())
-    };
+/// Runs `llvm-profdata merge`, and gives the result's path.
+fn merge(bench: &Bench, kind: &str, file: &Path) -> Result<String> {
+    let merged = bench.folder.path().join(format!("{kind}.profdata"));
+    let mut merge = Command::new(tool(Toolchain::Llvm22, "llvm-profdata"));
+    merge
+        .args(["merge", &format!("--{kind}"), "-o"])
+        .args([&merged, file])
+        .run()?;
+    Ok(merged.display().to_string())
+}
 
-    let plain = profiled_sqlite();
+fn build(flags: &[&str]) -> PathBuf {
+    sqlite(Compiler::Clang22)
+        .flags(FOR_PROFILING)
+        .flags(flags)
+        .executable()
+}
+
+/// Gives the flag that uses the profile.
+fn train_by_sampling(bench: &Bench, program: &Path) -> Result<String> {
     (Command::new("env")
         .args(sample(bench))
-        .arg(&plain)
+        .arg(program)
         .arg(TRAINING_ROUNDS))
     .read()?;
-    let mut files = Vec::new();
-    for entry in fs::read_dir(folder.join("samples"))? {
-        let path = entry?.path();
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        files.extend(name.starts_with("host.sqlite.").then(|| path.clone()));
-    }
-    let samples = merged(&["--sample"], files, "samples.profdata")?;
-    let with_samples = build().flags([format!("-fprofile-sample-use={samples}")]);
-    let inferred = with_samples
-        .clone()
-        .flags(["-fsample-profile-use-profi"])
-        .executable();
-    let with_samples = with_samples.executable();
+    let profile = (fs::read_dir(bench.folder.path().join("samples"))?.flatten())
+        .find(|file| {
+            file.file_name()
+                .to_string_lossy()
+                .starts_with("host.sqlite.")
+        })
+        .context("SQLite got no sample profile")?;
+    Ok(format!(
+        "-fprofile-sample-use={}",
+        merge(bench, "sample", &profile.path())?
+    ))
+}
 
-    let raw = folder.join("counts.profraw");
-    (Command::new(build().pgo().executable()).env("LLVM_PROFILE_FILE", &raw)).read()?;
-    let counts = merged(&[], vec![raw], "counts.profdata")?;
-    let with_counts = build()
-        .flags([format!("-fprofile-use={counts}")])
-        .executable();
+fn rebuilt_with_counts(bench: &Bench) -> Result<PathBuf> {
+    let raw = bench.folder.path().join("counts.profraw");
+    (Command::new(build(&["-fprofile-generate"])).env("LLVM_PROFILE_FILE", &raw)).read()?;
+    Ok(build(&[&format!(
+        "-fprofile-use={}",
+        merge(bench, "instr", &raw)?
+    )]))
+}
 
+pub fn rebuilt_speed(bench: &Bench) -> Result<Vec<Comparison>> {
+    let plain = build(&[]);
+    let [with_samples, inferred, with_counts] = thread::scope(|scope| {
+        let with_counts = scope.spawn(|| rebuilt_with_counts(bench));
+        let flag = train_by_sampling(bench, &plain)?;
+        let same = flag.clone();
+        let inferred = scope.spawn(move || build(&[&same, "-fsample-profile-use-profi"]));
+        anyhow::Ok([
+            build(&[&flag]),
+            inferred.join().unwrap_or_else(|cause| resume_unwind(cause)),
+            with_counts
+                .join()
+                .unwrap_or_else(|cause| resume_unwind(cause))?,
+        ])
+    })?;
     let [plain, rebuilt @ ..] = bench.interleave([
         &|| run_workload(&[], &plain),
         &|| run_workload(&[], &with_samples),
