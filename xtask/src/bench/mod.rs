@@ -4,7 +4,7 @@ mod comparison;
 mod sampling;
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{self, PathBuf};
 
 use anyhow::Result;
 use clap::builder::PossibleValuesParser;
@@ -29,6 +29,9 @@ pub struct Options {
     /// How often each contender runs, after a run that warms it up
     #[arg(long, default_value_t = 21, value_parser = clap::value_parser!(u16).range(1..))]
     runs: u16,
+    /// Measure this profdrain, such as an installed one [default: an optimised build]
+    #[arg(long, value_name = "PATH")]
+    agent: Option<PathBuf>,
 }
 
 /// What a row has to work with.
@@ -58,14 +61,20 @@ impl Bench {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    (workspace::cargo("build").args(["--release", "--package", "profdrain"])).run()?;
+    let agent = match &options.agent {
+        Some(agent) => path::absolute(agent)?,
+        None => {
+            (workspace::cargo("build").args(["--release", "--package", "profdrain"])).run()?;
+            workspace::target_dir()?.join("release/profdrain")
+        }
+    };
     let load = fs::read_to_string("/proc/loadavg")?;
     let mut comparisons = Vec::new();
     for (name, measure) in ROWS {
         if options.rows.is_empty() || options.rows.iter().any(|row| row == name) {
             eprintln!("Measuring {name}");
             comparisons.extend(measure(&Bench {
-                agent: workspace::target_dir()?.join("release/profdrain"),
+                agent: agent.clone(),
                 folder: TempDir::with_prefix("profdrain-bench-")?,
                 runs: options.runs.into(),
             })?);
