@@ -159,13 +159,11 @@ impl Trace {
         });
         match event.duration_ns {
             Some(duration) => {
-                (entry["ph"], entry["dur"]) = ("X".into(), microseconds(duration).into())
+                (entry["ph"], entry["dur"]) = ("X".into(), microseconds(duration).into());
             }
             None => {
-                (entry["ph"], entry["s"]) = (
-                    "i".into(),
-                    if event.source == "agent" { "p" } else { "t" }.into(),
-                )
+                let scope = if event.source == "agent" { "p" } else { "t" };
+                (entry["ph"], entry["s"]) = ("i".into(), scope.into());
             }
         }
         self.push(entry);

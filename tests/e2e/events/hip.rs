@@ -114,6 +114,24 @@ fn attach_names_the_kernels_of_a_stripped_program_and_tells_copies_apart() {
     );
 }
 
+#[test]
+fn a_kernel_is_named_in_an_unoptimised_program_at_a_fixed_address() {
+    require!(Need::Ebpf);
+    let scratch = Scratch::new();
+    let build = Build::new(Compiler::Clang22, "classify.hip").flags([
+        "-Xarch_host",
+        "-O0",
+        "-fno-pic",
+        "-no-pie",
+    ]);
+    let words = scratch.on_gpu(build.stripped().executable());
+    let (_, events) = run(&scratch, &["--event-filter", "launch_start"], words);
+    assert_fields(
+        &events.iter().collect::<Vec<_>>(),
+        json!([{ "kernel": "_Z8classifyPii" }]),
+    );
+}
+
 /// The library is a stand-in, because the packaged one was built by GCC, and AMD's are by clang.
 #[test]
 fn a_call_that_the_library_makes_itself_is_not_reported() {

@@ -62,7 +62,7 @@ impl<'a> Constants<'a> {
             for instruction in function {
                 match (instruction.mnemonic(), branch_target(instruction)) {
                     (Mnemonic::Ret, _) if depth > 0 => {
-                        outcome = self.get(Register::RAX).or(outcome)
+                        outcome = self.get(Register::RAX).or(outcome);
                     }
                     (Mnemonic::Jmp, None) => outcome = self.operand(instruction, 0)[0].or(outcome),
                     (Mnemonic::Call, Some(callee)) if depth < MAX_DEPTH => {
