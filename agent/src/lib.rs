@@ -5,6 +5,7 @@
 
 mod collector;
 mod commands;
+mod daemon;
 mod doctor;
 mod events;
 mod hold;

@@ -3,6 +3,7 @@
 #![no_std]
 
 pub mod events;
+pub mod watch;
 
 /// A function of the target at which the agent wants a thread to wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

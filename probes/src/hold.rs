@@ -52,32 +52,44 @@ fn report_and_wait(context: &ProbeContext) -> Option<()> {
     let tid = tid_in(unsafe { &*followed })?;
     // SAFETY: a uprobe's context is the thread's registers.
     let registers = unsafe { &*context.regs };
-    if patience() == 0 || cookie.is_at(SiteKind::PoolOpen) && !is_pool_mode(registers.rsi) {
+    if cookie.is_at(SiteKind::PoolOpen) && !is_pool_mode(registers.rsi) {
         return None;
+    }
+    let report = |ticket| {
+        let arrival = Arrival {
+            cookie,
+            ticket,
+            tid: tid.into(),
+            address: registers.rip,
+            stack: registers.rsp,
+            arguments: [registers.rdi, registers.rsi],
+        };
+        ARRIVALS.output::<Arrival>(&arrival, 0).is_ok()
+    };
+    if !wait_after(report, registers.rsp) {
+        // SAFETY: as above.
+        unsafe { (*followed).overflowed = 1 };
+    }
+    Some(())
+}
+
+/// Reports a ticket and waits until the agent takes it away. Returns false if there was no room.
+/// `stack` is any address of the process's.
+#[inline(always)]
+pub(crate) fn wait_after(report: impl FnOnce(Ticket) -> bool, stack: u64) -> bool {
+    if patience() == 0 {
+        return true;
     }
     let ticket = Ticket {
         thread: bpf_get_current_pid_tgid(),
         since: now(),
     };
-    let arrival = Arrival {
-        cookie,
-        ticket,
-        tid: tid.into(),
-        address: registers.rip,
-        stack: registers.rsp,
-        arguments: [registers.rdi, registers.rsi],
-    };
-    if WAITING.insert(ticket, 0, 0).is_ok() && ARRIVALS.output::<Arrival>(&arrival, 0).is_ok() {
-        let mut wait = Wait {
-            ticket,
-            stack: arrival.stack,
-        };
-        repeat(long_round, &mut wait);
-    } else {
-        // SAFETY: as above.
-        unsafe { (*followed).overflowed = 1 };
+    let is_reported = WAITING.insert(ticket, 0, 0).is_ok() && report(ticket);
+    if is_reported {
+        repeat(long_round, &mut Wait { ticket, stack });
     }
-    WAITING.remove(ticket).ok()
+    let _ = WAITING.remove(ticket);
+    is_reported
 }
 
 /// The current thread's id, if it belongs to this process.

@@ -1,6 +1,7 @@
 //! Every end-to-end test, one module a topic.
 
 mod collection;
+mod daemon;
 mod devices;
 mod events;
 mod formats;

@@ -90,6 +90,7 @@ impl Account {
             inherited_counts: false,
             incomplete: None,
             since: None,
+            runs: None,
         };
         Self {
             layout,

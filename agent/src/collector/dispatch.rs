@@ -1,7 +1,7 @@
 //! The loop that takes holds from the probes and the tracer, and hands each to its process's
 //! worker. It touches no disk and no target's memory, so it is always free to release a thread.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::future::pending;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,15 +13,15 @@ use nix::sys::signalfd::siginfo;
 use nix::unistd::Pid;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::AbortHandle;
-use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, sleep_until};
 use tracing::{debug, warn};
 
 use super::follower::Job;
 use super::worker::{Order, Report, Worker};
 use super::{Context, Signals};
 use crate::hold::{
-    Call, Choice, Hold, Mechanism, Probes, ProcessKey, SiteKind, Traced, Tracer, Watch,
-    check_breakpoints, tracing_drops_privileges,
+    BRIDGE_TIME, Bridge, Call, Choice, Hold, Mechanism, Probes, ProcessKey, SiteKind, Traced,
+    Tracer, Traps, Watch, check_breakpoints, tracing_drops_privileges,
 };
 use crate::process::{AccessError, Process};
 use crate::store::{End, Manifest, Reason};
@@ -41,6 +41,8 @@ pub(crate) enum Happening {
     Signal(siginfo),
     /// Nothing of this process, which was attached or adopted, can be missed any more.
     Met(Pid),
+    /// The answer to [`Collector::check_in`].
+    CheckedIn(Pid),
     /// A followed process or a child of the agent is gone.
     Ended(Pid, End),
     /// A followed process or a child of the agent has stopped for this signal.
@@ -59,6 +61,8 @@ pub(crate) struct Collector {
     pub(super) probes: Option<Probes>,
     has_breakpoints: bool,
     ticks: Option<Interval>,
+    /// When each young process is to get its probes, soonest first.
+    bridged: VecDeque<(Instant, ProcessKey)>,
     pub(super) workers: HashMap<ProcessKey, Arc<Worker>>,
     /// The processes that have not ended.
     pub(super) key_of: HashMap<Pid, ProcessKey>,
@@ -99,6 +103,7 @@ impl Collector {
             has_breakpoints,
             end_watchers: HashMap::new(),
             ticks: None,
+            bridged: VecDeque::new(),
             workers: HashMap::new(),
             key_of: HashMap::new(),
             next_key: 0,
@@ -146,7 +151,7 @@ impl Collector {
         if trace {
             self.tracer.seize(&process)?;
         }
-        self.hire(process, trace).post(first);
+        self.hire(process, trace, false).post(first);
         if !trace {
             self.watch_for_end(self.key_of[&pid]);
         }
@@ -160,11 +165,25 @@ impl Collector {
         }
     }
 
-    fn hire(&mut self, process: Process, is_traced: bool) -> &Arc<Worker> {
+    /// A process that `is_young` has just started, and may well be about to end.
+    pub(super) fn hire(
+        &mut self,
+        process: Process,
+        is_traced: bool,
+        is_young: bool,
+    ) -> &Arc<Worker> {
         let (key, process) = (ProcessKey(self.next_key), Arc::new(process));
         self.next_key += 1;
         self.key_of.insert(process.pid(), key);
         let traps = match &self.probes {
+            Some(probes) if is_young && is_traced && self.settings.mechanism == Mechanism::Auto => {
+                self.bridged.push_back((Instant::now() + BRIDGE_TIME, key));
+                let (breakpoints, probes) = (
+                    self.tracer.traps(process.pid()),
+                    probes.traps(key, process.clone()),
+                );
+                Some(Box::new(Bridge::new(process.clone(), breakpoints, probes)) as Box<dyn Traps>)
+            }
             Some(probes) => Some(probes.traps(key, process.clone())),
             None => (self.has_breakpoints && is_traced).then(|| self.tracer.traps(process.pid())),
         };
@@ -208,6 +227,7 @@ impl Collector {
                 }
                 Some(report) = self.reports.recv() => self.on_report(report),
                 () = next_tick(&mut self.ticks) => self.on_tick(),
+                key = next_due(&mut self.bridged) => self.end_bridge(key),
                 never = self.tracer.resume_in_time() => match never {},
                 () = tokio::task::consume_budget(), if self.is_tracer_ready => self.poll_tracer(),
             };
@@ -227,6 +247,11 @@ impl Collector {
         None
     }
 
+    fn end_bridge(&self, key: ProcessKey) -> Option<Happening> {
+        self.workers.get(&key)?.post(Order::Do(Job::EndBridge));
+        None
+    }
+
     fn on_tick(&self) -> Option<Happening> {
         for worker in self.workers.values().filter(|worker| !worker.is_behind()) {
             worker.post(Order::Do(Job::Read(Reason::Interval)));
@@ -237,6 +262,9 @@ impl Collector {
     fn on_report(&mut self, report: Report) -> Option<Happening> {
         match report {
             Report::Met(key) => Some(Happening::Met(self.workers.get(&key)?.process.pid())),
+            Report::CheckedIn(key) => {
+                Some(Happening::CheckedIn(self.workers.get(&key)?.process.pid()))
+            }
             Report::Request(key, request) => {
                 self.on_request(key, request);
                 None
@@ -274,7 +302,7 @@ impl Collector {
             } => {
                 match Process::open(pid) {
                     Ok(_) if self.is_leaving => return None,
-                    Ok(process) => self.hire(process, true),
+                    Ok(process) => self.hire(process, true, true),
                     Err(cause) => {
                         warn!("cannot follow a new process: {cause}");
                         self.tracer.let_go(pid);
@@ -355,6 +383,15 @@ async fn next_arrival(probes: &mut Option<Probes>) -> (ProcessKey, Call, Hold) {
         Some(probes) => probes.next().await.expect("the runtime outlives its loop"),
         None => pending().await,
     }
+}
+
+async fn next_due(queue: &mut VecDeque<(Instant, ProcessKey)>) -> ProcessKey {
+    let Some(&(due, key)) = queue.front() else {
+        return pending().await;
+    };
+    sleep_until(due).await;
+    queue.pop_front();
+    key
 }
 
 async fn next_tick(ticks: &mut Option<Interval>) {

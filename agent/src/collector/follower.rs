@@ -20,13 +20,27 @@ use crate::store::{End, Folder, Manifest, Reason};
 use crate::text::Text;
 
 pub(super) enum Job {
-    Born { borrows_memory: bool, hold: Hold },
-    Exec { by_leader: bool, hold: Hold },
+    Born {
+        borrows_memory: bool,
+        hold: Hold,
+    },
+    Exec {
+        by_leader: bool,
+        hold: Hold,
+    },
     LeaderEnding,
-    LeakCheck { has_probes: bool, hold: Hold },
+    LeakCheck {
+        has_probes: bool,
+        hold: Hold,
+    },
     Call(Call, Hold),
-    Ending { by_signal: bool, hold: Hold },
+    Ending {
+        by_signal: bool,
+        hold: Hold,
+    },
     Read(Reason),
+    /// The process has lived long enough for probes to be worth their cost.
+    EndBridge,
 }
 
 pub(super) struct Follower {
@@ -37,6 +51,10 @@ pub(super) struct Follower {
     pub(super) is_traced: bool,
     /// It was let go after a last reading, and only its end is awaited.
     pub(super) has_left: bool,
+    /// The daemon's policy has turned it down.
+    pub(super) is_dismissed: bool,
+    /// It is to be traced as soon as it has an instrumented module.
+    pub(super) awaits_tracing: bool,
     /// It has called `exit`.
     pub(super) is_exiting: bool,
     pub(super) request: Option<Request>,
@@ -65,6 +83,8 @@ impl Follower {
             traps,
             is_traced,
             has_left: false,
+            is_dismissed: false,
+            awaits_tracing: false,
             is_exiting: false,
             request: None,
             is_borrower: false,
@@ -95,10 +115,16 @@ impl Follower {
             .update_host(thread, &mut self.ledger)
             .map_err(explain)?;
         image.update_code_objects(thread, &mut self.ledger);
-        if record.is_empty() && self.process.is_unexeced_fork() {
+        let is_new = record.is_empty();
+        self.ledger.resume(record, as_baseline);
+        if let Some(folder) = self.ledger.context.daemon_folder.get().cloned()
+            && let Ok(record) = self.ledger.record_in(folder)
+        {
+            self.ledger.borrow(record);
+        }
+        if is_new && self.process.is_unexeced_fork() && !self.ledger.knows_birth() {
             self.mark_inherited_counts();
         }
-        self.ledger.resume(record, as_baseline);
         if as_baseline {
             self.refuse_unsubtractable();
         }
@@ -175,6 +201,14 @@ impl Follower {
             }
             Job::Call(call, hold) => self.on_call(call, hold),
             Job::Ending { by_signal, hold } => self.on_ending(by_signal, hold),
+            Job::EndBridge => {
+                if self.traps.as_mut().is_some_and(|traps| traps.end_bridge())
+                    && !self.is_exiting
+                    && let Ok(thread) = self.process.live_thread()
+                {
+                    self.arm(thread);
+                }
+            }
             Job::Read(reason) => {
                 if !self.is_borrower
                     && self.read_running(reason)
@@ -188,6 +222,7 @@ impl Follower {
             Some(Request::Watch(kept)) => *kept = hold,
             _ => drop(hold),
         }
+        self.ask_for_tracer_if_due();
         self.traps.take_if(|_| self.has_left);
         self.ledger.publish(!is_near_end);
     }
@@ -230,6 +265,7 @@ impl Follower {
         };
         self.ledger.watch.origin = Origin::Fork;
         let image = self.image.insert(image);
+        image.is_admitted = true;
         let _ = image.update_host(thread, &mut self.ledger);
         image.disown_code_objects(thread);
         let copies = self.copy_where(thread, |key| {
@@ -275,6 +311,10 @@ impl Follower {
         self.image
             .take_if(|image| thread.image_id().is_ok_and(|id| id != image.id));
         self.look(thread);
+        if self.is_turned_down(thread) {
+            self.request = Some(Request::LetGo(hold));
+            return;
+        }
         if let Some(image) = &mut self.image {
             image.is_starting = true;
         }
@@ -343,7 +383,7 @@ impl Follower {
             .image
             .as_ref()
             .map(|image| image.host_state(thread, call.address));
-        if state == Some(ListState::Adding) || !self.look(thread) {
+        if state == Some(ListState::Adding) || !self.look(thread) || self.is_turned_down(thread) {
             return;
         }
         let Some(image) = &mut self.image else {
@@ -489,6 +529,9 @@ impl Follower {
             }
             return;
         };
+        if !self.is_traced {
+            traps.end_bridge();
+        }
         let wanted = image.wanted_sites(thread, &self.ledger, self.is_traced);
         let lacking = traps.arm(&wanted, &|site| image.host.open_file_of(site, thread));
         let lacking_addresses: HashSet<_> = lacking.iter().map(|(site, _)| site.address).collect();

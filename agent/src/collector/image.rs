@@ -23,6 +23,8 @@ pub(super) struct Image {
     pub(super) has_opened_gpu: bool,
     /// The dynamic linker is still loading what the executable needs.
     pub(super) is_starting: bool,
+    /// The daemon's policy has accepted it.
+    pub(super) is_admitted: bool,
 }
 
 impl Image {
@@ -40,6 +42,7 @@ impl Image {
             claimed: HashSet::new(),
             has_opened_gpu: false,
             is_starting: false,
+            is_admitted: false,
         })
     }
 

@@ -31,6 +31,7 @@ impl Collector {
                 self.watch_for_end(key);
                 drop(hold);
             }
+            Request::Trace => drop(self.start_tracing(key)),
             Request::Watch(hold) => {
                 self.tracer.watch_system_calls(pid, Watch::ForGood);
                 drop(hold);

@@ -13,6 +13,7 @@ mod load;
 mod pools;
 mod publish;
 mod readings;
+mod service;
 mod signals;
 mod sites;
 mod state;
@@ -27,17 +28,20 @@ use self::continuous::SharedCounters;
 pub(crate) use self::dispatch::{Collector, Happening, Settings};
 use self::follower::Follower;
 use self::image::Image;
+pub(crate) use self::service::{Admission, Followed, Tracing};
 pub(crate) use self::signals::Signals;
 pub(crate) use self::view::{View, Viewed};
 use crate::events::Events;
 use crate::module::{FileCache, StatedVersion};
-use crate::process::{AccessError, Process};
+use crate::process::{AccessError, Process, Thread};
 use crate::store::{Folder, Manifest, Reason, Store};
 
 /// What all followers share.
 pub(crate) struct Context {
     files: FileCache,
     stated: StatedVersion,
+    policy: OnceLock<service::Policy>,
+    daemon_folder: OnceLock<Arc<Folder>>,
     store: Arc<Store>,
     shared: SharedCounters,
     events: OnceLock<Arc<Events>>,
@@ -48,6 +52,8 @@ impl Context {
         Arc::new(Self {
             files: FileCache::new(stated),
             stated,
+            policy: OnceLock::new(),
+            daemon_folder: OnceLock::new(),
             store,
             shared: SharedCounters::default(),
             events: OnceLock::new(),
@@ -63,15 +69,25 @@ impl Context {
     /// Whether a process has an instrumented module, or a GPU runtime that could load one. This
     /// only looks.
     pub(crate) fn is_of_interest(&self, process: &Process) -> Result<bool, AccessError> {
+        let (image, thread) = self.glance_at(process)?;
+        Ok(image.is_of_interest() || self.has_events(&image, thread))
+    }
+
+    fn has_events(&self, image: &Image, thread: Thread) -> bool {
+        self.events
+            .get()
+            .is_some_and(|events| events.concern(thread, image.host.loaded_files()))
+    }
+
+    /// The process's host modules, with no ledger behind them.
+    fn glance_at(&self, process: &Process) -> Result<(Image, Thread), AccessError> {
         let look = || {
             let thread = process.live_thread()?;
             let mut image = Image::open(thread)?;
             image
                 .host
                 .update(thread, image.id, &thread.mappings()?, &self.files);
-            let has_events =
-                |events: &Arc<Events>| events.concern(thread, image.host.loaded_files());
-            Ok(image.is_of_interest() || self.events.get().is_some_and(has_events))
+            Ok((image, thread))
         };
         look().map_err(|cause| AccessError::explain(process.pid(), cause))
     }

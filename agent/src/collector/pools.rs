@@ -46,6 +46,14 @@ impl Follower {
         let was_held = hold.release();
         match (merge, copied) {
             (Some((key, counts)), Some(Ok(before))) if was_held => {
+                if self
+                    .ledger
+                    .load(key)
+                    .is_some_and(|load| load.tally.is_merging(&before.counters, &load.layout))
+                {
+                    // A breakpoint and then a probe have both shown this call.
+                    return;
+                }
                 let counters = before.counters.clone();
                 let entered = self.ledger.enter(key, before, Some(Reason::Merge));
                 let load = self.ledger.load_mut(key).expect("the pool is a load's");

@@ -74,6 +74,8 @@ impl Ledger {
     pub(super) fn record_in(&mut self, folder: Arc<Folder>) -> anyhow::Result<Record> {
         let unreadable = |name: &Name| format!("cannot use {name} in {}", Text::of(folder.path()));
         let name = Name::manifest(&self.process);
+        // This agent may have followed the process until a moment ago.
+        self.context.store.settle(&name);
         let manifest = (|| {
             anyhow::Ok(
                 folder
@@ -149,6 +151,29 @@ impl Ledger {
             self.has_state_file = record.accounts.is_some();
         }
         self.listed = listed;
+    }
+
+    /// Takes from another agent's folder what only following a process can tell.
+    pub(super) fn borrow(&mut self, record: Record) {
+        for saved in record.accounts.into_iter().flat_map(HashMap::into_values) {
+            let Some((name, account)) =
+                Name::parse(&saved.file).and_then(|name| self.accounts.get_key_value(&name))
+            else {
+                continue;
+            };
+            if saved
+                .loads
+                .iter()
+                .any(|(key, _)| account.loads.contains_key(key))
+            {
+                self.restore(&name.clone(), saved, true);
+            }
+        }
+    }
+
+    /// Whether an agent has followed the process from its birth.
+    pub(super) fn knows_birth(&self) -> bool {
+        self.accounts.values().any(|account| account.is_inherited)
     }
 
     fn restore(&mut self, name: &Name, saved: SavedAccount, goes_on: bool) {

@@ -50,14 +50,20 @@ impl Tally {
             .is_some_and(|since| since.elapsed() < RESET_TIME)
     }
 
+    /// Whether `counters` have yet to get all of a pool that is expected.
+    pub(super) fn is_merging(&self, counters: &Counts, layout: &Layout) -> bool {
+        self.foreign
+            .awaited
+            .as_ref()
+            .is_some_and(|awaited| counters.since(awaited, layout).is_none())
+    }
+
     /// Takes a reading, unless it cannot be told from the foreign counts.
     pub(super) fn accept(&mut self, counters: Counts, layout: &Layout) -> Result<(), &'static str> {
-        if let Some(awaited) = &self.foreign.awaited {
-            counters
-                .since(awaited, layout)
-                .ok_or("its runtime was merging a pool into the counters")?;
-            self.foreign.awaited = None;
+        if self.is_merging(&counters, layout) {
+            return Err("its runtime was merging a pool into the counters");
         }
+        self.foreign.awaited = None;
         let mut own = match self
             .foreign
             .counts

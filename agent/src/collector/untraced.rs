@@ -21,6 +21,8 @@ const MAX_INTERPRETERS: usize = 7;
 pub(super) enum Request {
     /// Stop tracing the process, before this hold is released.
     LetGo(Hold),
+    /// Start tracing the process.
+    Trace,
     /// Watch its system calls for a leak check that no site would announce.
     Watch(Option<Hold>),
 }

@@ -10,6 +10,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::Context;
 use super::follower::{Follower, Job};
+use super::service::{Admission, Followed};
 use super::untraced::Request;
 use crate::hold::{ProcessKey, Traps};
 use crate::process::Process;
@@ -20,6 +21,10 @@ pub(super) enum Order {
     Meet,
     /// The process is the agent's child, and has yet to exec one of these.
     AwaitExec(Vec<PathBuf>),
+    Admit(Admission),
+    /// The tracer has taken the process on.
+    NoteTracing,
+    CheckIn,
     Do(Job),
     Finish(Option<End>),
 }
@@ -27,6 +32,7 @@ pub(super) enum Order {
 pub(super) enum Report {
     /// Nothing can be missed from here on.
     Met(ProcessKey),
+    CheckedIn(ProcessKey),
     Request(ProcessKey, Request),
     /// A process that is not traced has ended.
     Gone(ProcessKey),
@@ -51,6 +57,8 @@ pub(super) struct Worker {
     context: Arc<Context>,
     reports: UnboundedSender<Report>,
     desk: Mutex<(Stage, VecDeque<Order>)>,
+    /// Kept only for a daemon.
+    description: Mutex<Option<Followed>>,
 }
 
 impl Worker {
@@ -68,11 +76,16 @@ impl Worker {
             context,
             reports,
             desk: Mutex::new((Stage::New { traps, is_traced }, VecDeque::new())),
+            description: Mutex::default(),
         })
     }
 
     fn desk(&self) -> MutexGuard<'_, (Stage, VecDeque<Order>)> {
         self.desk.lock().expect("no holder panics")
+    }
+
+    pub(super) fn description(&self) -> Option<Followed> {
+        self.description.lock().expect("no holder panics").clone()
     }
 
     pub(super) fn is_behind(&self) -> bool {
@@ -138,6 +151,14 @@ impl Worker {
                     follower.await_exec(candidates);
                     let _ = self.reports.send(Report::Met(self.key));
                 }
+                Order::Admit(admission) => {
+                    if let Err(cause) = follower.admit(admission) {
+                        return Some(Err(cause));
+                    }
+                    let _ = self.reports.send(Report::Met(self.key));
+                }
+                Order::NoteTracing => follower.is_traced = true,
+                Order::CheckIn => drop(self.reports.send(Report::CheckedIn(self.key))),
                 Order::Do(job) => follower.work(job),
                 Order::Finish(end) => {
                     return Some(Ok(Some(Box::new(follower.finish(end, Reason::Detach)))));
@@ -145,6 +166,12 @@ impl Worker {
             }
             if let Some(request) = follower.request.take() {
                 let _ = self.reports.send(Report::Request(self.key, request));
+            }
+            if follower.is_dismissed {
+                return Some(Ok(Some(Box::new(follower.finish(None, Reason::Detach)))));
+            }
+            if self.context.policy.get().is_some() {
+                *self.description.lock().expect("no holder panics") = Some(follower.description());
             }
         }
     }

@@ -1,9 +1,10 @@
 //! The command line. Each command is a thin front end in a file of its own.
 
 mod attach;
+mod daemon;
 mod doctor;
 mod inspect;
-mod options;
+pub(crate) mod options;
 mod outcome;
 mod print;
 mod report;
@@ -11,6 +12,7 @@ mod run;
 mod sample;
 mod session;
 mod snapshot;
+mod status;
 mod symbolize;
 mod top;
 
@@ -50,6 +52,9 @@ enum Command {
     Run(run::Args),
     Attach(attach::Args),
     Snapshot(snapshot::Args),
+    Daemon(Box<daemon::Args>),
+    Status(status::Args),
+    Release(status::ReleaseArgs),
     #[command(hide = true)]
     KeepLinks,
     Sample(sample::Args),
@@ -68,6 +73,9 @@ impl Command {
             Self::Run(args) => run::run(args, global),
             Self::Attach(args) => attach::run(args, global),
             Self::Snapshot(args) => snapshot::run(args, global),
+            Self::Daemon(args) => daemon::run(*args, global),
+            Self::Status(args) => status::run(args, global),
+            Self::Release(args) => status::release(args, global),
             Self::KeepLinks => crate::hold::keep_links().map(|()| ExitCode::SUCCESS),
             Self::Sample(args) => sample::run(args, global),
             Self::Inspect(args) => inspect::run(args, global),
@@ -81,7 +89,7 @@ impl Command {
 
     /// Whether the command holds targets, which must never wait for its messages.
     fn holds_targets(&self) -> bool {
-        matches!(self, Self::Run(_) | Self::Attach(_))
+        matches!(self, Self::Run(_) | Self::Attach(_) | Self::Daemon(_))
     }
 }
 

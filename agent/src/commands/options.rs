@@ -9,6 +9,7 @@ use crate::module::StatedVersion;
 use crate::profraw::VersionWord;
 
 pub(super) const DEFAULT_FOLDER: &str = "profdrain-out";
+pub(super) const DEFAULT_HOLD_TIMEOUT: &str = "500ms";
 const LONGEST_HOLD: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
@@ -44,7 +45,7 @@ pub(super) struct Following {
     #[arg(long, value_name = "TIME", value_parser = period)]
     interval: Option<Duration>,
     /// The longest that a thread waits for a reading
-    #[arg(long, value_name = "TIME", default_value = "500ms", value_parser = hold_timeout)]
+    #[arg(long, value_name = "TIME", default_value = DEFAULT_HOLD_TIMEOUT, value_parser = hold_timeout)]
     hold_timeout: Duration,
     /// What catches exit, exec, and the unloading of libraries and code objects
     #[arg(long, value_enum, default_value_t)]
@@ -68,7 +69,7 @@ impl Following {
     }
 }
 
-pub(super) fn period(text: &str) -> Result<Duration, String> {
+pub(crate) fn period(text: &str) -> Result<Duration, String> {
     match humantime::parse_duration(text) {
         Ok(Duration::ZERO) => Err("it must be above zero".into()),
         Ok(period) if period.as_secs() > u32::MAX.into() => Err("it is too long".into()),
@@ -76,7 +77,7 @@ pub(super) fn period(text: &str) -> Result<Duration, String> {
     }
 }
 
-pub(super) fn hold_timeout(text: &str) -> Result<Duration, String> {
+pub(crate) fn hold_timeout(text: &str) -> Result<Duration, String> {
     Some(period(text)?)
         .filter(|&timeout| timeout <= LONGEST_HOLD)
         .ok_or_else(|| "it can be a minute at most".into())

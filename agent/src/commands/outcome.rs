@@ -54,6 +54,10 @@ impl Outcome {
         }
     }
 
+    pub(super) fn has_errors(&self) -> bool {
+        !self.errors.is_empty()
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.processes.is_empty() && self.errors.is_empty()
     }

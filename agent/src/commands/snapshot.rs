@@ -12,6 +12,7 @@ use super::Global;
 use super::options::{self, Output, Versions};
 use super::outcome::Outcome;
 use crate::collector::{Context, HOW_TO_INSTRUMENT};
+use crate::daemon::{self, DEFAULT_SOCKET, Request};
 use crate::process::Process;
 use crate::store::{Access, Folder, Writer};
 
@@ -26,6 +27,9 @@ pub(super) struct Args {
     /// Write only what ran after the snapshot in this folder
     #[arg(long, value_name = "EARLIER_DIR")]
     since: Option<PathBuf>,
+    /// The socket of a daemon that may know the counts that a process was forked with
+    #[arg(long, value_name = "PATH", default_value = DEFAULT_SOCKET)]
+    socket: PathBuf,
     /// The processes to read
     #[arg(value_name = "PID", required = true, value_parser = options::pid)]
     pids: Vec<Pid>,
@@ -49,6 +53,11 @@ pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
     );
     let writer = Writer::start(folder)?;
     let context = Context::new(writer.store(), args.versions.stated());
+    if let Ok(folder) = daemon::ask::<PathBuf>(&args.socket, Request::Folder)
+        && let Ok(folder) = Folder::open(&folder)
+    {
+        context.consult(folder);
+    }
     let mut outcome = Outcome::new(&args.output.output);
     for pid in args.pids.into_iter().collect::<IndexSet<_>>() {
         let manifest = Process::open(pid)

@@ -87,11 +87,19 @@ impl Events {
         thread: Thread,
         mut files: impl Iterator<Item = LoadedFile<'a>>,
     ) -> bool {
+        self.wants_openacc()
+            && files.any(|file| self.api_of(thread, &file).is_ok_and(|api| api.uses_openacc))
+    }
+
+    /// The same for a file that is not loaded yet.
+    pub(crate) fn concern_file(&self, file: &std::fs::File) -> bool {
+        self.wants_openacc() && ApiFile::analyse(file, &self.sought).uses_openacc
+    }
+
+    fn wants_openacc(&self) -> bool {
         let is_wanted =
             |it: &functions::Function| it.source == Source::OpenAcc && it.is_needed(&self.filter);
-        self.probes.is_some()
-            && FUNCTIONS.iter().any(is_wanted)
-            && files.any(|file| self.api_of(thread, &file).is_ok_and(|api| api.uses_openacc))
+        self.probes.is_some() && FUNCTIONS.iter().any(is_wanted)
     }
 
     fn api_of(&self, thread: Thread, loaded: &LoadedFile<'_>) -> io::Result<Arc<ApiFile>> {

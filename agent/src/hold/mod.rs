@@ -2,6 +2,7 @@
 //! the collector a [`Hold`].
 
 mod breakpoints;
+mod bridge;
 mod mechanism;
 mod probes;
 mod tracer;
@@ -11,9 +12,11 @@ use std::io;
 use std::sync::{Arc, LazyLock};
 
 pub(crate) use breakpoints::check_breakpoints;
+pub(crate) use bridge::{BRIDGE_TIME, Bridge};
 pub(crate) use collector_common::SiteKind;
 pub(crate) use mechanism::{Choice, Mechanism};
 pub(crate) use probes::events::{EventLinks, EventProbes, Passages};
+pub(crate) use probes::lookout::{Lookout, Sighted};
 pub(crate) use probes::{Probes, ProbesError, keep_links};
 pub(crate) use tracer::{Traced, Tracer, Watch};
 
@@ -87,6 +90,12 @@ pub(crate) trait Traps: Send {
         wanted: &[Site],
         open: &dyn Fn(&Site) -> io::Result<File>,
     ) -> Vec<(Site, String)>;
+
+    /// From the next arming on, uses nothing that is meant for a young process alone. Returns
+    /// whether that arming would change anything.
+    fn end_bridge(&mut self) -> bool {
+        false
+    }
 
     /// The process has a new image, and only the thread that called exec.
     fn note_exec(&mut self);

@@ -69,6 +69,21 @@ impl Thread {
             })
     }
 
+    pub(crate) fn open_executable(self) -> io::Result<File> {
+        open_located(&locate(&self.path("exe"))?)
+    }
+
+    /// The regular file that the target is mapping from `descriptor`.
+    pub(crate) fn open_mapping_source(self, descriptor: RawFd) -> io::Result<File> {
+        open_located(&locate(&self.path(&format!("fd/{descriptor}")))?)
+    }
+
+    /// Whether `descriptor` is this inode, and is not a regular file.
+    pub(crate) fn is_special_file(self, descriptor: RawFd, inode: u64) -> bool {
+        let found = self.path(&format!("fd/{descriptor}")).metadata();
+        found.is_ok_and(|found| found.ino() == inode && !found.is_file())
+    }
+
     /// The regular file that the target has open as `descriptor`, if the target may read it.
     pub(crate) fn open_descriptor(self, descriptor: RawFd) -> io::Result<File> {
         let located = locate(&self.path(&format!("fd/{descriptor}")))?;

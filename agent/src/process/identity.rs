@@ -4,10 +4,11 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::LazyLock;
 use std::{fs, io};
 
+use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{Process, Thread};
+use super::{AccessError, Process, Thread};
 
 const JOB_VARIABLES: &[&str] = &["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID"];
 /// A launcher's own rank comes before the scheduler's, which under `mpirun` numbers the nodes.
@@ -26,7 +27,7 @@ static PID_SPACE: LazyLock<Vec<u8>> = LazyLock::new(|| {
     space
 });
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Identity {
     /// The same for every agent that meets this process, and different for every other process.
     pub(crate) id: String,
@@ -84,7 +85,31 @@ impl Process {
     }
 }
 
+impl Identity {
+    /// For a process of this machine. Another pid namespace's is taken for gone.
+    pub(crate) fn is_known_to_be_gone(&self) -> bool {
+        match Process::open(Pid::from_raw(self.pid)) {
+            Ok(process) => process
+                .identity(process.leader())
+                .is_ok_and(|now| now.id != self.id),
+            Err(cause) => matches!(
+                cause,
+                AccessError::NoProcess(_) | AccessError::NotAProcess { .. }
+            ),
+        }
+    }
+}
+
 impl Thread {
+    /// Whether [`Self::cgroup`] is the cgroup that eBPF knows the thread by.
+    pub(crate) fn cgroup_is_unified(self) -> bool {
+        let groups: Vec<_> = self
+            .parse::<procfs::ProcessCGroups>("cgroup")
+            .map_or(Vec::new(), |groups| groups.0);
+        let unified = groups.into_iter().find(|group| group.hierarchy == 0);
+        unified.is_some_and(|group| Some(group.pathname) == self.cgroup())
+    }
+
     /// The path in systemd's hierarchy, or else in the unified one.
     pub(crate) fn cgroup(self) -> Option<String> {
         let groups: procfs::ProcessCGroups = self.parse("cgroup").ok()?;

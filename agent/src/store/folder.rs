@@ -46,6 +46,13 @@ fn open_folder(path: &Path, flags: i32) -> io::Result<File> {
         .open(path)
 }
 
+fn open_file(path: &Path) -> io::Result<File> {
+    OpenOptions::new()
+        .read(true)
+        .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY)
+        .open(path)
+}
+
 fn path_of(handle: &File) -> PathBuf {
     format!("/proc/self/fd/{}", handle.as_raw_fd()).into()
 }
@@ -169,10 +176,7 @@ impl Folder {
     /// The content of a regular file, or `None` if there is no such name.
     pub(crate) fn read(&self, name: &Name) -> io::Result<Option<Vec<u8>>> {
         let read = self.in_parent(name, |parent| {
-            let mut file = OpenOptions::new()
-                .read(true)
-                .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY)
-                .open(parent.join(&name.file))?;
+            let mut file = open_file(&parent.join(&name.file))?;
             let found = file.metadata()?;
             if !found.is_file() || found.len() > MAX_FILE_BYTES {
                 return Err(io::Error::other("not a regular file of at most 8 GiB"));
@@ -187,6 +191,43 @@ impl Folder {
     pub(crate) fn contains(&self, name: &Name) -> bool {
         self.in_parent(name, |parent| parent.join(&name.file).symlink_metadata())
             .is_ok_and(|found| found.is_file())
+    }
+
+    /// The bytes in one file, or 0.
+    pub(super) fn size_of(&self, name: &Name) -> u64 {
+        self.in_parent(name, |parent| parent.join(&name.file).symlink_metadata())
+            .map_or(0, |found| found.len())
+    }
+
+    /// The bytes in all files, those of the subfolders included.
+    pub(super) fn size(&self) -> u64 {
+        let entries = walkdir::WalkDir::new(path_of(&self.handle))
+            .max_depth(2)
+            .into_iter()
+            .flatten();
+        entries
+            .filter(|entry| entry.file_type().is_file())
+            .filter_map(|file| Some(file.metadata().ok()?.len()))
+            .sum()
+    }
+
+    /// Moves a whole file, unless it has been moved already.
+    pub(super) fn rename(&self, from: &Name, to: &Name) -> io::Result<()> {
+        let rename = |old: &Path| {
+            self.in_parent(to, |new| {
+                std::fs::rename(old.join(&from.file), new.join(&to.file))
+            })
+        };
+        unless_missing(self.in_parent(from, rename)).map(drop)
+    }
+
+    /// Like [`Self::write`], and the file outlasts a power cut.
+    pub(super) fn write_durably(&self, name: &Name, pieces: &[impl AsRef<[u8]>]) -> io::Result<()> {
+        self.write(name, pieces)?;
+        self.in_parent(name, |parent| {
+            open_file(&parent.join(&name.file))?.sync_all()?;
+            File::open(parent)?.sync_all()
+        })
     }
 
     pub(crate) fn remove(&self, name: &Name) -> io::Result<()> {

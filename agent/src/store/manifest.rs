@@ -76,6 +76,9 @@ pub(crate) struct ProfileEntry {
     pub(crate) incomplete: Option<String>,
     /// The time of the reading whose counts were taken off.
     pub(crate) since: Option<String>,
+    /// The number of processes whose counts the file holds, if it is a sum of finished runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) runs: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

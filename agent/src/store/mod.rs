@@ -1,10 +1,12 @@
 //! The output folder: its file names, its manifests, and the writing of whole files.
 
+mod budget;
 mod folder;
 mod listing;
 mod manifest;
 mod names;
 mod samples;
+mod sums;
 mod writer;
 
 pub(crate) use folder::{Access, Folder};
@@ -14,4 +16,5 @@ pub(crate) use manifest::{
 };
 pub(crate) use names::{HOST, Name};
 pub(crate) use samples::{Clock, SampleProfile, Sampling, SkippedBinary};
-pub(crate) use writer::{Content, Profile, Store, Writer};
+pub(crate) use sums::finish_interrupted_sum;
+pub(crate) use writer::{Content, Health, Profile, Store, Writer};

@@ -42,6 +42,14 @@ impl Name {
         }
     }
 
+    /// A file of a sum that is not yet in its place.
+    pub(super) fn staged(file: impl fmt::Display) -> Self {
+        Self {
+            subfolder: Some("state"),
+            file: format!("{file}.staged"),
+        }
+    }
+
     pub(crate) fn code_object(target: &str, digest: impl fmt::Display) -> Self {
         Self {
             subfolder: Some("objects"),

@@ -1,14 +1,16 @@
 //! The thread that encodes and writes, so that no target ever waits for a disk.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
 use tracing::{debug, error, info};
 
+use super::budget::Budget;
 use super::{Folder, Manifest, Name};
 use crate::module::Layout;
 use crate::profraw;
@@ -39,21 +41,50 @@ pub(crate) enum Content {
 struct Item {
     content: Content,
     only_if_missing: bool,
+    /// Items are written in the order in which they were handed in.
+    serial: u64,
 }
 
 #[derive(Default)]
 struct Queue {
     /// A later content takes the place of an earlier one that is still waiting.
     waiting: IndexMap<Name, Item>,
+    handed_in: u64,
+    /// The manifests that have been neither written nor tried, with their serials.
+    unwritten: HashMap<Name, u64>,
+    size_limit: Option<u64>,
+    health: Health,
     closed: bool,
 }
 
-/// Where the collector hands in files. No call on it waits for the writer.
+impl Queue {
+    fn item(&mut self, content: Content, only_if_missing: bool) -> Item {
+        self.handed_in += 1;
+        Item {
+            content,
+            only_if_missing,
+            serial: self.handed_in,
+        }
+    }
+}
+
+/// How writing goes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Health {
+    pub(crate) files_written: u64,
+    /// Those that cannot be written at present, and are kept in memory.
+    pub(crate) files_waiting: usize,
+    pub(crate) files_lost: usize,
+    pub(crate) write_error: Option<String>,
+}
+
+/// Where the collector hands in files. Handing in never waits for the writer.
 pub(crate) struct Store {
     folder: Mutex<Arc<Folder>>,
     queue: Mutex<Queue>,
     changed: Condvar,
     listener: OnceLock<Listener>,
+    attempted: Condvar,
 }
 
 type Listener = Box<dyn Fn(&Name) + Send + Sync>;
@@ -64,20 +95,20 @@ impl Store {
     }
 
     pub(crate) fn put(&self, name: Name, content: Content) {
-        let item = Item {
-            content,
-            only_if_missing: false,
-        };
-        self.queue().waiting.insert(name, item);
+        let mut queue = self.queue();
+        let item = queue.item(content, false);
+        if name.is_manifest() {
+            queue.unwritten.insert(name.clone(), item.serial);
+        }
+        queue.waiting.insert(name, item);
         self.changed.notify_one();
     }
 
     /// For content that has not changed, in case its file was never there or has been removed.
     pub(crate) fn put_if_missing(&self, name: Name, content: Content) {
-        self.queue().waiting.entry(name).or_insert(Item {
-            content,
-            only_if_missing: true,
-        });
+        let mut queue = self.queue();
+        let item = queue.item(content, true);
+        queue.waiting.entry(name).or_insert(item);
         self.changed.notify_one();
     }
 
@@ -86,11 +117,26 @@ impl Store {
         self.listener.get_or_init(|| Box::new(listener));
     }
 
+    /// Waits until a manifest that has been handed in, and all before it, is written or has failed.
+    pub(crate) fn settle(&self, manifest: &Name) {
+        drop(self.attempted.wait_while(self.queue(), |queue| {
+            queue.unwritten.contains_key(manifest) && !queue.closed
+        }));
+    }
+
+    pub(crate) fn set_size_limit(&self, bytes: Option<u64>) {
+        self.queue().size_limit = bytes;
+    }
+
+    pub(crate) fn health(&self) -> Health {
+        self.queue().health.clone()
+    }
+
     fn queue(&self) -> MutexGuard<'_, Queue> {
         self.queue.lock().expect("no holder panics")
     }
 
-    fn write(&self, name: &Name, item: &Item) -> io::Result<()> {
+    fn write(&self, name: &Name, item: &Item, budget: &mut Budget) -> io::Result<()> {
         let mut folder = self.folder();
         if let Some(recreated) = folder.recreated() {
             folder = Arc::new(recreated?);
@@ -103,16 +149,20 @@ impl Store {
         if item.only_if_missing && folder.contains(name) {
             return Ok(());
         }
-        match &item.content {
-            Content::Profile(profile) => folder.write(
-                name,
-                &profraw::encode(&profile.layout, &profile.frame, &profile.counts),
-            ),
-            Content::Manifest(manifest) => folder.write(name, &[manifest.to_bytes()]),
-            Content::Bytes(bytes) => folder.write(name, &[bytes]),
-            Content::Encoded(encode) => folder.write(name, &[encode()]),
+        let pieces = match &item.content {
+            Content::Profile(profile) => {
+                profraw::encode(&profile.layout, &profile.frame, &profile.counts)
+            }
+            Content::Manifest(manifest) => vec![manifest.to_bytes().into()],
+            Content::Bytes(bytes) => vec![bytes.into()],
+            Content::Encoded(encode) => vec![encode().into()],
             Content::Nothing => return folder.remove(name),
-        }?;
+        };
+        // A run can be summed only once its manifest says that it is finished.
+        let is_vital = matches!(item.content, Content::Manifest(_));
+        let bytes = pieces.iter().map(|piece| piece.len() as u64).sum();
+        budget.spend(&folder, name, bytes, is_vital)?;
+        folder.write(name, &pieces)?;
         debug!("wrote {name}");
         if let (Content::Profile(_), Some(listener)) = (&item.content, self.listener.get()) {
             listener(name);
@@ -124,7 +174,8 @@ impl Store {
     fn drain(&self) -> usize {
         let mut failed = IndexMap::new();
         let mut reported = HashSet::new();
-        let mut lost = 0;
+        let mut health = Health::default();
+        let mut budget = Budget::default();
         loop {
             let is_idle = |queue: &mut Queue| queue.waiting.is_empty() && !queue.closed;
             let mut queue = match failed.is_empty() {
@@ -136,31 +187,40 @@ impl Store {
                     .map(|(queue, _)| queue),
             }
             .expect("no holder panics");
-            let (arrived, closed) = (std::mem::take(&mut queue.waiting), queue.closed);
+            let (arrived, closed, handed_in) = (
+                std::mem::take(&mut queue.waiting),
+                queue.closed,
+                queue.handed_in,
+            );
+            budget.set_limit(queue.size_limit);
             drop(queue);
 
-            let mut batch = std::mem::take(&mut failed);
-            for (name, item) in arrived {
-                if !(item.only_if_missing && batch.contains_key(&name)) {
-                    batch.insert(name, item);
-                }
-            }
-            batch.sort_by_cached_key(|_, item| item.content.turn());
+            let batch = in_order(std::mem::take(&mut failed), arrived);
+            budget.keep_out_of_sums(batch.keys().filter(|name| name.is_manifest()).cloned());
             for (name, item) in batch {
-                if item.content.needs_any(&failed) {
+                if item
+                    .content
+                    .profiles()
+                    .any(|profile| failed.contains_key(&profile))
+                {
                     failed.insert(name, item);
-                } else if let Err(cause) = self.write(&name, &item) {
+                } else if let Err(cause) = self.write(&name, &item, &mut budget) {
+                    let message = format!(
+                        "cannot write {name} in {}: {cause}",
+                        Text::of(self.folder().path())
+                    );
                     if reported.insert(cause.kind()) {
-                        let folder = self.folder();
-                        error!(
-                            "cannot write {name} in {}: {cause}; trying again",
-                            Text::of(folder.path())
-                        );
+                        error!("{message}; trying again");
                     }
+                    health.write_error = Some(message);
                     failed.insert(name, item);
+                } else {
+                    health.files_written += 1;
+                    budget.note_written(&name);
                 }
             }
-            if failed.is_empty() && !std::mem::take(&mut reported).is_empty() {
+            if failed.is_empty() && health.write_error.take().is_some() {
+                reported.clear();
                 info!("writing works again");
             }
             let mut bytes = 0;
@@ -171,36 +231,53 @@ impl Store {
             let excess = failed.len() - affordable.count();
             for (name, _) in failed.drain(..excess) {
                 error!("gave up on {name}, which could not be written");
-                lost += 1;
+                health.files_lost += 1;
             }
+            health.files_waiting = failed.len();
+            let mut queue = self.queue();
+            queue.health = health.clone();
+            queue.unwritten.retain(|_, &mut serial| serial > handed_in);
+            self.attempted.notify_all();
             if closed {
-                return lost;
+                return health.files_lost;
             }
         }
     }
 }
 
-impl Content {
-    /// State goes before the profiles that rest on it, and is removed last.
-    fn turn(&self) -> u8 {
-        match self {
-            Self::Bytes(_) | Self::Encoded(_) => 0,
-            Self::Profile(_) => 1,
-            Self::Manifest(_) => 2,
-            Self::Nothing => 3,
+fn in_order(
+    mut batch: IndexMap<Name, Item>,
+    arrived: IndexMap<Name, Item>,
+) -> IndexMap<Name, Item> {
+    for (name, item) in arrived {
+        if !(item.only_if_missing && batch.contains_key(&name)) {
+            batch.insert(name, item);
         }
     }
+    let serials: HashMap<_, _> = batch
+        .iter()
+        .map(|(name, item)| (name.clone(), item.serial))
+        .collect();
+    batch.sort_by_cached_key(|name, item| {
+        let profiles = item
+            .content
+            .profiles()
+            .filter_map(|profile| serials.get(&profile).copied());
+        (profiles.fold(item.serial, u64::max), name.is_manifest())
+    });
+    batch
+}
 
-    fn needs_any(&self, failed: &IndexMap<Name, Item>) -> bool {
-        let Self::Manifest(manifest) = self else {
-            return false;
+impl Content {
+    /// Those that a manifest lists.
+    fn profiles(&self) -> impl Iterator<Item = Name> {
+        let entries = match self {
+            Self::Manifest(manifest) => manifest.profiles.as_slice(),
+            _ => &[],
         };
-        !failed.is_empty()
-            && manifest
-                .profiles
-                .iter()
-                .filter_map(|profile| Name::parse(&profile.file))
-                .any(|name| failed.contains_key(&name))
+        entries
+            .iter()
+            .filter_map(|profile| Name::parse(&profile.file))
     }
 
     /// Roughly.
@@ -228,6 +305,7 @@ impl Writer {
             queue: Mutex::default(),
             changed: Condvar::new(),
             listener: OnceLock::new(),
+            attempted: Condvar::new(),
         });
         let drained = store.clone();
         let thread = thread::Builder::new()

@@ -117,13 +117,6 @@ fn pid_1_of_a_container_that_is_torn_down_leaves_its_files_on_the_host() {
         .arg(plugin_build(Compiler::Clang22).shared_library())
         .start();
     run.wait_for_stdout("up");
-    let child_of = |pid: i32| {
-        let tasks = procfs::process::Process::new(pid)
-            .unwrap()
-            .task_main_thread()
-            .unwrap();
-        *tasks.children().unwrap().last().unwrap() as i32
-    };
     let init = child_of(child_of(run.pid()));
     nix::sys::signal::kill(nix::unistd::Pid::from_raw(init), Signal::SIGKILL).unwrap();
     run.wait();

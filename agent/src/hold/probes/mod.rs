@@ -2,7 +2,9 @@
 
 pub(super) mod events;
 mod keeper;
+mod kernel_types;
 mod links;
+pub(super) mod lookout;
 mod object;
 mod syscall;
 
@@ -48,8 +50,10 @@ struct Loaded {
     program: OwnedFd,
     keeper: Keeper,
     followed: Mutex<HashMap<MapData, u64, Plain<Followed>>>,
-    waiting: Mutex<HashMap<MapData, Plain<Ticket>, u8>>,
 }
+
+/// The waits under way.
+type Tickets = Arc<Mutex<HashMap<MapData, Plain<Ticket>, u8>>>;
 
 fn lock<T>(map: &Mutex<T>) -> MutexGuard<'_, T> {
     map.lock().expect("no holder panics")
@@ -57,13 +61,16 @@ fn lock<T>(map: &Mutex<T>) -> MutexGuard<'_, T> {
 
 pub(crate) struct Probes {
     loaded: Arc<Loaded>,
+    tickets: Tickets,
     patience: Array<MapData, u64>,
     arrivals: AsyncFd<RingBuf<MapData>>,
 }
 
 impl Probes {
     pub(crate) fn load(patience: Duration) -> Result<Self, ProbesError> {
-        let mut object = Object::load(|map| !map.starts_with(events::MAP_PREFIX))?;
+        let is_anothers =
+            |map: &str| map.starts_with(events::MAP_PREFIX) || map.starts_with(lookout::MAP_PREFIX);
+        let mut object = Object::load(|map| !is_anothers(map))?;
         let program = object.uprobe("hold")?;
         if !syscall::links_filter_by_process(&program) {
             return Err(ProbesError::OldKernel);
@@ -74,11 +81,11 @@ impl Probes {
                 program,
                 keeper,
                 followed: Mutex::new(object.take_map("FOLLOWED")?),
-                waiting: Mutex::new(object.take_map("WAITING")?),
             };
             let arrivals = object.take_map("ARRIVALS")?;
             let mut probes = Self {
                 loaded: Arc::new(loaded),
+                tickets: Arc::new(Mutex::new(object.take_map("WAITING")?)),
                 patience: object.take_map("PATIENCE")?,
                 // SAFETY: a `RingBuf` owns its descriptor, and never changes it.
                 arrivals: unsafe { AsyncFd::register_with_interest(arrivals, Interest::READABLE) }
@@ -123,7 +130,7 @@ impl Probes {
             arguments: arrival.arguments,
         };
         let waiting = InProbe {
-            loaded: self.loaded.clone(),
+            tickets: self.tickets.clone(),
             ticket: Plain(arrival.ticket),
         };
         Some((
@@ -141,14 +148,14 @@ impl Drop for Probes {
 }
 
 struct InProbe {
-    loaded: Arc<Loaded>,
+    tickets: Tickets,
     ticket: Plain<Ticket>,
 }
 
 impl Waiting for InProbe {
     fn is_waiting(&self) -> bool {
         // The probe takes its ticket out before it returns.
-        lock(&self.loaded.waiting).get(&self.ticket, 0).is_ok()
+        lock(&self.tickets).get(&self.ticket, 0).is_ok()
     }
 
     fn thread(&self) -> Option<Thread> {
@@ -159,6 +166,6 @@ impl Waiting for InProbe {
 impl Drop for InProbe {
     fn drop(&mut self) {
         // It is gone already if the probe gave up.
-        let _ = lock(&self.loaded.waiting).remove(&self.ticket);
+        let _ = lock(&self.tickets).remove(&self.ticket);
     }
 }

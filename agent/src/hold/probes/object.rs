@@ -10,7 +10,8 @@ use aya::maps::{Map, MapData, MapError};
 use aya_obj::btf::BtfFeatures;
 use aya_obj::generated::bpf_map_type;
 
-use super::{ProbesError, syscall};
+use super::ProbesError;
+use super::syscall::{self, Hook};
 
 pub(super) struct Object {
     parsed: aya_obj::Object,
@@ -20,7 +21,7 @@ pub(super) struct Object {
 
 impl Object {
     /// Makes the maps for which `is_needed` holds. A program that uses another cannot be loaded.
-    pub(super) fn load(is_needed: fn(&str) -> bool) -> Result<Self, ProbesError> {
+    pub(super) fn load(is_needed: impl Fn(&str) -> bool) -> Result<Self, ProbesError> {
         let mut parsed = aya_obj::Object::parse(aya::include_bytes_aligned!("../probes.bpf.o"))
             .context("the embedded object is damaged")?;
         // Every kernel that can run the probes has all of these.
@@ -63,9 +64,18 @@ impl Object {
 
     /// Loads a sleepable program for multi-links.
     pub(super) fn uprobe(&self, name: &str) -> Result<OwnedFd, ProbesError> {
+        self.program(name, Hook::Uprobe).map_err(explain)
+    }
+
+    pub(super) fn program(&self, name: &str, hook: Hook) -> io::Result<OwnedFd> {
         let function = &self.parsed.functions[&self.parsed.programs[name].function_key()];
-        syscall::load_uprobe(name, function, &self.parsed.license, self.types.as_fd())
-            .map_err(explain)
+        syscall::load_program(
+            name,
+            function,
+            &self.parsed.license,
+            self.types.as_fd(),
+            hook,
+        )
     }
 
     pub(super) fn map_descriptor(&self, name: &str) -> BorrowedFd<'_> {

@@ -1,4 +1,4 @@
-//! The three `bpf` calls that aya does not offer on their own.
+//! The `bpf` calls that aya does not offer on their own.
 
 use std::ffi::{CStr, CString};
 use std::fs::File;
@@ -40,21 +40,36 @@ pub(super) fn load_types(types: &[u8]) -> io::Result<OwnedFd> {
     }
 }
 
-pub(super) fn load_uprobe(
+/// Where a program runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Hook {
+    Uprobe,
+    SleepableTracepoint,
+    Tracepoint,
+}
+
+pub(super) fn load_program(
     name: &str,
     function: &Function,
     license: &CStr,
     types: BorrowedFd<'_>,
+    hook: Hook,
 ) -> io::Result<OwnedFd> {
+    use bpf_prog_type::{BPF_PROG_TYPE_KPROBE, BPF_PROG_TYPE_RAW_TRACEPOINT};
+    let (kind, attachment, flags) = match hook {
+        Hook::Uprobe => (BPF_PROG_TYPE_KPROBE, MULTI_LINK, BPF_F_SLEEPABLE),
+        Hook::SleepableTracepoint => (BPF_PROG_TYPE_RAW_TRACEPOINT, 0, BPF_F_SLEEPABLE),
+        Hook::Tracepoint => (BPF_PROG_TYPE_RAW_TRACEPOINT, 0, 0),
+    };
     // The verifier accepts a loop's callback only with its type.
     let function_types = function.func_info.func_info_bytes();
     // SAFETY: each pointer comes with the count of the buffer that it points to.
     unsafe {
         create(bpf_cmd::BPF_PROG_LOAD, |attributes| {
             let load = &mut attributes.__bindgen_anon_3;
-            load.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
-            load.expected_attach_type = MULTI_LINK;
-            load.prog_flags = BPF_F_SLEEPABLE;
+            load.prog_type = kind as u32;
+            load.expected_attach_type = attachment;
+            load.prog_flags = flags;
             load.insns = function.instructions.as_ptr() as u64;
             load.insn_cnt = function.instructions.len() as u32;
             load.license = license.as_ptr() as u64;
@@ -78,6 +93,16 @@ pub(super) fn link(
 ) -> io::Result<OwnedFd> {
     let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
     link_path(program, &path, places, process.map_or(0, Pid::as_raw))
+}
+
+pub(super) fn attach(program: &OwnedFd, tracepoint: &CStr) -> io::Result<OwnedFd> {
+    // SAFETY: the name is terminated.
+    unsafe {
+        create(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, |attributes| {
+            attributes.raw_tracepoint.name = tracepoint.as_ptr() as u64;
+            attributes.raw_tracepoint.prog_fd = program.as_raw_fd() as u32;
+        })
+    }
 }
 
 fn link_path(

@@ -1,0 +1,229 @@
+//! What the daemon needs of the collector beyond `attach`: it takes processes on in the middle of
+//! their start, traces only instrumented ones, and leaves those that exec something else.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use collector_common::watch::{EVENT_SOURCE, GPU_RUNTIME, INSTRUMENTED};
+use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
+use tracing::{debug, warn};
+
+use super::Context;
+use super::dispatch::Collector;
+use super::follower::{Follower, Job};
+use super::image::Image;
+use super::untraced::Request;
+use super::worker::Order;
+use crate::hold::{Hold, ProcessKey};
+use crate::module::HostFile;
+use crate::process::{AccessError, Process, Thread};
+use crate::store::{Folder, Manifest, Reason, Store};
+
+/// Whether a process with these kinds of file is to be followed.
+pub(super) type Policy = Box<dyn Fn(Thread, u32) -> bool + Send + Sync>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Tracing {
+    Never,
+    Now,
+    /// For a GPU runtime, which may never load an instrumented code object.
+    OnceInstrumented,
+}
+
+pub(crate) struct Admission {
+    pub(crate) tracing: Tracing,
+    /// The process waits, and has yet to run the file that it was sighted for.
+    pub(crate) hold: Option<Hold>,
+    /// That file is its executable.
+    pub(crate) is_starting: bool,
+}
+
+/// A followed process, as `status` shows it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Followed {
+    pub(crate) traced: bool,
+    /// Also one that changed no file, which the manifest does not record.
+    pub(crate) last_reading: Option<LastReading>,
+    #[serde(flatten)]
+    pub(crate) manifest: Manifest,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct LastReading {
+    pub(crate) at: String,
+    pub(crate) reason: Reason,
+}
+
+fn bit(is_set: bool, bit: u32) -> u32 {
+    if is_set { bit } else { 0 }
+}
+
+fn kind_of(file: &HostFile) -> u32 {
+    bit(file.layout.is_some(), INSTRUMENTED) | bit(file.device_list.is_some(), GPU_RUNTIME)
+}
+
+impl Context {
+    /// From now on a process is left when `policy` turns down its next image.
+    pub(crate) fn follow_only(&self, policy: impl Fn(Thread, u32) -> bool + Send + Sync + 'static) {
+        self.policy.get_or_init(|| Box::new(policy));
+    }
+
+    /// `None` if the file cannot be read.
+    pub(crate) fn kind_of_file(&self, file: &File) -> Option<u32> {
+        let Some(analysed) = self.files.get(file).ok()? else {
+            return Some(0);
+        };
+        let has_events = self
+            .events
+            .get()
+            .is_some_and(|events| events.concern_file(file));
+        Some(kind_of(&analysed) | bit(has_events, EVENT_SOURCE))
+    }
+
+    fn kinds_of(&self, image: &Image, thread: Thread) -> u32 {
+        let of_files = image.host.iter().map(|module| kind_of(&module.file));
+        of_files.fold(
+            bit(self.has_events(image, thread), EVENT_SOURCE),
+            |kinds, kind| kinds | kind,
+        )
+    }
+
+    pub(crate) fn kinds_in(&self, process: &Process) -> Result<u32, AccessError> {
+        let (image, thread) = self.glance_at(process)?;
+        Ok(self.kinds_of(&image, thread))
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// A daemon that writes to `folder` knows what a snapshot cannot see: the counts that a process
+    /// was forked with, and those of the modules that it has unloaded.
+    pub(crate) fn consult(&self, folder: Folder) {
+        self.daemon_folder.get_or_init(|| Arc::new(folder));
+    }
+}
+
+impl Collector {
+    /// Like [`Self::attach`]. A process that a debugger holds is followed with probes alone.
+    pub(crate) fn admit(
+        &mut self,
+        process: Process,
+        admission: Admission,
+    ) -> Result<(), AccessError> {
+        let pid = process.pid();
+        let is_traced = admission.tracing == Tracing::Now && self.try_tracing(&process)?;
+        let is_young = admission.hold.is_some();
+        self.hire(process, is_traced, is_young)
+            .post(Order::Admit(admission));
+        if !is_traced {
+            self.watch_for_end(self.key_of[&pid]);
+        }
+        Ok(())
+    }
+
+    fn try_tracing(&mut self, process: &Process) -> Result<bool, AccessError> {
+        match self.tracer.seize(process) {
+            Err(AccessError::Traced { pid, name, .. }) => {
+                warn!("{name} traces pid {pid}, so it is followed with probes alone");
+                Ok(false)
+            }
+            seized => seized.map(|()| true),
+        }
+    }
+
+    pub(super) fn start_tracing(&mut self, key: ProcessKey) -> Option<()> {
+        let worker = self.workers.get(&key)?.clone();
+        self.try_tracing(&worker.process)
+            .ok()
+            .filter(|&is_traced| is_traced)?;
+        worker.post(Order::NoteTracing);
+        self.end_watchers
+            .remove(&key)
+            .map(|watcher| watcher.abort())
+    }
+
+    /// Asks a process's follower to answer, with `CheckedIn` or else `Finished`, once it has done
+    /// what it was doing. Returns false if the process is not followed.
+    pub(crate) fn check_in(&mut self, pid: Pid) -> bool {
+        let worker = self.key_of.get(&pid).and_then(|key| self.workers.get(key));
+        worker
+            .inspect(|worker| worker.post(Order::CheckIn))
+            .is_some()
+    }
+
+    /// Each comes with its description once its follower has looked at it.
+    pub(crate) fn followed(&self) -> impl Iterator<Item = (Pid, Option<Followed>)> {
+        self.key_of.iter().map(|(&pid, key)| {
+            (
+                pid,
+                self.workers
+                    .get(key)
+                    .and_then(|worker| worker.description()),
+            )
+        })
+    }
+}
+
+impl Follower {
+    pub(super) fn admit(&mut self, admission: Admission) -> anyhow::Result<()> {
+        self.awaits_tracing = admission.tracing == Tracing::OnceInstrumented;
+        self.meet(None)?;
+        if let Some(image) = &mut self.image {
+            image.is_starting = admission.is_starting;
+        }
+        if !admission.hold.is_some_and(Hold::release) {
+            self.work(Job::Read(Reason::Attach));
+        }
+        Ok(())
+    }
+
+    /// Puts an image to the daemon's policy once it has loaded what it was admitted for, or at its
+    /// exec. If a library that it has yet to load is instrumented, the daemon will see it again.
+    pub(super) fn is_turned_down(&mut self, thread: Thread) -> bool {
+        let (Some(policy), Some(image)) = (self.ledger.context.policy.get(), &mut self.image)
+        else {
+            return false;
+        };
+        image.is_admitted =
+            image.is_admitted || policy(thread, self.ledger.context.kinds_of(image, thread));
+        if !image.is_admitted {
+            debug!(
+                "{} runs a program that is not to be followed",
+                self.ledger.who()
+            );
+            // That program's modules are not this agent's to read.
+            for key in self.ledger.loads().map(|(key, _)| key).collect::<Vec<_>>() {
+                self.ledger.withdraw(key);
+            }
+            (self.has_left, self.is_dismissed) = (true, true);
+        }
+        self.is_dismissed
+    }
+
+    pub(super) fn ask_for_tracer_if_due(&mut self) {
+        if self.awaits_tracing && self.request.is_none() && self.ledger.loads().next().is_some() {
+            self.awaits_tracing = false;
+            self.request = Some(Request::Trace);
+        }
+    }
+
+    pub(super) fn description(&self) -> Followed {
+        let read = self
+            .ledger
+            .accounts
+            .values()
+            .filter(|account| account.last_read.is_some());
+        Followed {
+            traced: self.is_traced,
+            last_reading: read
+                .max_by_key(|account| account.last_read)
+                .map(|account| LastReading {
+                    at: account.entry.read_at.clone(),
+                    reason: account.entry.reason,
+                }),
+            manifest: self.ledger.manifest(),
+        }
+    }
+}

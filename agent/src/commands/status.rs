@@ -1,0 +1,130 @@
+//! `profdrain status` and `profdrain release`.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use nix::unistd::Pid;
+use tracing::info;
+
+use super::{Global, options, print};
+use crate::daemon::{self, DEFAULT_SOCKET, Request, Status};
+use crate::table::table;
+use crate::text::Text;
+
+#[derive(clap::Args)]
+struct Socket {
+    /// The daemon's socket
+    #[arg(long, value_name = "PATH", default_value = DEFAULT_SOCKET)]
+    socket: PathBuf,
+}
+
+/// Ask the daemon what it follows, and what it has missed
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  sudo profdrain status\n  sudo profdrain status --json | jq '.followed[].process.pid'"
+)]
+pub(super) struct Args {
+    #[command(flatten)]
+    socket: Socket,
+}
+
+/// Make the daemon let go of a process, so that a debugger can attach
+///
+/// The daemon takes a last reading, and leaves the process alone for the rest of its life.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  sudo profdrain release 4242 && sudo gdb -p 4242")]
+pub(super) struct ReleaseArgs {
+    #[command(flatten)]
+    socket: Socket,
+    /// The process, by the pid that `profdrain status` shows
+    #[arg(value_name = "PID", value_parser = options::pid)]
+    pid: Pid,
+}
+
+pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
+    let status: Status = daemon::ask(&args.socket.socket, Request::Status)?;
+    print::result(&status, global)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub(super) fn release(args: ReleaseArgs, global: &Global) -> anyhow::Result<ExitCode> {
+    daemon::ask::<()>(&args.socket.socket, Request::Release(args.pid.as_raw()))?;
+    info!("the daemon has let go of process {}", args.pid);
+    if global.json {
+        print::bytes(
+            format!(
+                "{}\n",
+                serde_json::json!({"version": 1, "released": args.pid.as_raw()})
+            )
+            .as_bytes(),
+        )?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let to_seconds = |time: &str| {
+            time.split_once('.')
+                .map_or(time.into(), |(whole, _)| format!("{whole}Z"))
+        };
+        let (totals, health) = (&self.totals, &self.health);
+        writeln!(
+            out,
+            "Daemon: pid {} since {}, writing to {}",
+            self.pid,
+            to_seconds(&self.started),
+            Text::of(&self.folder)
+        )?;
+        writeln!(
+            out,
+            "Processes: {} followed, {} finished, {} missed. Errors: {}",
+            self.followed.len(),
+            totals.finished,
+            totals.missed,
+            totals.errors
+        )?;
+        if !self.holds_at_start {
+            writeln!(
+                out,
+                "Starting processes are not held, so short ones may be missed"
+            )?;
+        }
+        if let Some(cause) = &health.write_error {
+            writeln!(
+                out,
+                "{} files wait, and {} were given up: {}",
+                health.files_waiting,
+                health.files_lost,
+                Text::of(cause)
+            )?;
+        }
+        if !self.followed.is_empty() {
+            let mut rows = table(&[">PID", "Name", ">User", "Traced", ">Files", "Last reading"]);
+            for followed in &self.followed {
+                let (process, reading) =
+                    (&followed.manifest.process, followed.last_reading.as_ref());
+                rows.add_row([
+                    process.pid.to_string(),
+                    Text::of(&process.name).to_string(),
+                    process.uid.to_string(),
+                    if followed.traced { "yes" } else { "no" }.into(),
+                    followed.manifest.profiles.len().to_string(),
+                    reading.map_or("none yet".into(), |reading| {
+                        format!("{} ({})", to_seconds(&reading.at), reading.reason)
+                    }),
+                ]);
+            }
+            writeln!(out, "\n{}", rows.trim_fmt())?;
+        }
+        if !totals.recent_errors.is_empty() {
+            writeln!(out, "\nLatest errors:")?;
+            totals
+                .recent_errors
+                .iter()
+                .try_for_each(|error| writeln!(out, "  {}", Text::of(error)))?;
+        }
+        Ok(())
+    }
+}

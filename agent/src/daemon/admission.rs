@@ -1,0 +1,197 @@
+//! Taking processes on, and letting them go.
+
+use collector_common::watch::INSTRUMENTED;
+use nix::unistd::Pid;
+use tracing::{debug, error, info, warn};
+
+use super::control::{Answer, Reply};
+use super::judge::{self, Judgement};
+use super::{Daemon, Finding};
+use crate::collector::{Admission, Tracing};
+use crate::hold::Sighted;
+use crate::process::{AccessError, Process};
+use crate::store::Manifest;
+use crate::text::Text;
+
+impl Daemon<'_> {
+    pub(super) fn on_sighted(&mut self, sighted: Sighted) {
+        self.find_out(move |context, filter| {
+            Finding::Judged(judge::judge(sighted, context, filter))
+        });
+    }
+
+    pub(super) fn survey(&mut self) {
+        self.surveys += 1;
+        self.find_out(|context, filter| Finding::Surveyed(judge::survey(context, filter)));
+    }
+
+    pub(super) fn on_surveyed(&mut self, found: Vec<(Pid, Option<(Process, u32)>)>) {
+        self.surveys -= 1;
+        for (pid, admitted) in found {
+            match admitted {
+                Some((process, kinds)) if !self.collector.is_following(pid) => {
+                    self.admit(process, kinds, None)
+                }
+                None if self.before_reload.remove(&pid) => self.collector.let_go(pid),
+                _ => {}
+            }
+        }
+    }
+
+    pub(super) fn on_judged(&mut self, judgement: Judgement) {
+        let Judgement {
+            sighted,
+            process,
+            kind,
+            objections,
+            lasting,
+        } = judgement;
+        if let (None, Some(kind)) = (sighted.kind, kind) {
+            self.lookout.remember_file(sighted.file, kind);
+        }
+        if lasting.executable {
+            self.lookout.pass_over_program(sighted.program);
+        }
+        if lasting.cgroup {
+            self.lookout.pass_over_cgroup(sighted.cgroup);
+        }
+        let kind = kind.unwrap_or(0);
+        if kind & self.filter().wanted() == 0 || objections.any() {
+            return;
+        }
+        match process {
+            // Its follower may be about to leave it, and is asked.
+            Some(_) if self.collector.check_in(sighted.pid) => self
+                .awaiting
+                .entry(sighted.pid)
+                .or_default()
+                .push_back(sighted),
+            Some(process) => self.admit(process, kind, Some(sighted)),
+            None if self.collector.is_following(sighted.pid) => {}
+            None => self.note_miss(sighted.pid),
+        }
+    }
+
+    fn admit(&mut self, process: Process, kinds: u32, sighted: Option<Sighted>) {
+        let pid = process.pid();
+        self.released.retain(|_, process| !process.has_ended());
+        if self.released.contains_key(&pid) {
+            return;
+        }
+        let tracing = match (self.config.trace.unwrap_or(true), kinds & INSTRUMENTED != 0) {
+            (false, _) => Tracing::Never,
+            (true, true) => Tracing::Now,
+            (true, false) => Tracing::OnceInstrumented,
+        };
+        let is_new = sighted.is_some();
+        let admission = Admission {
+            tracing,
+            is_starting: sighted
+                .as_ref()
+                .is_some_and(|sighted| sighted.descriptor.is_none() && sighted.hold.is_some()),
+            hold: sighted.and_then(|sighted| sighted.hold),
+        };
+        match self.collector.admit(process, admission) {
+            Ok(()) => drop(self.unmet.insert(pid, is_new)),
+            Err(AccessError::NoProcess(_) | AccessError::NoMemory(_)) if is_new => {
+                self.note_miss(pid)
+            }
+            Err(AccessError::NoProcess(_) | AccessError::NoMemory(_)) => {}
+            Err(cause) => self.fail(cause.into()),
+        }
+    }
+
+    pub(super) fn on_finished(&mut self, pid: Pid, result: anyhow::Result<Option<Box<Manifest>>>) {
+        let was_unmet = self.unmet.remove(&pid);
+        let has_vanished = |cause: &anyhow::Error| {
+            matches!(
+                cause.downcast_ref(),
+                Some(AccessError::NoProcess(_) | AccessError::NoMemory(_))
+            )
+        };
+        match result {
+            Ok(Some(manifest)) => self.note_finished(&manifest),
+            Err(cause) if !has_vanished(&cause) => self.fail(cause),
+            _ if was_unmet == Some(true) => self.note_miss(pid),
+            _ => {}
+        }
+        for sighted in self.awaiting.remove(&pid).unwrap_or_default() {
+            self.on_sighted(sighted);
+        }
+        for reply in self.releasing.remove(&pid).unwrap_or_default() {
+            tokio::spawn(answer_once_detached(pid, reply));
+        }
+    }
+
+    fn note_finished(&mut self, manifest: &Manifest) {
+        if manifest.is_empty() {
+            return;
+        }
+        self.totals.finished += 1;
+        let who = format!(
+            "{} (pid {})",
+            Text::of(&manifest.process.name),
+            manifest.process.pid
+        );
+        let refusals = manifest.refused.iter().map(|refused| &refused.cause);
+        for cause in refusals.chain(
+            manifest
+                .profiles
+                .iter()
+                .flat_map(|profile| &profile.incomplete),
+        ) {
+            self.totals.note_error(format!("{who}: {cause}"));
+        }
+        debug!("{who} is followed no more");
+    }
+
+    fn note_miss(&mut self, pid: Pid) {
+        // A process is sighted once for each of its instrumented files.
+        if self.last_missed.replace(pid) != Some(pid) {
+            self.totals.missed += 1;
+            warn!(
+                "missed pid {pid}, which ended before it could be held ({} so far)",
+                self.totals.missed
+            );
+        }
+    }
+
+    pub(super) fn fail(&mut self, cause: anyhow::Error) {
+        let message = format!("{cause:#}");
+        error!("{message}");
+        self.totals.note_error(message);
+    }
+
+    /// Lets a process go for the rest of its life.
+    pub(super) fn release(&mut self, pid: Pid, reply: Reply) {
+        match Process::open(pid) {
+            Ok(process) if self.collector.is_following(pid) => {
+                info!("letting pid {pid} go, as asked");
+                self.released.insert(pid, process);
+                self.releasing.entry(pid).or_default().push(reply);
+                self.collector.let_go(pid);
+            }
+            _ => drop(reply.send(Err(format!("the daemon does not follow process {pid}; `profdrain status` lists those that it does")))),
+        }
+    }
+}
+
+/// Each thread is detached only when it has come to a stop.
+async fn answer_once_detached(pid: Pid, reply: Reply) {
+    let own = std::process::id() as i32;
+    let is_traced = || {
+        let threads = Process::open(pid)
+            .ok()
+            .and_then(|process| process.threads().ok())
+            .unwrap_or_default();
+        threads.iter().any(|thread| {
+            thread
+                .status()
+                .is_ok_and(|status| status.tracerpid == own && status.vmsize.is_some())
+        })
+    };
+    while is_traced() && !reply.is_closed() {
+        tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+    }
+    let _ = reply.send(Ok(Answer::Done));
+}

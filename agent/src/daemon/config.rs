@@ -1,0 +1,306 @@
+//! The daemon's settings. Each is a key of the configuration file and a flag, which overrides it.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::Read;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, ensure};
+use bytesize::ByteSize;
+use collector_common::watch::MAX_USERS;
+use serde::{Deserialize, Deserializer, de};
+use toml::de::{DeTable, DeValue};
+
+use super::filter::{Filter, Pattern, UserId};
+use crate::commands::options::{hold_timeout, period};
+use crate::text::Text;
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Debug, Default, clap::Args, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Config {
+    /// The folder to write to; it is created if need be [default: profdrain-out]
+    #[arg(short, long, value_name = "DIR")]
+    pub(crate) output: Option<PathBuf>,
+    /// Also read every followed process this often, as in 30s or 5min
+    #[arg(long, value_name = "TIME", value_parser = period)]
+    #[serde(deserialize_with = "read_period")]
+    pub(crate) interval: Option<Duration>,
+    /// Keep the folder within this size, as in 10GiB, by summing finished runs
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    #[serde(deserialize_with = "read_size")]
+    pub(crate) size_limit: Option<u64>,
+    /// Use probes alone, so that debuggers can attach; a process that a signal kills then leaves only its last interval's reading
+    #[arg(long = "no-trace", num_args = 0, default_missing_value = "false")]
+    pub(crate) trace: Option<bool>,
+    /// Never make a starting process wait for the daemon; a short one may then be missed
+    #[arg(
+        long = "no-hold-at-start",
+        num_args = 0,
+        default_missing_value = "false"
+    )]
+    pub(crate) hold_at_start: Option<bool>,
+    /// The longest that a thread waits for a reading [default: 500ms]
+    #[arg(long, value_name = "TIME", value_parser = hold_timeout)]
+    #[serde(deserialize_with = "read_hold_timeout")]
+    pub(crate) hold_timeout: Option<Duration>,
+    /// Serve Prometheus metrics at this address, as in 127.0.0.1:9464
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) metrics: Option<SocketAddr>,
+    #[command(flatten)]
+    filter: FilterConfig,
+}
+
+#[derive(Clone, Debug, Default, clap::Args, Deserialize)]
+#[command(next_help_heading = "Filters (each may be given several times)")]
+#[serde(default, deny_unknown_fields)]
+struct FilterConfig {
+    /// Follow only executables whose path, or name if it has no slash, matches
+    #[arg(long = "executable", value_name = "GLOB")]
+    #[serde(deserialize_with = "read_list")]
+    executables: Vec<Pattern>,
+    /// Follow only this user's processes
+    #[arg(long = "user", value_name = "NAME|UID")]
+    #[serde(deserialize_with = "read_list")]
+    users: Vec<UserId>,
+    /// Follow only processes in or below a matching cgroup
+    #[arg(long = "cgroup", value_name = "GLOB")]
+    #[serde(deserialize_with = "read_list")]
+    cgroups: Vec<Pattern>,
+    /// Follow only processes of a matching systemd unit, or of the cgroups above
+    #[arg(long = "unit", value_name = "GLOB")]
+    #[serde(deserialize_with = "read_list")]
+    units: Vec<Pattern>,
+    /// Follow only processes that have loaded ROCm
+    #[arg(long)]
+    gpu_only: bool,
+}
+
+impl Config {
+    /// These settings, and for the rest those of `file`.
+    pub(crate) fn over(&self, file: Option<&Path>) -> anyhow::Result<Self> {
+        let base = file.map(read).transpose()?.unwrap_or_default();
+        fn or<T: Clone>(flags: &[T], base: Vec<T>) -> Vec<T> {
+            if flags.is_empty() {
+                base
+            } else {
+                flags.to_vec()
+            }
+        }
+        let merged = Self {
+            output: self.output.clone().or(base.output),
+            interval: self.interval.or(base.interval),
+            size_limit: self.size_limit.or(base.size_limit),
+            trace: self.trace.or(base.trace),
+            hold_at_start: self.hold_at_start.or(base.hold_at_start),
+            hold_timeout: self.hold_timeout.or(base.hold_timeout),
+            metrics: self.metrics.or(base.metrics),
+            filter: FilterConfig {
+                executables: or(&self.filter.executables, base.filter.executables),
+                users: or(&self.filter.users, base.filter.users),
+                cgroups: or(&self.filter.cgroups, base.filter.cgroups),
+                units: or(&self.filter.units, base.filter.units),
+                gpu_only: self.filter.gpu_only || base.filter.gpu_only,
+            },
+        };
+        ensure!(
+            merged.filter.users.len() <= MAX_USERS as usize,
+            "a filter can name {MAX_USERS} users at most"
+        );
+        Ok(merged)
+    }
+
+    pub(super) fn filter(&self) -> Filter {
+        let FilterConfig {
+            executables,
+            users,
+            cgroups,
+            units,
+            gpu_only,
+        } = self.filter.clone();
+        Filter {
+            executables,
+            users,
+            cgroups,
+            units,
+            gpu_only,
+        }
+    }
+
+    /// Whether a reload cannot bring `other` about.
+    pub(super) fn needs_restart_for(&self, other: &Self) -> bool {
+        let fixed = |config: &Self| {
+            (
+                config.output.clone(),
+                config.hold_at_start,
+                config.hold_timeout,
+                config.metrics,
+            )
+        };
+        fixed(self) != fixed(other)
+    }
+}
+
+fn read(path: &Path) -> anyhow::Result<Config> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read the configuration {}", Text::of(path)))?;
+    ensure!(
+        bytes.len() as u64 <= MAX_FILE_BYTES,
+        "{} is larger than a configuration can be (1 MiB)",
+        Text::of(path)
+    );
+    parse(&bytes).map_err(|cause| anyhow!("{}, {cause}", Text::of(path)))
+}
+
+fn parse(bytes: &[u8]) -> Result<Config, String> {
+    let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
+    let line_at = |offset: usize| {
+        text.as_bytes()[..offset]
+            .iter()
+            .filter(|&&byte| byte == b'\n')
+            .count()
+            + 1
+    };
+    let describe = |cause: toml::de::Error| {
+        format!(
+            "line {}: {}",
+            line_at(cause.span().map_or(0, |span| span.start)),
+            Text::of(cause.message())
+        )
+    };
+    let mut table = DeTable::parse(&text).map_err(describe)?;
+    normalise_keys(table.get_mut())
+        .map_err(|offset| format!("line {}: duplicate key", line_at(offset)))?;
+    Config::deserialize(toml::de::Deserializer::from(table)).map_err(describe)
+}
+
+/// Takes `Size-Limit` for `size_limit`. Fails with the offset of a key that is then there twice.
+fn normalise_keys(table: &mut DeTable<'_>) -> Result<(), usize> {
+    for (mut key, mut value) in std::mem::take(table) {
+        *key.get_mut() = key.get_ref().to_lowercase().replace('-', "_").into();
+        if let DeValue::Table(inner) = value.get_mut() {
+            normalise_keys(inner)?;
+        }
+        let offset = key.span().start;
+        if table.insert(key, value).is_some() {
+            return Err(offset);
+        }
+    }
+    Ok(())
+}
+
+fn size(text: &str) -> Result<u64, String> {
+    match text.parse::<ByteSize>() {
+        Ok(ByteSize(0)) => Err("a size must be above zero".into()),
+        Ok(ByteSize(bytes)) => Ok(bytes),
+        Err(_) => Err("a size is a number and a unit, as in 500MB or 10GiB".into()),
+    }
+}
+
+/// A string, or a number in place of one, read as the flag's value would be.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a string or a number")]
+enum Word {
+    Text(String),
+    Number(u64),
+}
+
+impl Word {
+    fn read<T, E: de::Error>(self, parse: impl Fn(&str) -> Result<T, String>) -> Result<T, E> {
+        let text = match self {
+            Self::Text(text) => text,
+            Self::Number(number) => number.to_string(),
+        };
+        parse(&text).map_err(|cause| E::custom(format!("{text:?}: {cause}")))
+    }
+}
+
+fn read_period<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Duration>, D::Error> {
+    Word::deserialize(value)?.read(period).map(Some)
+}
+
+fn read_hold_timeout<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Duration>, D::Error> {
+    Word::deserialize(value)?.read(hold_timeout).map(Some)
+}
+
+fn read_size<'de, D: Deserializer<'de>>(value: D) -> Result<Option<u64>, D::Error> {
+    Word::deserialize(value)?.read(size).map(Some)
+}
+
+fn read_list<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
+    value: D,
+) -> Result<Vec<T>, D::Error> {
+    let read =
+        |word: Word| word.read(|text| text.parse().map_err(|cause: T::Err| cause.to_string()));
+    Vec::deserialize(value)?.into_iter().map(read).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CLEAN: &str = "interval = \"5min\"\nsize_limit = \"2KiB\"\ntrace = false\n[filter]\nusers = [\"root\", 7]\n";
+
+    #[test]
+    fn a_file_as_people_save_it_reads_like_a_clean_one() {
+        let utf_16: Vec<u8> = format!("\u{feff}{CLEAN}")
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect();
+        let typed = format!(
+            "\u{feff}\n\n{}",
+            CLEAN
+                .replace('\n', "\r\n")
+                .replace("size_limit", "Size-Limit")
+                .replace("[filter]", "[Filter]")
+        );
+        for bytes in [CLEAN.as_bytes(), typed.as_bytes(), &utf_16] {
+            let config = parse(bytes).unwrap();
+            assert_eq!(
+                (config.interval, config.size_limit, config.trace),
+                (Some(Duration::from_secs(300)), Some(2048), Some(false))
+            );
+            assert_eq!(
+                config
+                    .filter
+                    .users
+                    .iter()
+                    .map(|user| user.0)
+                    .collect::<Vec<_>>(),
+                [0, 7]
+            );
+        }
+    }
+
+    #[test]
+    fn a_mistake_is_named_with_its_line() {
+        let mistakes = [
+            (
+                "trace = true\nintervall = \"1s\"",
+                "line 2: unknown field `intervall`",
+            ),
+            ("\n\ninterval = 30", "line 3: \"30\": time unit needed"),
+            (
+                "[filter]\nusers = [\"no such one\"]",
+                "line 2: \"no such one\": there is no user",
+            ),
+            (
+                "[filter]\nexecutables = [\"[a\"]",
+                "line 2: \"[a\": unclosed",
+            ),
+            ("size_limit = \"lots\"", "line 1: \"lots\": a size is"),
+            ("trace = true\nTRACE = false", "duplicate key"),
+            ("trace = \n", "line 1: "),
+        ];
+        for (text, expected) in mistakes {
+            let message = parse(text.as_bytes()).unwrap_err();
+            assert!(message.contains(expected), "{message}");
+        }
+    }
+}

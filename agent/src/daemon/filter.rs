@@ -1,0 +1,143 @@
+//! Which processes the daemon follows. A process must pass every kind of filter that is set, and
+//! passes one by matching any of its entries.
+
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::str::FromStr;
+
+use globset::{GlobBuilder, GlobMatcher};
+use nix::unistd::User;
+
+use crate::process::Thread;
+
+/// A glob in which `*` stays within one part of a path, and `**` does not.
+#[derive(Clone, Debug)]
+pub(crate) struct Pattern(GlobMatcher);
+
+impl FromStr for Pattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let glob = GlobBuilder::new(text).literal_separator(true).build();
+        glob.map(|glob| Self(glob.compile_matcher()))
+            .map_err(|cause| cause.kind().to_string())
+    }
+}
+
+impl Pattern {
+    /// A pattern without a slash is for the last part alone.
+    fn matches(&self, path: &Path) -> bool {
+        match self.0.glob().glob().contains('/') {
+            true => self.0.is_match(path),
+            false => path.file_name().is_some_and(|name| self.0.is_match(name)),
+        }
+    }
+}
+
+/// A user, by name or by number.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct UserId(pub(crate) u32);
+
+impl FromStr for UserId {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let by_name = || Some(User::from_name(text).ok()??.uid.as_raw());
+        let id = text.parse().ok().or_else(by_name);
+        id.map(Self)
+            .ok_or_else(|| format!("there is no user {text:?}"))
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Filter {
+    pub(crate) executables: Vec<Pattern>,
+    pub(crate) users: Vec<UserId>,
+    pub(crate) cgroups: Vec<Pattern>,
+    pub(crate) units: Vec<Pattern>,
+    pub(crate) gpu_only: bool,
+}
+
+/// The filters that keep a process out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Objections {
+    pub(super) executable: bool,
+    pub(super) user: bool,
+    pub(super) cgroup: bool,
+}
+
+impl Objections {
+    pub(super) fn any(self) -> bool {
+        self != Self::default()
+    }
+}
+
+impl Filter {
+    /// `None` if the process is gone.
+    pub(super) fn objections(&self, thread: Thread) -> Option<Objections> {
+        let mut objections = Objections::default();
+        if !self.executables.is_empty() {
+            let link = fs::read_link(thread.path("exe")).ok()?;
+            let path = link.as_os_str().as_bytes();
+            let path = Path::new(std::ffi::OsStr::from_bytes(
+                path.strip_suffix(b" (deleted)").unwrap_or(path),
+            ));
+            objections.executable = !self.executables.iter().any(|pattern| pattern.matches(path));
+        }
+        if !self.users.is_empty() {
+            let user = thread.status().ok()?.ruid;
+            objections.user = !self.users.iter().any(|wanted| wanted.0 == user);
+        }
+        if !self.cgroups.is_empty() || !self.units.is_empty() {
+            objections.cgroup = !self.admits_cgroup(Path::new(&thread.cgroup()?));
+        }
+        Some(objections)
+    }
+
+    /// A cgroup or a unit takes in everything below it. A unit is a cgroup named after it.
+    fn admits_cgroup(&self, cgroup: &Path) -> bool {
+        cgroup.ancestors().any(|level| {
+            let as_service = level
+                .file_name()
+                .and_then(|name| name.to_str()?.strip_suffix(".service"));
+            self.cgroups
+                .iter()
+                .chain(&self.units)
+                .any(|pattern| pattern.matches(level))
+                || as_service
+                    .is_some_and(|name| self.units.iter().any(|unit| unit.matches(Path::new(name))))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_without_a_slash_is_for_the_file_name() {
+        let matches =
+            |pattern: &str, path| pattern.parse::<Pattern>().unwrap().matches(Path::new(path));
+        assert!(matches("serv*", "/opt/a/server") && matches("/opt/**", "/opt/a/server"));
+        assert!(!matches("/opt/*", "/opt/a/server") && !matches("opt", "/opt/a/server"));
+    }
+
+    #[test]
+    fn a_unit_takes_in_its_cgroups_with_or_without_its_suffix() {
+        for unit in ["app.service", "app", "a*", "system.slice"] {
+            let filter = Filter {
+                units: vec![unit.parse().unwrap()],
+                ..Filter::default()
+            };
+            assert!(
+                filter.admits_cgroup(Path::new("/system.slice/app.service/worker")),
+                "{unit}"
+            );
+            assert!(
+                !filter.admits_cgroup(Path::new("/user.slice/web.service")),
+                "{unit}"
+            );
+        }
+    }
+}

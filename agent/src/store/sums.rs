@@ -1,0 +1,299 @@
+//! Summing the finished runs of each build into one file.
+//!
+//! No call replaces several files at once. So the sums are staged first, then a plan is written
+//! that names them and the files that they replace, and only then is it carried out. A plan that
+//! was cut short is finished before anything else is summed.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use serde::{Deserialize, Serialize};
+use tracing::{info, warn};
+
+use super::{End, Folder, Manifest, Name, ProfileEntry};
+use crate::process::{Identity, short_hash};
+use crate::profraw;
+
+const PLAN_VERSION: u32 = 1;
+/// How long a process must have been gone, if no manifest says so. Its last reading may be on its way.
+const GRACE: Duration = Duration::from_secs(10);
+
+#[derive(Serialize, Deserialize)]
+struct Plan {
+    version: u32,
+    remove: Vec<String>,
+    /// Each is staged under its own name.
+    install: Vec<String>,
+}
+
+/// A module's digest and its version word.
+type Build = (String, String);
+
+#[derive(Default)]
+pub(super) struct Summer {
+    gone_since: HashMap<String, Instant>,
+}
+
+/// Stands in a manifest for all the runs of this machine that have been summed. Machines that share
+/// a folder each sum their own.
+fn summed_runs() -> anyhow::Result<Identity> {
+    let host = nix::unistd::gethostname()?.to_string_lossy().into_owned();
+    Ok(Identity {
+        id: short_hash(&[host.as_bytes()]),
+        name: "finished runs".into(),
+        host,
+        ..Identity::default()
+    })
+}
+
+fn plan_name(runs: &Identity) -> Name {
+    Name::staged(format_args!("plan.{}", runs.id))
+}
+
+fn build_of(entry: &ProfileEntry) -> Build {
+    (entry.module.digest.clone(), entry.version_word.clone())
+}
+
+/// Finishes a sum that an earlier agent was killed in the middle of.
+pub(crate) fn finish_interrupted_sum(folder: &Folder) -> anyhow::Result<()> {
+    let name = plan_name(&summed_runs()?);
+    let Some(bytes) = folder.read(&name)? else {
+        return Ok(());
+    };
+    let plan: Plan =
+        serde_json::from_slice(&bytes).with_context(|| format!("{name} is damaged"))?;
+    ensure!(
+        plan.version == PLAN_VERSION,
+        "{name} has version {}; upgrade profdrain",
+        plan.version
+    );
+    // Whoever merges the folder meanwhile misses counts, and gets none twice.
+    for replaced in plan.remove.iter().filter_map(|text| Name::parse(text)) {
+        folder.remove(&replaced)?;
+    }
+    for sum in plan.install.iter().filter_map(|text| Name::parse(text)) {
+        folder.rename(&Name::staged(&sum), &sum)?;
+    }
+    Ok(folder.remove(&name)?)
+}
+
+impl Summer {
+    pub(super) fn sum_finished_runs(
+        &mut self,
+        folder: &Folder,
+        unsettled: &HashSet<Name>,
+    ) -> anyhow::Result<()> {
+        finish_interrupted_sum(folder)?;
+        let owner = summed_runs()?;
+        let own_name = Name::manifest(&owner);
+        let mut summary = match folder.read(&own_name)? {
+            Some(bytes) => Manifest::parse(&bytes).with_context(|| own_name.to_string())?,
+            None => Manifest::new(owner.clone()),
+        };
+        summary.end = Some(End::Unknown);
+        let runs = self.finished_runs(folder, &owner, unsettled)?;
+
+        let mut members: BTreeMap<Build, Vec<Arc<ProfileEntry>>> = BTreeMap::new();
+        for entry in summary
+            .profiles
+            .iter()
+            .chain(runs.iter().flat_map(|run| &run.profiles))
+        {
+            members
+                .entry(build_of(entry))
+                .or_default()
+                .push(entry.clone());
+        }
+        // A run that shares no build with another gains nothing, and keeps its own manifest.
+        let (runs, alone): (Vec<_>, Vec<_>) = runs.into_iter().partition(|run| {
+            run.profiles
+                .iter()
+                .any(|entry| members[&build_of(entry)].len() > 1)
+        });
+        for entry in alone.iter().flat_map(|run| &run.profiles) {
+            members.remove(&build_of(entry));
+        }
+        if runs.is_empty() {
+            return Ok(());
+        }
+
+        let mut plan = Plan {
+            version: PLAN_VERSION,
+            remove: Vec::new(),
+            install: Vec::new(),
+        };
+        summary.profiles.clear();
+        for entries in members.into_values() {
+            if let [only] = &entries[..]
+                && only.runs.is_some()
+            {
+                summary.profiles.push(only.clone());
+            } else if let Some(sum) = stage_sum(folder, &owner, &entries, &mut plan)? {
+                summary.profiles.push(Arc::new(sum));
+            }
+        }
+        for run in &runs {
+            plan.remove.extend(
+                [Name::manifest(&run.process), Name::state(&run.process)]
+                    .map(|name| name.to_string()),
+            );
+            for refused in &run.refused {
+                if !summary
+                    .refused
+                    .iter()
+                    .any(|known| known.module.digest == refused.module.digest)
+                {
+                    summary.refused.push(refused.clone());
+                }
+            }
+        }
+        folder.write_durably(&Name::staged(&own_name), &[summary.to_bytes()])?;
+        plan.install.push(own_name.to_string());
+        folder.write_durably(&plan_name(&owner), &[serde_json::to_vec(&plan)?])?;
+        finish_interrupted_sum(folder)?;
+        info!(
+            "summed {} finished runs to stay within the size limit",
+            runs.len()
+        );
+        Ok(())
+    }
+
+    fn finished_runs(
+        &mut self,
+        folder: &Folder,
+        owner: &Identity,
+        unsettled: &HashSet<Name>,
+    ) -> anyhow::Result<Vec<Manifest>> {
+        let gone_before = std::mem::take(&mut self.gone_since);
+        let mut runs = Vec::new();
+        for name in folder
+            .list()?
+            .into_iter()
+            .filter(|name| name.is_manifest() && !unsettled.contains(name))
+        {
+            let Some(run) = folder
+                .read(&name)
+                .ok()
+                .flatten()
+                .and_then(|bytes| Manifest::parse(&bytes).ok())
+            else {
+                continue;
+            };
+            // Other processes may still count in a shared file, and a part of a run is not a run.
+            let is_whole_and_its_own = |entry: &Arc<ProfileEntry>| {
+                entry.since.is_none()
+                    && Name::parse(&entry.file)
+                        .is_some_and(|file| file.is_profile_of(run.process.pid))
+            };
+            if run.sampling.is_some()
+                || run.process.host != owner.host
+                || name != Name::manifest(&run.process)
+                || !run.profiles.iter().all(is_whole_and_its_own)
+            {
+                continue;
+            }
+            if run.end.is_none() {
+                if !run.process.is_known_to_be_gone() {
+                    continue;
+                }
+                let since = gone_before
+                    .get(&run.process.id)
+                    .copied()
+                    .unwrap_or_else(Instant::now);
+                self.gone_since.insert(run.process.id.clone(), since);
+                if since.elapsed() < GRACE {
+                    continue;
+                }
+            }
+            runs.push(run);
+        }
+        Ok(runs)
+    }
+}
+
+/// A file that cannot be read is left where it is.
+fn stage_sum(
+    folder: &Folder,
+    owner: &Identity,
+    entries: &[Arc<ProfileEntry>],
+    plan: &mut Plan,
+) -> anyhow::Result<Option<ProfileEntry>> {
+    let mut sum = None;
+    for entry in entries {
+        let Some(file) = Name::parse(&entry.file)
+            .map(|name| folder.read(&name))
+            .transpose()?
+            .flatten()
+        else {
+            continue;
+        };
+        match (&mut sum, profraw::decode_file(&file)) {
+            (None, Some((layout, frame, counts))) => {
+                let total = ProfileEntry {
+                    runs: entry.runs.or(Some(1)),
+                    ..ProfileEntry::clone(entry)
+                };
+                sum = Some((layout, frame, counts, total));
+            }
+            (Some((layout, frame, counts, total)), Some((_, its_frame, mut more)))
+                if profraw::decode(layout, &file).is_some() =>
+            {
+                more.rebase(&its_frame, frame, layout);
+                counts.add(&more, layout);
+                absorb(total, entry);
+            }
+            _ => {
+                ensure!(
+                    entry.runs.is_none(),
+                    "{} is damaged; take it out of the folder",
+                    entry.file
+                );
+                warn!("{} is damaged, so it is not summed", entry.file);
+                continue;
+            }
+        }
+        if entry.runs.is_none() {
+            plan.remove.push(entry.file.clone());
+        }
+    }
+    let Some((layout, frame, counts, mut total)) = sum else {
+        return Ok(None);
+    };
+    let id = short_hash(&[
+        owner.id.as_bytes(),
+        total.module.digest.as_bytes(),
+        total.version_word.as_bytes(),
+    ]);
+    let label = total.file.split('.').nth(1).unwrap_or_default();
+    let name = Name::profile(&total.module.target, label.as_bytes(), "sum", &id);
+    folder.write_durably(
+        &Name::staged(&name),
+        &profraw::encode(&layout, &frame, &counts),
+    )?;
+    total.file = name.to_string();
+    plan.install.push(name.to_string());
+    Ok(Some(total))
+}
+
+fn absorb(total: &mut ProfileEntry, run: &ProfileEntry) {
+    total.runs = Some(total.runs.unwrap_or(1) + run.runs.unwrap_or(1));
+    total.may_lag |= run.may_lag;
+    total.inherited_counts |= run.inherited_counts;
+    total.incomplete = total.incomplete.take().or_else(|| run.incomplete.clone());
+    total.module.object = total
+        .module
+        .object
+        .take()
+        .or_else(|| run.module.object.clone());
+    if run.read_at > total.read_at {
+        (total.read_at, total.reason) = (run.read_at.clone(), run.reason);
+    }
+    let new_reasons: Vec<_> = run
+        .reasons
+        .iter()
+        .filter(|reason| !total.reasons.contains(reason))
+        .collect();
+    total.reasons.extend(new_reasons);
+}

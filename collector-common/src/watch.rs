@@ -1,0 +1,88 @@
+//! The daemon's watch over the files that are mapped as code.
+
+use crate::Ticket;
+
+/// Files, programs or cgroups that the watch remembers. When a map is full, it starts afresh.
+pub const MAX_REMEMBERED: u32 = 1 << 15;
+/// Users in a filter.
+pub const MAX_USERS: u32 = 1 << 12;
+
+/// A file has profile counters. A file with none of these bits is of no interest.
+pub const INSTRUMENTED: u32 = 1;
+/// A file is the HSA runtime.
+pub const GPU_RUNTIME: u32 = 2;
+/// A file calls OpenACC, whose events are asked for.
+pub const EVENT_SOURCE: u32 = 4;
+/// In a sighting, for a file that the watch does not know.
+pub const UNKNOWN: u32 = 8;
+
+/// Where the running kernel keeps the fields that the watch reads, in bytes.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Offsets {
+    pub file_inode: u32,
+    pub file_dentry: u32,
+    pub inode_number: u32,
+    pub inode_super_block: u32,
+    pub inode_changed_seconds: u32,
+    pub inode_changed_nanoseconds: u32,
+    pub super_block_device: u32,
+    pub task_memory: u32,
+    pub task_files: u32,
+    pub files_table: u32,
+    pub table_entries: u32,
+    pub task_leader: u32,
+    pub task_pid: u32,
+    pub memory_program: u32,
+    pub pid_level: u32,
+    pub pid_numbers: u32,
+    pub namespace_inode: u32,
+}
+
+/// What the daemon wants to hear of.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Watching {
+    pub offsets: Offsets,
+    /// The daemon's pid namespace, and its pid there.
+    pub namespace: u32,
+    pub daemon: u32,
+    /// A mask of the kinds of file.
+    pub wanted: u32,
+    /// Not 0 if only the listed users' processes are wanted.
+    pub filters_users: u32,
+}
+
+/// One content of one file: every write changes the time, and nobody can set it back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct FileKey {
+    pub inode: u64,
+    pub changed_seconds: u64,
+    pub changed_nanoseconds: u32,
+    pub device: u32,
+}
+
+/// An executable under one of its names.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct ProgramKey {
+    pub file: FileKey,
+    /// Only compared, never followed.
+    pub dentry: u64,
+}
+
+/// A process has just mapped, as code, a file that is wanted or unknown.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Sighting {
+    pub ticket: Ticket,
+    pub file: FileKey,
+    pub program: ProgramKey,
+    pub cgroup: u64,
+    /// In the daemon's namespace.
+    pub pid: u32,
+    pub kind: u32,
+    /// The descriptor given to `mmap`. Negative when the kernel maps the file for an exec.
+    pub descriptor: i64,
+}

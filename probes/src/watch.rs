@@ -1,0 +1,211 @@
+//! The daemon's watch. Before any of it runs, a program is mapped by an exec and a library by an
+//! `mmap` for execution, so the end of those system calls is where a process is taken on.
+
+use core::ffi::c_void;
+use core::mem::{MaybeUninit, offset_of};
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, pt_regs};
+use aya_ebpf::helpers::bpf_get_current_uid_gid;
+use aya_ebpf::helpers::generated::{
+    bpf_get_current_cgroup_id, bpf_get_current_task, bpf_probe_read_kernel,
+};
+use aya_ebpf::macros::{map, raw_tracepoint};
+use aya_ebpf::maps::{Array, HashMap, RingBuf};
+use aya_ebpf::programs::RawTracePointContext;
+use collector_common::Ticket;
+use collector_common::watch::{
+    FileKey, MAX_REMEMBERED, MAX_USERS, Offsets, ProgramKey, Sighting, UNKNOWN, Watching,
+};
+
+use crate::hold;
+
+const PROT_EXEC: u64 = 4;
+const MAP_ANONYMOUS: u64 = 0x20;
+const SYS_MMAP: u64 = 9;
+const SYS_EXECVE: u64 = 59;
+const SYS_EXECVEAT: u64 = 322;
+const PAGE: u64 = 4096;
+/// The kernel's limit on nested pid namespaces.
+const MAX_LEVEL: u32 = 32;
+/// `struct upid` is a number and, after padding, its namespace.
+const UPID_BYTES: u32 = 16;
+const UPID_NAMESPACE: u32 = 8;
+
+#[map]
+static WATCHING: Array<Watching> = Array::with_max_entries(1, 0);
+/// Not 0 once a sighting has found no room.
+#[map]
+static WATCH_OVERFLOWED: Array<u32> = Array::with_max_entries(1, 0);
+#[map]
+static WATCH_FILES: HashMap<FileKey, u32> =
+    HashMap::with_max_entries(MAX_REMEMBERED, BPF_F_NO_PREALLOC);
+#[map]
+static WATCH_USERS: HashMap<u32, u8> = HashMap::with_max_entries(MAX_USERS, BPF_F_NO_PREALLOC);
+/// The programs and the cgroups that the filters keep out.
+#[map]
+static WATCH_PROGRAMS: HashMap<ProgramKey, u8> =
+    HashMap::with_max_entries(MAX_REMEMBERED, BPF_F_NO_PREALLOC);
+#[map]
+static WATCH_CGROUPS: HashMap<u64, u8> =
+    HashMap::with_max_entries(MAX_REMEMBERED, BPF_F_NO_PREALLOC);
+#[map]
+static WATCH_SIGHTINGS: RingBuf = RingBuf::with_byte_size(1 << 18, 0);
+
+/// Holds the process until the daemon has decided.
+#[raw_tracepoint(tracepoint = "sys_exit")]
+fn watch_and_hold(context: RawTracePointContext) -> i32 {
+    if let Some(mut sighting) = sight(&context) {
+        let report = |ticket| {
+            sighting.ticket = ticket;
+            send(&sighting)
+        };
+        if !hold::wait_after(report, 0) {
+            note_overflow();
+        }
+    }
+    0
+}
+
+/// For a kernel in which a program on a tracepoint cannot wait.
+#[raw_tracepoint(tracepoint = "sys_exit")]
+fn watch(context: RawTracePointContext) -> i32 {
+    if sight(&context).is_some_and(|sighting| !send(&sighting)) {
+        note_overflow();
+    }
+    0
+}
+
+#[inline(always)]
+fn send(sighting: &Sighting) -> bool {
+    WATCH_SIGHTINGS.output::<Sighting>(sighting, 0).is_ok()
+}
+
+#[inline(always)]
+fn note_overflow() {
+    if let Some(overflowed) = WATCH_OVERFLOWED.get_ptr_mut(0) {
+        // SAFETY: an array's element is always there.
+        unsafe { *overflowed = 1 };
+    }
+}
+
+/// The descriptor that a system call has just mapped as code, or -1 after an exec. Every system
+/// call of the machine passes here, so most leave by their result alone.
+#[inline(always)]
+fn mapped_descriptor(context: &RawTracePointContext) -> Option<i64> {
+    // SAFETY: the context is the tracepoint's arguments: the thread's registers, and the result.
+    let (registers, result) = unsafe {
+        (
+            *context.as_ptr().cast::<u64>(),
+            *context.as_ptr().cast::<u64>().add(1),
+        )
+    };
+    if !result.is_multiple_of(PAGE) {
+        return None;
+    }
+    let register = |offset: usize| field::<u64>(registers, offset as u32);
+    match register(offset_of!(pt_regs, orig_rax)) {
+        SYS_EXECVE | SYS_EXECVEAT => Some(-1),
+        SYS_MMAP
+            if register(offset_of!(pt_regs, rdx)) & PROT_EXEC != 0
+                && register(offset_of!(pt_regs, r10)) & MAP_ANONYMOUS == 0 =>
+        {
+            Some((register(offset_of!(pt_regs, r8)) as u32).into())
+        }
+        _ => None,
+    }
+}
+
+#[inline(always)]
+fn sight(context: &RawTracePointContext) -> Option<Sighting> {
+    let descriptor = mapped_descriptor(context)?;
+    let watching = WATCHING.get(0)?;
+    let offsets = &watching.offsets;
+    // SAFETY: the helper takes nothing.
+    let task = unsafe { bpf_get_current_task() };
+    let executable = field(field(task, offsets.task_memory), offsets.memory_program);
+    let file = if descriptor < 0 {
+        executable
+    } else {
+        let table = field(field(task, offsets.task_files), offsets.files_table);
+        field(
+            field::<u64>(table, offsets.table_entries) + descriptor as u64 * 8,
+            0,
+        )
+    };
+    let key = file_key(file, offsets);
+    // SAFETY: a map's value stays allocated while a program runs.
+    let kind = WATCH_FILES
+        .get_ptr(key)
+        .map_or(UNKNOWN, |kind| unsafe { *kind });
+    if kind & (watching.wanted | UNKNOWN) == 0 {
+        return None;
+    }
+
+    let pid = pid_in(watching.namespace, task, offsets).filter(|&pid| pid != watching.daemon)?;
+    let program = ProgramKey {
+        file: file_key(executable, offsets),
+        dentry: field(executable, offsets.file_dentry),
+    };
+    // SAFETY: the helper takes nothing.
+    let (user, cgroup) = (bpf_get_current_uid_gid() as u32, unsafe {
+        bpf_get_current_cgroup_id()
+    });
+    let is_kept_out = watching.filters_users != 0 && WATCH_USERS.get_ptr(user).is_none()
+        || WATCH_PROGRAMS.get_ptr(program).is_some()
+        || WATCH_CGROUPS.get_ptr(cgroup).is_some();
+    (!is_kept_out).then_some(Sighting {
+        ticket: Ticket {
+            thread: 0,
+            since: 0,
+        },
+        file: key,
+        program,
+        cgroup,
+        pid,
+        kind,
+        descriptor,
+    })
+}
+
+#[inline(always)]
+fn file_key(file: u64, offsets: &Offsets) -> FileKey {
+    let inode = field(file, offsets.file_inode);
+    FileKey {
+        inode: field(inode, offsets.inode_number),
+        changed_seconds: field(inode, offsets.inode_changed_seconds),
+        // The top bit only says whether anybody has looked at the time.
+        changed_nanoseconds: field::<u32>(inode, offsets.inode_changed_nanoseconds)
+            & i32::MAX as u32,
+        device: field(
+            field(inode, offsets.inode_super_block),
+            offsets.super_block_device,
+        ),
+    }
+}
+
+/// The process's pid in `namespace`, if it is in that one or in one nested in it.
+#[inline(always)]
+fn pid_in(namespace: u32, task: u64, offsets: &Offsets) -> Option<u32> {
+    let pid = field(field(task, offsets.task_leader), offsets.task_pid);
+    let deepest: u32 = field(pid, offsets.pid_level);
+    (0..=MAX_LEVEL)
+        .take_while(|&level| level <= deepest)
+        .find_map(|level| {
+            let number = offsets.pid_numbers + level * UPID_BYTES;
+            let inode: u32 = field(field(pid, number + UPID_NAMESPACE), offsets.namespace_inode);
+            (inode == namespace).then(|| field(pid, number))
+        })
+}
+
+/// An integer or a pointer in the kernel's memory; 0 where it cannot be read.
+#[inline(always)]
+fn field<T: Copy>(structure: u64, offset: u32) -> T {
+    let mut value = MaybeUninit::<T>::uninit();
+    let source = (structure + u64::from(offset)) as *const c_void;
+    // SAFETY: the helper checks the source, and fills the whole value either way.
+    unsafe {
+        bpf_probe_read_kernel(value.as_mut_ptr().cast(), size_of::<T>() as u32, source);
+        value.assume_init()
+    }
+}

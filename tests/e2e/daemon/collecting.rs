@@ -1,0 +1,247 @@
+//! Finding processes, and counting each once.
+
+use std::os::unix::fs::PermissionsExt;
+
+use profdrain_tests::*;
+use serde_json::json;
+
+use super::stop;
+
+#[test]
+fn old_new_contained_and_gpu_processes_are_collected_when_killed() {
+    require!(Need::Ebpf);
+    let machine = Machine::new();
+    let out = machine.scratch.out();
+    let old = machine.start(steps("work 1 say up read"));
+    let daemon = machine.daemon(&[]);
+    let new = machine.start(steps("work 20 say up read"));
+
+    let nested = [
+        "unshare",
+        "--user",
+        "--map-root-user",
+        "--pid",
+        "--fork",
+        "--mount-proc",
+        "sh",
+        "-c",
+    ];
+    let script =
+        r#"mount -t tmpfs none /mnt && cp "$0" /mnt/boxed && exec /mnt/boxed work 300 say up read"#;
+    let mut contained = machine.start(
+        nested
+            .into_iter()
+            .chain([script, steps_program().to_str().unwrap()]),
+    );
+    contained.outer_pid = child_of(contained.outer_pid);
+    let pid = contained.pid();
+
+    let classify = Build::new(Compiler::Clang22, "life/classify_then.hip")
+        .coverage()
+        .link("-lpthread")
+        .executable();
+    let mut hip = machine
+        .command(machine.scratch.on_gpu(classify))
+        .env("ENDING", "a line of input")
+        .start();
+    hip.wait_for_stdout("sum 166");
+
+    for target in [old, new, contained, Inside::new(hip)] {
+        target.end(Signal::SIGKILL);
+    }
+    stop(daemon);
+    assert_eq!(calls_by_file(&out, "work"), [1, 20, 300]);
+    assert_eq!(
+        counters(&profiles(&out, "gfx"))["_Z8classifyPii"],
+        [128, 28, 34]
+    );
+    let manifests = manifests(&out);
+    assert!(
+        manifests
+            .iter()
+            .all(|manifest| manifest["end"]["signal"] == 9),
+        "{manifests:#?}"
+    );
+    let boxed = &manifests
+        .iter()
+        .find(|manifest| manifest["process"]["name"] == "boxed")
+        .unwrap()["process"];
+    assert_eq!(
+        json!([boxed["pid"], boxed["namespace_pid"]]),
+        json!([pid, 1])
+    );
+    assert!(boxed["cgroup"].as_str().unwrap().starts_with('/'));
+    for path in [
+        out.clone(),
+        out.join("objects"),
+        profiles(&out, "").remove(0),
+    ] {
+        assert_eq!(
+            path.metadata().unwrap().permissions().mode() & 0o077,
+            0,
+            "{path:?}"
+        );
+    }
+}
+
+#[test]
+fn a_thousand_short_processes_are_each_counted_once() {
+    require!(Need::Ebpf);
+    let machine = Machine::new();
+    let daemon = machine.daemon(&[]);
+    let script = r#"export LLVM_PROFILE_FILE=/dev/null; for lane in 1 2; do for run in $(seq 500); do "$0" work 3; done & done; wait"#;
+    machine
+        .command(["sh", "-c", script])
+        .arg(steps_program())
+        .succeed();
+    assert_eq!(machine.status()["missed"], 0);
+    stop(daemon);
+    assert_eq!(profiles(machine.scratch.out(), "host").len(), 1000);
+    assert_eq!(calls(machine.scratch.out(), "work"), 3000);
+}
+
+#[test]
+fn a_daemon_that_is_killed_and_restarted_leaves_the_same_totals() {
+    require!(Need::Ebpf);
+    let plugin = plugin_build(Compiler::Clang22).shared_library();
+    let script = format!(
+        "work 1000 fork work 1 open {0} call 5 close say up serve open {0} call 60 end join",
+        plugin.display()
+    );
+    let machine = Machine::new();
+    let mut daemon = machine.daemon(&["-v", "--interval", "20ms"]);
+    let mut target = machine.start(steps(&script));
+    target.request(20);
+    // The child's state is written before the file that rests on it.
+    while calls_by_file(machine.scratch.out(), "work") != [21, 1000] {
+        daemon.process.wait_for_stderr("wrote manifest");
+    }
+    daemon.end(Signal::SIGKILL);
+    target.request(300);
+    let daemon = machine.daemon(&[]);
+    target.request(4000);
+    target.process.finish().assert_code(0);
+    stop(daemon);
+    assert_eq!(calls_by_file(machine.scratch.out(), "work"), [1000, 4321]);
+    assert_eq!(calls_by_file(machine.scratch.out(), "plugin_work"), [65]);
+}
+
+#[test]
+fn sigterm_takes_a_last_reading_and_releases_every_target() {
+    require!(Need::Ebpf);
+    let machine = Machine::new();
+    let daemon = machine.daemon(&[]);
+    let mut target = machine.start(steps("work 7 say up serve"));
+    assert!(target.is_traced());
+    stop(daemon);
+    assert!(!target.is_traced());
+    assert_eq!(calls(machine.scratch.out(), "work"), 7);
+    target.request(1);
+}
+
+#[test]
+fn a_plain_process_is_traced_only_once_it_loads_an_instrumented_library() {
+    require!(Need::Ebpf);
+    let plain = steps_build(Compiler::Clang22)
+        .flags(["-DNO_RUNTIME"])
+        .executable();
+    let plugin = plugin_build(Compiler::Clang22).shared_library();
+    // The image in the middle is plain again, and the last loads the same library as the first.
+    let script = format!(
+        "say up read open {0} call 1 say loaded read exec say plain read exec open {0} call 20 close open {0} call 300 raise 9",
+        plugin.display()
+    );
+    let machine = Machine::new();
+    let daemon = machine.daemon(&[]);
+    let mut target = machine.start(steps_of(plain, &script));
+    for (is_traced, next) in [(false, "loaded"), (true, "plain")] {
+        assert_eq!(target.is_traced(), is_traced);
+        target.process.write_line("");
+        target.process.wait_for_stdout(next);
+    }
+    assert!(!target.is_traced());
+    target.process.finish();
+    stop(daemon);
+    assert_eq!(calls_by_file(machine.scratch.out(), "plugin_work"), [321]);
+}
+
+#[test]
+fn a_gpu_program_is_traced_only_once_it_loads_instrumented_code() {
+    require!(Need::Ebpf);
+    let machine = Machine::new();
+    let daemon = machine.daemon(&[]);
+    let classify = Build::new(Compiler::Clang22, "life/classify_then.hip").link("-lpthread");
+    let on_device = ["-Xarch_device", "-fprofile-instr-generate"];
+    for (build, is_traced) in [(classify.clone(), false), (classify.flags(on_device), true)] {
+        let mut hip = machine
+            .command(machine.scratch.on_gpu(build.executable()))
+            .env("ENDING", "a line of input")
+            .start();
+        hip.wait_for_stdout("sum 166");
+        let hip = Inside::new(hip);
+        assert_eq!(hip.is_traced(), is_traced);
+        hip.end(Signal::SIGKILL);
+    }
+    stop(daemon);
+    assert_eq!(profiles(machine.scratch.out(), "").len(), 1);
+    assert_eq!(
+        counters(&profiles(machine.scratch.out(), "gfx"))["_Z8classifyPii"],
+        [128, 28, 34]
+    );
+}
+
+#[test]
+fn a_process_outside_the_daemons_namespace_is_left_alone() {
+    require!(Need::Ebpf);
+    let machine = Machine::new();
+    let daemon = machine.daemon(&["--hold-timeout", "1min"]);
+    // A stopped daemon would keep whatever it held for longer than the harness waits.
+    daemon.signal(Signal::SIGSTOP);
+    machine
+        .scratch
+        .command_line(steps("work 1 exec work 2 exec work 3 exec work 4"))
+        .succeed();
+    daemon.signal(Signal::SIGCONT);
+    assert_eq!(machine.status()["missed"], 0);
+    stop(daemon);
+    assert!(profiles(machine.scratch.out(), "").is_empty());
+}
+
+#[test]
+fn without_the_tracer_exits_are_still_collected() {
+    require!(Need::Ebpf);
+    let linked_statically = steps_build(Compiler::Clang22)
+        .coverage()
+        .flags(["-static", "-DNO_PLUGINS"])
+        .executable();
+    let machine = Machine::new();
+    let daemon = machine.daemon(&["--no-trace"]);
+    let target = machine.start(steps("work 1 say up read exec work 20 _exit"));
+    assert!(!target.is_traced());
+    target.process.finish().assert_code(0);
+    machine
+        .command(steps_of(linked_statically, "work 300"))
+        .succeed();
+    stop(daemon);
+    assert_eq!(calls_by_file(machine.scratch.out(), "work"), [21, 300]);
+}
+
+#[test]
+fn a_process_that_ends_before_it_can_be_held_is_counted_as_missed() {
+    require!(Need::Ebpf);
+    let machine = Machine::new();
+    let mut daemon = machine.daemon(&["-v", "--no-hold-at-start"]);
+    let lasting = machine.start(steps("work 7 say up read"));
+    daemon.process.wait_for_stderr("wrote manifest");
+    lasting.end(Signal::SIGKILL);
+
+    daemon.signal(Signal::SIGSTOP);
+    machine.command(steps("work 1000")).succeed();
+    daemon.signal(Signal::SIGCONT);
+    daemon
+        .process
+        .wait_for_stderr("ended before it could be held");
+    assert_eq!(machine.status()["missed"], 1);
+    daemon.end(Signal::SIGTERM).assert_code(0);
+    assert_eq!(calls_by_file(machine.scratch.out(), "work"), [7]);
+}

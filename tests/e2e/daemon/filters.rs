@@ -1,0 +1,250 @@
+//! The configuration file, its filters, and reloading it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use profdrain_tests::*;
+
+use super::stop;
+
+fn configure(machine: &Machine, text: &str) {
+    fs::write(machine.scratch.join("profdrain.toml"), text).unwrap();
+}
+
+const CONFIG: [&str; 2] = ["--config", "profdrain.toml"];
+
+/// Of two processes that were there before the daemon and two that come later, only those that
+/// `wanted` starts are traced and collected.
+fn assert_filters(machine: &Machine, filter: &str, wanted: &[&str], unwanted: &[&str]) {
+    let start = |launcher: &[&str], times: &str| {
+        machine.start(launcher.iter().chain(&["work", times, "say", "up", "read"]))
+    };
+    configure(machine, &format!("[filter]\n{filter}"));
+    let mut targets = vec![(start(wanted, "1"), true), (start(unwanted, "20"), false)];
+    let daemon = machine.daemon(&CONFIG);
+    targets.extend([
+        (start(wanted, "300"), true),
+        (start(unwanted, "4000"), false),
+    ]);
+    for (target, is_wanted) in targets {
+        assert_eq!(target.is_traced(), is_wanted);
+        target.end(Signal::SIGKILL);
+    }
+    stop(daemon);
+    assert_eq!(calls_by_file(machine.scratch.out(), "work"), [1, 300]);
+}
+
+fn two_names(machine: &Machine) {
+    machine.scratch.copy(steps_program(), "bin/server");
+    fs::hard_link(
+        machine.scratch.join("bin/server"),
+        machine.scratch.join("bin/other"),
+    )
+    .unwrap();
+}
+
+#[test]
+fn by_executable() {
+    require!(Need::Ebpf);
+    for pattern in ["serv*", "/**/bin/server"] {
+        let machine = Machine::new();
+        two_names(&machine);
+        assert_filters(
+            &machine,
+            &format!("executables = ['{pattern}']"),
+            &["bin/server"],
+            &["bin/other"],
+        );
+    }
+}
+
+#[test]
+fn by_user() {
+    require!(Need::Ebpf);
+    let machine = Machine::new();
+    two_names(&machine);
+    assert_filters(
+        &machine,
+        "users = ['nobody']",
+        &["setpriv", "--reuid=nobody", "bin/server"],
+        &["bin/server"],
+    );
+}
+
+/// A cgroup of the test's own, below the one that the test is in.
+struct Cgroup(PathBuf);
+
+impl Cgroup {
+    fn new(name: &str) -> Self {
+        let own = procfs::process::Process::myself().unwrap();
+        let is_systemds = |names: &[String]| names == ["name=systemd"];
+        let groups = own.cgroups().unwrap().0;
+        let group = groups
+            .iter()
+            .find(|group| is_systemds(&group.controllers))
+            .or(groups.last())
+            .unwrap();
+        let mount = own
+            .mountinfo()
+            .unwrap()
+            .into_iter()
+            .find(|mount| match group.hierarchy {
+                0 => mount.fs_type == "cgroup2",
+                _ => mount.super_options.get("name") == Some(&Some("systemd".into())),
+            });
+        let mount = mount.expect("a mounted cgroup hierarchy");
+        let below = Path::new(&group.pathname)
+            .strip_prefix(&mount.root)
+            .unwrap();
+        let path = mount.mount_point.join(below).join(name);
+        fs::create_dir(&path).unwrap();
+        Self(path)
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir(&self.0);
+    }
+}
+
+#[test]
+fn by_cgroup_and_by_unit() {
+    require!(Need::Ebpf);
+    let name = format!("profdrain-test-{}", std::process::id());
+    let cgroup = Cgroup::new(&format!("{name}.service"));
+    let enter = format!(
+        "echo $$ > {}/cgroup.procs && exec bin/server \"$@\"",
+        cgroup.0.display()
+    );
+    for filter in [
+        format!("cgroups = ['/**/{name}.*']"),
+        format!("units = ['{name}']"),
+    ] {
+        let machine = Machine::new();
+        two_names(&machine);
+        assert_filters(
+            &machine,
+            &filter,
+            &["sh", "-c", &enter, "sh"],
+            &["bin/server"],
+        );
+    }
+}
+
+#[test]
+fn gpu_processes_only() {
+    require!(Need::Ebpf);
+    let machine = Machine::new();
+    configure(&machine, "[filter]\ngpu_only = true");
+    let daemon = machine.daemon(&CONFIG);
+    let cpu = machine.start(steps("work 7 say up read"));
+    assert!(!cpu.is_traced());
+    cpu.process.finish();
+    let classify = Build::new(Compiler::Clang22, "classify.hip")
+        .coverage()
+        .executable();
+    machine.command(machine.scratch.on_gpu(classify)).succeed();
+    stop(daemon);
+    let all = counters(&profiles(machine.scratch.out(), ""));
+    assert_eq!(
+        (all.get("work"), all["main"][0], all["_Z8classifyPii"][0]),
+        (None, 1, 128)
+    );
+}
+
+#[test]
+fn a_process_outside_the_filters_is_not_held_for_a_known_file() {
+    require!(Need::Ebpf);
+    let machine = Machine::new();
+    two_names(&machine);
+    let daemon = machine.daemon(&["--executable", "server", "--hold-timeout", "1min"]);
+    machine.command(["bin/server", "work", "1"]).succeed();
+    machine.command(["bin/other"]).succeed();
+    // A stopped daemon would keep whatever it held for longer than the harness waits.
+    daemon.signal(Signal::SIGSTOP);
+    machine
+        .command(["bin/other", "exec", "exec", "exec", "work", "20"])
+        .succeed();
+    daemon.signal(Signal::SIGCONT);
+    stop(daemon);
+    assert_eq!(calls_by_file(machine.scratch.out(), "work"), [1]);
+}
+
+#[test]
+fn a_reload_takes_effect_and_a_bad_one_is_refused() {
+    require!(Need::Ebpf);
+    let machine = Machine::new();
+    two_names(&machine);
+    configure(&machine, "[filter]\nexecutables = ['server']");
+    let mut daemon = machine.daemon(&CONFIG);
+    let server = machine.start(["bin/server", "work", "1", "say", "up", "read"]);
+    let other = machine.start(["bin/other", "work", "20", "say", "up", "read"]);
+
+    configure(&machine, "[filter]\n\nexecutable = ['other']");
+    daemon.signal(Signal::SIGHUP);
+    let refusal = daemon.process.wait_for_stderr("the old settings stay");
+    assert!(
+        refusal.contains("profdrain.toml, line 3: unknown field `executable`"),
+        "{refusal}"
+    );
+    assert!(server.is_traced() && !other.is_traced());
+    machine.command(["bin/server", "work", "300"]).succeed();
+
+    configure(&machine, "[filter]\nexecutables = ['other']");
+    daemon.signal(Signal::SIGHUP);
+    daemon.process.wait_for_stderr("reloaded");
+    assert!(other.is_traced());
+    machine.command(["bin/other", "work", "4000"]).succeed();
+    machine.command(["bin/server", "work", "50000"]).succeed();
+    let status = machine.status();
+    assert_eq!(
+        status["followed"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|followed| followed["process"]["name"] == "server")
+            .count(),
+        0
+    );
+    daemon.end(Signal::SIGTERM).assert_code(0);
+    assert_eq!(
+        calls_by_file(machine.scratch.out(), "work"),
+        [1, 20, 300, 4000]
+    );
+}
+
+#[test]
+fn flags_override_the_file() {
+    require!(Need::Ebpf);
+    let machine = Machine::new();
+    configure(
+        &machine,
+        "output = 'elsewhere'\ntrace = false\n[filter]\nexecutables = ['nothing']",
+    );
+    let daemon = machine.daemon(&[CONFIG[0], CONFIG[1], "--executable", "steps"]);
+    let target = machine.start(steps("work 7 say up read"));
+    assert!(!target.is_traced());
+    target.process.finish();
+    stop(daemon);
+    assert_eq!(calls(machine.scratch.out(), "work"), 7);
+}
+
+#[test]
+fn a_bad_file_or_a_lack_of_rights_stops_the_start() {
+    let scratch = Scratch::for_user(User::Nobody);
+    fs::write(scratch.join("profdrain.toml"), "\r\ninterval = 'often'\r\n").unwrap();
+    scratch
+        .profdrain()
+        .arg("daemon")
+        .args(CONFIG)
+        .finish()
+        .assert_code(1)
+        .assert_stderr_has("line 2: \"often\"");
+    scratch
+        .profdrain()
+        .arg("daemon")
+        .finish()
+        .assert_code(1)
+        .assert_stderr_has("needs root");
+}
