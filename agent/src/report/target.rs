@@ -47,7 +47,7 @@ impl Report {
                 }
                 Ok(None) => {}
                 Err(cause) => {
-                    (self.notes).problem(format!("no coverage for {}: {cause:#}", target.name))
+                    (self.notes).problem(format!("no coverage for {}: {cause:#}", target.name));
                 }
             }
         }
