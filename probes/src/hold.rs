@@ -74,7 +74,7 @@ fn report_and_wait(context: &ProbeContext) -> Option<()> {
 }
 
 /// Reports a ticket and waits until the agent takes it away. Returns false if there was no room.
-/// `stack` is any address of the process's.
+/// `stack` must be mapped: a copy from anywhere else fails before it yields the CPU.
 #[inline(always)]
 pub(crate) fn wait_after(report: impl FnOnce(Ticket) -> bool, stack: u64) -> bool {
     if patience() == 0 {

@@ -60,7 +60,8 @@ fn watch_and_hold(context: RawTracePointContext) -> i32 {
             sighting.ticket = ticket;
             send(&sighting)
         };
-        if !hold::wait_after(report, 0) {
+        let stack = field(arguments(&context).0, offset_of!(pt_regs, rsp) as u32);
+        if !hold::wait_after(report, stack) {
             note_overflow();
         }
     }
@@ -89,17 +90,19 @@ fn note_overflow() {
     }
 }
 
+/// The address of the thread's registers, and the call's result.
+#[inline(always)]
+fn arguments(context: &RawTracePointContext) -> (u64, u64) {
+    let words = context.as_ptr().cast::<u64>();
+    // SAFETY: the context is the tracepoint's two arguments.
+    unsafe { (*words, *words.add(1)) }
+}
+
 /// The descriptor that a system call has just mapped as code, or -1 after an exec. Every system
 /// call of the machine passes here, so most leave by their result alone.
 #[inline(always)]
 fn mapped_descriptor(context: &RawTracePointContext) -> Option<i64> {
-    // SAFETY: the context is the tracepoint's arguments: the thread's registers, and the result.
-    let (registers, result) = unsafe {
-        (
-            *context.as_ptr().cast::<u64>(),
-            *context.as_ptr().cast::<u64>().add(1),
-        )
-    };
+    let (registers, result) = arguments(context);
     if !result.is_multiple_of(PAGE) {
         return None;
     }
