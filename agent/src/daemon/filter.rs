@@ -90,7 +90,10 @@ impl Filter {
             objections.user = !self.users.iter().any(|wanted| wanted.0 == user);
         }
         if !self.cgroups.is_empty() || !self.units.is_empty() {
-            objections.cgroup = !self.admits_cgroup(Path::new(&thread.cgroup()?));
+            objections.cgroup = !thread
+                .cgroups()?
+                .iter()
+                .any(|path| self.admits_cgroup(Path::new(path)));
         }
         Some(objections)
     }

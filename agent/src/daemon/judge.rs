@@ -56,7 +56,7 @@ pub(super) fn judge(sighted: Sighted, context: &Context, filter: &Filter) -> Jud
                     .open_executable()
                     .is_ok_and(|file| is_file(&file, sighted.program.file)),
             cgroup: objections.cgroup
-                && thread.cgroup_is_unified()
+                && is_known_by_cgroup(thread)
                 && sighted
                     .hold
                     .as_ref()
@@ -80,6 +80,16 @@ pub(super) fn judge(sighted: Sighted, context: &Context, filter: &Filter) -> Jud
         kind,
         objections,
         lasting,
+    }
+}
+
+/// The watch knows a process by its unified cgroup. Where systemd keeps a hierarchy of its own and
+/// does not mirror it, every process is in the unified root.
+fn is_known_by_cgroup(thread: Thread) -> bool {
+    match thread.cgroups().as_deref() {
+        Some([_]) => true,
+        Some([own, unified]) => own == unified && own != "/",
+        _ => false,
     }
 }
 

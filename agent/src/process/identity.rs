@@ -78,7 +78,9 @@ impl Process {
                 .map(|path| path.to_string_lossy().into_owned()),
             uid: status.ruid,
             host: nix::unistd::gethostname()?.to_string_lossy().into_owned(),
-            cgroup: thread.cgroup(),
+            cgroup: thread
+                .cgroups()
+                .and_then(|paths| paths.into_iter().min_by_key(|path| path == "/")),
             job: first_of(JOB_VARIABLES),
             rank: first_of(RANK_VARIABLES).and_then(|rank| rank.parse().ok()),
         })
@@ -101,24 +103,13 @@ impl Identity {
 }
 
 impl Thread {
-    /// Whether [`Self::cgroup`] is the cgroup that eBPF knows the thread by.
-    pub(crate) fn cgroup_is_unified(self) -> bool {
-        let groups: Vec<_> = self
-            .parse::<procfs::ProcessCGroups>("cgroup")
-            .map_or(Vec::new(), |groups| groups.0);
-        let unified = groups.into_iter().find(|group| group.hierarchy == 0);
-        unified.is_some_and(|group| Some(group.pathname) == self.cgroup())
-    }
-
-    /// The path in systemd's hierarchy, or else in the unified one.
-    pub(crate) fn cgroup(self) -> Option<String> {
+    /// Its paths in systemd's own hierarchy, where there is one, and in the unified one.
+    pub(crate) fn cgroups(self) -> Option<Vec<String>> {
         let groups: procfs::ProcessCGroups = self.parse("cgroup").ok()?;
-        let of_systemd = |group: &procfs::ProcessCGroup| group.controllers == ["name=systemd"];
-        groups
+        let named = groups
             .into_iter()
-            .filter(|group| group.hierarchy == 0 || of_systemd(group))
-            .max_by_key(of_systemd)
-            .map(|group| group.pathname)
+            .filter(|group| group.hierarchy == 0 || group.controllers == ["name=systemd"]);
+        Some(named.map(|group| group.pathname).collect())
     }
 }
 

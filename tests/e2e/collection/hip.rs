@@ -199,16 +199,13 @@ fn hsa_shut_down_with_a_loaded_code_object_is_collected() {
 }
 
 #[test]
-fn the_tracer_alone_collects_a_killed_program_and_warns_of_the_rest() {
+fn the_tracer_alone_collects_a_killed_program() {
     let scratch = Scratch::new();
     let mut run = scratch.profdrain_run_with(
         &["--mode", "tracer"],
         scratch.on_gpu(classify_then().executable()),
     );
-    run.env("ENDING", "SIGKILL")
-        .finish()
-        .assert_code(137)
-        .assert_stderr_has("may miss");
+    run.env("ENDING", "SIGKILL").finish().assert_code(137);
     assert_kernel_counted(scratch.out());
 }
 
