@@ -87,7 +87,7 @@ fn report_start(cookie: CallCookie, registers: &pt_regs) -> Option<()> {
     if cookie.has(CallCookie::HAS_KINDS) {
         passage.output = read::<1>(registers.r8)[0];
     }
-    let _ = EVENT_CALLS.insert([thread, registers.rsp], &passage, 0);
+    let _ = EVENT_CALLS.insert([thread, registers.rsp], passage, 0);
     if !cookie.has(CallCookie::QUIET_START) {
         post(&passage);
     }
