@@ -203,7 +203,7 @@ impl Collector {
     }
 
     pub(crate) fn is_idle(&self) -> bool {
-        self.workers.is_empty()
+        self.workers.is_empty() && (self.is_leaving || !self.tracer.expects_birth())
     }
 
     /// Takes a last reading of every process, and follows no new one.

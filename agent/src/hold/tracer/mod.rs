@@ -63,6 +63,7 @@ struct Group {
 pub(crate) struct Tracer {
     groups: HashMap<Pid, Group>,
     process_of: HashMap<Thread, Pid>,
+    unborn: HashSet<Thread>,
     stops: Stops,
     waits: Waits,
     /// They outlast a process's group, to be set again if it is seized again.
@@ -76,6 +77,7 @@ impl Tracer {
         Self {
             groups: HashMap::new(),
             process_of: HashMap::new(),
+            unborn: HashSet::new(),
             stops: Stops::new(hold_timeout),
             waits: Waits::default(),
             breakpoints: HashMap::new(),
@@ -179,6 +181,7 @@ impl Tracer {
 
     fn handle(&mut self, thread: Thread, change: Change) -> Option<(Pid, Traced)> {
         self.stops.forget(thread);
+        self.unborn.remove(&thread);
         if let Change::Gone(status) = change {
             return self.bury(thread, status);
         }
@@ -204,14 +207,8 @@ impl Tracer {
                 return is_last.then_some((pid, Traced::Stopped(signal)));
             }
             Change::Cloned => {
-                // Known before its parent goes on, a new thread keeps the process from seeming to end.
-                if let Some(child) =
-                    ptrace::event_message(thread).map(|tid| Thread(Pid::from_raw(tid)))
-                    && !self.process_of.contains_key(&child)
-                    && Thread(pid).path(&format!("task/{}", child.0)).exists()
-                    && !self.groups[&pid].leaving
-                {
-                    self.add(child, pid);
+                if let Some(child) = ptrace::event_message(thread) {
+                    self.expect(Thread(Pid::from_raw(child)), pid);
                 }
                 self.resume(thread, 0);
             }
@@ -220,6 +217,27 @@ impl Tracer {
             _ => self.resume(thread, 0),
         }
         None
+    }
+
+    /// Known before its parent goes on, a new thread keeps its process from seeming to end, and a
+    /// new process its family.
+    fn expect(&mut self, child: Thread, parent: Pid) {
+        if self.process_of.contains_key(&child) || self.groups[&parent].leaving {
+            return;
+        }
+        if Thread(parent).path(&format!("task/{}", child.0)).exists() {
+            self.add(child, parent);
+        } else if child
+            .status()
+            .is_ok_and(|status| status.tracerpid == gettid().as_raw())
+        {
+            self.unborn.insert(child);
+        }
+    }
+
+    /// Whether a process has been forked that has yet to be reported.
+    pub(crate) fn expects_birth(&self) -> bool {
+        !self.unborn.is_empty()
     }
 
     /// The first sight of a thread or a process, which may come before its parent's report of it.
@@ -253,7 +271,7 @@ impl Tracer {
                 ))
             }
             _ => {
-                self.group(pid).leaving |= is_new_process;
+                self.group(pid).leaving |= is_new_process && change != Change::Exiting;
                 self.handle(thread, change)
             }
         }
