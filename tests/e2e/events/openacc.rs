@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use profdrain_tests::{Build, Compiler, Need, Scratch, Start, require};
+use profdrain_tests::{Build, Compiler, Machine, Need, Scratch, Signal, Start, require};
 use serde_json::{Value, json};
 
-use super::{all, assert_fields, attach, names, openacc, run};
+use super::{FILE, PATIENT, all, assert_fields, attach, names, openacc, run, written};
 
 /// Our events as `constructs.c` prints its own. libgomp tells a callback of no waits.
 fn as_a_callback_prints(events: &[Value]) -> Vec<String> {
@@ -74,6 +74,20 @@ fn attach_takes_an_uninstrumented_program_and_infers_no_init_that_came_before() 
     assert_fields(
         &all(&events, "process_start"),
         json!([{ "origin": "attach" }]),
+    );
+}
+
+#[test]
+fn the_daemon_follows_an_uninstrumented_program_from_its_first_construct() {
+    require!(Need::Ebpf);
+    let machine = Machine::new();
+    let program = openacc(&machine.scratch, "constructs.c", &[]);
+    let daemon = machine.daemon(&[&["--events", FILE], &PATIENT[..]].concat());
+    let finished = machine.command([program]).succeed();
+    daemon.end(Signal::SIGTERM).assert_code(0);
+    assert_eq!(
+        as_a_callback_prints(&written(&machine.scratch)),
+        finished.stdout.lines().collect::<Vec<_>>()
     );
 }
 
