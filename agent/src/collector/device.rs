@@ -194,7 +194,7 @@ impl Image {
                     .put_if_missing(copy, Content::Bytes(file));
             }
             None if is_new && ledger.context.store.folder().contains(&copy) => {
-                module.object = Some(copy.to_string())
+                module.object = Some(copy.to_string());
             }
             None if is_new => warn!(
                 "{}: the file or buffer that it was loaded from is gone, so give llvm-cov your own copy",

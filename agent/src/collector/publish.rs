@@ -112,7 +112,7 @@ impl Ledger {
         let content = profile(total.clone(), account);
         if account.is_shared {
             self.context.shared.if_latest(&name, account.last_read, || {
-                store.put(name.clone(), content)
+                store.put(name.clone(), content);
             });
         } else if has_changed {
             store.put(name.clone(), content);

@@ -98,10 +98,9 @@ impl Follower {
                 .is_some_and(|load| !load.tally.is_resetting())
         });
         // What is no longer loaded now may have gone during the copy, and leaves the ledger here.
-        if !self
+        if self
             .image
-            .as_ref()
-            .is_some_and(|image| !image.memory.is_gone())
+            .as_ref().is_none_or(|image| image.memory.is_gone())
             || !self.look(thread)
             || !self.process.has_thread(thread)
         {
@@ -118,7 +117,7 @@ impl Follower {
                 });
             match entered {
                 Err(cause) if matches!(reason, Reason::Snapshot | Reason::Detach) => {
-                    self.ledger.fall_short(key, &cause)
+                    self.ledger.fall_short(key, &cause);
                 }
                 Err(cause) => debug!("{}: no reading: {cause}", self.ledger.who()),
                 Ok(()) => {}

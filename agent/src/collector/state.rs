@@ -186,7 +186,7 @@ impl Ledger {
                     Some(load) => load.tally.foreign = foreign,
                     None => {
                         account.entry.incomplete =
-                            Some("one of its loads went while no agent followed it".into())
+                            Some("one of its loads went while no agent followed it".into());
                     }
                 }
             }

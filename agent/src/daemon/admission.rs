@@ -30,7 +30,7 @@ impl Daemon<'_> {
         for (pid, admitted) in found {
             match admitted {
                 Some((process, kinds)) if !self.collector.is_following(pid) => {
-                    self.admit(process, kinds, None)
+                    self.admit(process, kinds, None);
                 }
                 None if self.before_reload.remove(&pid) => self.collector.let_go(pid),
                 _ => {}
@@ -94,7 +94,7 @@ impl Daemon<'_> {
         match self.collector.admit(process, admission) {
             Ok(()) => drop(self.unmet.insert(pid, is_new)),
             Err(AccessError::NoProcess(_) | AccessError::NoMemory(_)) if is_new => {
-                self.note_miss(pid)
+                self.note_miss(pid);
             }
             Err(AccessError::NoProcess(_) | AccessError::NoMemory(_)) => {}
             Err(cause) => self.fail(cause.into()),

@@ -79,7 +79,7 @@ pub(super) fn listen(path: &Path, desk: Desk) -> anyhow::Result<Listening> {
                 .symlink_metadata()
                 .is_ok_and(|found| found.file_type().is_socket()) =>
         {
-            fs::remove_file(path)?
+            fs::remove_file(path)?;
         }
         Err(_) => {}
     }

@@ -34,7 +34,7 @@ fn three_loads_add_up_in_the_right_one_of_two_look_alike_plugins() {
 fn a_plugin_is_caught_after_the_first_thread_has_ended() {
     let script = format!("leave-first open {} call 5 close", plugin("libred.so", "1"));
     with_each_user(None, &steps(&script), |scratch| {
-        assert_eq!(calls(scratch.out(), "plugin_work"), 5)
+        assert_eq!(calls(scratch.out(), "plugin_work"), 5);
     });
 }
 
