@@ -100,7 +100,8 @@ impl Follower {
         // What is no longer loaded now may have gone during the copy, and leaves the ledger here.
         if self
             .image
-            .as_ref().is_none_or(|image| image.memory.is_gone())
+            .as_ref()
+            .is_none_or(|image| image.memory.is_gone())
             || !self.look(thread)
             || !self.process.has_thread(thread)
         {

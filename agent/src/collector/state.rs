@@ -240,3 +240,24 @@ fn parse(bytes: &[u8]) -> anyhow::Result<HashMap<String, SavedAccount>> {
         .map(|account| (account.file.clone(), account))
         .collect())
 }
+
+#[cfg(test)]
+mod tests {
+    /// The format has no field names, so any change to the saved types must come with a new version.
+    #[test]
+    fn a_state_of_version_1_opens() {
+        let accounts = super::parse(include_bytes!(
+            "../../../tests/reference/folder-v1/state/31581.31e3c6d95c88edf8"
+        ))
+        .unwrap();
+        let account = |module| {
+            accounts
+                .values()
+                .find(|account| account.file.contains(module))
+                .unwrap()
+        };
+        assert!(account("steps").is_inherited && account("steps").loads.len() == 1);
+        let closed = account("libplugin").banked.as_ref().unwrap();
+        assert_eq!(closed.counts.counters, 5_u64.to_le_bytes());
+    }
+}

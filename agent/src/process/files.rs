@@ -101,11 +101,6 @@ impl Thread {
         self.with_its_rights(|| open_located(&locate_under(&root, path)?))
     }
 
-    /// A file by its path in the target's root. Use it only for what the kernel names.
-    pub(crate) fn open_in_root(self, path: &Path) -> io::Result<File> {
-        open_located(&self.locate_in_root(path)?)
-    }
-
     pub(super) fn locate_in_root(self, path: &Path) -> io::Result<File> {
         locate_under(&locate(&self.path("root"))?, path)
     }

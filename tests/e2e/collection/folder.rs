@@ -125,3 +125,17 @@ fn a_manifest_of_a_later_release_is_not_overwritten() {
         .assert_stderr_has("version 999");
     assert_eq!(manifest(scratch.out()), json!({"version": 999}));
 }
+
+/// What version 1 of each format looked like when it was released, for a forked child that had
+/// closed a plugin. Never write these files anew: a later format gets a folder of its own.
+#[test]
+fn a_folder_of_version_1_opens() {
+    let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("reference/folder-v1");
+    let scratch = Scratch::new();
+    let shown = scratch.profdrain().arg("inspect").arg(&folder).succeed();
+    assert_eq!(shown.stderr, "");
+    assert!(
+        shown.stdout.contains("libplugin") && shown.stdout.contains("steps"),
+        "{shown}"
+    );
+}

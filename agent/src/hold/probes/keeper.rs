@@ -136,8 +136,8 @@ fn receive() -> Option<(u64, Option<OwnedFd>)> {
             received => received.ok().filter(|message| message.bytes > 0)?,
         };
         break message.cmsgs().ok()?.find_map(|control| match control {
-            // SAFETY: the kernel has just given this process the descriptor.
             ControlMessageOwned::ScmRights(rights) => {
+                // SAFETY: the kernel has just given this process the descriptor.
                 Some(unsafe { OwnedFd::from_raw_fd(*rights.first()?) })
             }
             _ => None,

@@ -10,16 +10,19 @@ use collector_common::{Cookie, Followed, MAX_FOLLOWED};
 
 use super::keeper::LinkId;
 use super::{Loaded, Plain, lock, syscall};
-use crate::hold::{ProcessKey, Site, Traps};
+use crate::hold::{ProcessKey, Site, SiteKind, Traps};
 use crate::process::{FileId, Process, Thread};
 
-/// Links that stay although their files are not mapped, since a plugin often comes back.
+/// Links to system libraries that stay while those are not mapped, as libc is not after an exec.
 const SPARE_LINKS: usize = 64;
 
 struct Link {
     id: LinkId,
     file: FileId,
     offsets: Vec<u64>,
+    /// A plugin may be overwritten in place while it is closed, and a probe would then be put at
+    /// its old offset in the new code. Nobody does that to libc or the dynamic linker.
+    is_in_system_library: bool,
 }
 
 pub(super) struct Links {
@@ -78,6 +81,9 @@ impl Links {
             id: self.loaded.keeper.keep(link)?,
             file: sites[0].file,
             offsets: sites.iter().map(|site| site.offset).collect(),
+            is_in_system_library: !sites
+                .iter()
+                .any(|site| matches!(site.kind, SiteKind::Merge | SiteKind::Reset)),
         });
         Ok(())
     }
@@ -127,7 +133,8 @@ impl Traps for Links {
             .filter(|link| !by_file.contains_key(&link.file))
             .count();
         self.close_where(|link| {
-            let is_excess = spare > SPARE_LINKS && !by_file.contains_key(&link.file);
+            let is_excess = (spare > SPARE_LINKS || !link.is_in_system_library)
+                && !by_file.contains_key(&link.file);
             spare -= usize::from(is_excess);
             is_excess
         });
