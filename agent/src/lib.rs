@@ -22,5 +22,8 @@ mod symbolize;
 mod table;
 mod text;
 mod top;
+#[cfg(any(test, feature = "fuzzing"))]
+#[doc(hidden)]
+pub mod untrusted;
 
 pub use commands::main;

@@ -12,7 +12,12 @@ use crate::workspace::{self, Run};
 pub const OWN_TOOLCHAINS: [Toolchain; 2] = [Toolchain::Bpf, Toolchain::Shellcheck];
 
 /// The main workspace, and the packages that it leaves out.
-const MANIFESTS: [&str; 3] = ["Cargo.toml", "probes/Cargo.toml", "xtask/conda/Cargo.toml"];
+const MANIFESTS: [&str; 4] = [
+    "Cargo.toml",
+    "fuzz/Cargo.toml",
+    "probes/Cargo.toml",
+    "xtask/conda/Cargo.toml",
+];
 const DENY_WARNINGS: [&str; 4] = ["--all-targets", "--", "-D", "warnings"];
 
 #[derive(clap::Args)]

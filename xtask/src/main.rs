@@ -2,6 +2,7 @@
 
 mod bench;
 mod demo;
+mod fuzz;
 mod gpu;
 mod lint;
 mod probes;
@@ -23,6 +24,8 @@ enum Task {
     Test(test::Options),
     /// Measure speed beside a peer
     Bench(bench::Options),
+    /// Fuzz the readers of untrusted bytes
+    Fuzz(fuzz::Options),
     /// Check formatting, lints, and that the probes' object is current
     Lint(lint::Options),
     /// Build the eBPF probes into the object that the agent embeds
@@ -39,6 +42,7 @@ fn main() -> ExitCode {
             Task::Demo(options) => demo::run(&options),
             Task::Test(options) => test::run(&options),
             Task::Bench(options) => bench::run(&options),
+            Task::Fuzz(options) => fuzz::run(&options),
             Task::Lint(options) => lint::run(&options),
             Task::Probes(options) => probes::run(&options),
             Task::Toolchain(options) => toolchain::run(&options),

@@ -166,7 +166,7 @@ impl End {
     pub(crate) fn shell_status(self) -> Option<u8> {
         match self {
             Self::Exited { code } => Some(code as u8),
-            Self::Signaled { signal, .. } => Some(128 + signal as u8),
+            Self::Signaled { signal, .. } => Some(128 | signal as u8),
             Self::Unknown => None,
         }
     }

@@ -1,0 +1,119 @@
+//! What must hold for any bytes that a reader is given. The fuzz targets and the property tests
+//! share these. Each returns whether the bytes were accepted, and panics if a property fails.
+
+#[cfg(test)]
+mod tests;
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use crate::module::{CodeObject, FileCache, Layout, StatedVersion, each_code_object};
+use crate::process::{CodeObjectUri, LoaderList, file_uri};
+use crate::profraw;
+use crate::reading::{self, Memory, Place};
+use crate::store::{Manifest, Name};
+
+/// Memory that starts at address 0.
+struct Bytes<'a>(&'a [u8]);
+
+impl Memory for Bytes<'_> {
+    fn read(&self, address: u64, into: &mut [u8]) -> io::Result<()> {
+        let mut rest = self.0.get(address as usize..).unwrap_or_default();
+        rest.read_exact(into)
+    }
+}
+
+/// As a host file, a loaded code object and a bundle, and on from each layout to its profile.
+pub fn elf(bytes: &[u8]) -> bool {
+    let stated = StatedVersion::default();
+    let mut file = File::from(memfd_create("input", MFdFlags::MFD_CLOEXEC).unwrap());
+    file.write_all(bytes).unwrap();
+    let host = FileCache::new(stated).get(&file).ok().flatten();
+    if let Some(host) = &host {
+        host.runtime_functions(&file);
+    }
+    let _ = each_code_object(&file, stated, &mut drop);
+    let memory = Bytes(bytes);
+    let image = |offset, into: &mut [u8]| memory.read(offset, into);
+    let device = [None, Some(bytes)].map(|source| {
+        CodeObject::analyse(&image, &|| source.map(Vec::from), stated).map(|it| it.layout)
+    });
+    let layouts = device
+        .into_iter()
+        .chain([host.and_then(|it| it.layout.clone())]);
+    let usable = layouts.flatten().flatten();
+    usable.map(|layout| write_profile(&layout, &memory)).count() > 0
+}
+
+fn write_profile(layout: &Layout, memory: &dyn Memory) -> Option<()> {
+    for function in layout.function_names() {
+        assert!(function.counters.end <= layout.counters());
+    }
+    let frame = reading::read_frame(memory, layout, 0).ok()?;
+    let counts = reading::read_counts(memory, layout, &Place::default(), &frame).ok()?;
+    let file = profraw::encode(layout, &frame, &counts).concat();
+    assert!(file.starts_with(&profraw::MAGIC.to_le_bytes()));
+    Some(())
+}
+
+/// As memory with a `struct r_debug` at address 0.
+pub fn list(bytes: &[u8]) -> bool {
+    // Names are read to the end of their page.
+    let mut pages = bytes.to_vec();
+    pages.resize(bytes.len().next_multiple_of(4096), 0);
+    let memory = Bytes(&pages);
+    let _ = LoaderList::host_state(&memory, 0);
+    let Ok(entries) = LoaderList::read(&memory, 0).and_then(|list| list.entries(&memory)) else {
+        return false;
+    };
+    let distinct: std::collections::HashSet<_> = entries.iter().collect();
+    assert_eq!(distinct.len(), entries.len());
+    for name in entries.iter().filter_map(|entry| entry.name(&memory).ok()) {
+        assert!(!name.contains(&0));
+    }
+    if let Some((first, rest)) = entries.split_first() {
+        assert_eq!(first.followers(&memory).as_deref(), Some(rest));
+    }
+    true
+}
+
+pub fn uri(bytes: &[u8]) -> bool {
+    let parsed = CodeObjectUri::parse(bytes);
+    if let Some(CodeObjectUri::File { path, offset, .. }) = &parsed {
+        let spelled = format!("{}#offset={offset}", file_uri(path));
+        assert!(spelled.bytes().all(|byte| byte.is_ascii_graphic()));
+        let expected = CodeObjectUri::File {
+            path: path.clone(),
+            offset: *offset,
+            size: None,
+        };
+        assert_eq!(CodeObjectUri::parse(spelled.as_bytes()), Some(expected));
+    }
+    parsed.is_some()
+}
+
+pub fn manifest(bytes: &[u8]) -> bool {
+    let Ok(manifest) = Manifest::parse(bytes) else {
+        return false;
+    };
+    let again = Manifest::parse(&manifest.to_bytes()).unwrap();
+    assert_eq!(
+        (&again.process, &again.profiles),
+        (&manifest.process, &manifest.profiles)
+    );
+    if let Some(end) = manifest.end {
+        assert!(!end.to_string().is_empty());
+        end.shell_status();
+    }
+    for name in manifest
+        .profiles
+        .iter()
+        .filter_map(|it| Name::parse(&it.file))
+    {
+        let name = name.to_string();
+        assert!(!name.starts_with('/') && name.split('/').all(|part| part != ".."));
+    }
+    true
+}
