@@ -17,6 +17,7 @@ use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, sleep_unti
 use tracing::{debug, warn};
 
 use super::follower::Job;
+use super::suspension::{Suspension, next_look};
 use super::worker::{Order, Report, Worker};
 use super::{Context, Signals};
 use crate::hold::{
@@ -45,19 +46,21 @@ pub(crate) enum Happening {
     CheckedIn(Pid),
     /// A followed process or a child of the agent is gone.
     Ended(Pid, End),
-    /// A followed process or a child of the agent has stopped for this signal.
-    Stopped(Pid, i32),
     /// A process is followed no more, and its files have gone to the store.
     Finished(Pid, anyhow::Result<Option<Box<Manifest>>>),
 }
 
 pub(crate) struct Collector {
-    context: Arc<Context>,
+    pub(super) context: Arc<Context>,
     signals: Signals,
     pub(super) settings: Settings,
     pub(super) tracer: Tracer,
     /// Whether the tracer may have more to report.
-    is_tracer_ready: bool,
+    pub(super) is_tracer_ready: bool,
+    /// The child that the agent started, until it ends.
+    pub(super) command: Option<Pid>,
+    pub(super) suspension: Option<Suspension>,
+    pub(super) waker_pid: Option<u32>,
     pub(super) probes: Option<Probes>,
     has_breakpoints: bool,
     ticks: Option<Interval>,
@@ -98,6 +101,9 @@ impl Collector {
             signals,
             tracer: Tracer::new(settings.hold_timeout),
             is_tracer_ready: true,
+            command: None,
+            suspension: None,
+            waker_pid: None,
             settings,
             probes,
             has_breakpoints,
@@ -142,6 +148,7 @@ impl Collector {
     ) -> Result<(), AccessError> {
         let pid = child.pid();
         self.follow(child, self.settings.trace, Order::AwaitExec(candidates))?;
+        self.command = Some(pid);
         self.guard_exec(pid);
         Ok(())
     }
@@ -220,11 +227,8 @@ impl Collector {
             let happening = tokio::select! {
                 biased;
                 arrived = next_arrival(&mut self.probes) => self.on_call(arrived),
-                signal = self.signals.next() => {
-                    let is_for_tracer = signal.ssi_signo == libc::SIGCHLD as u32;
-                    self.is_tracer_ready |= is_for_tracer;
-                    (!is_for_tracer).then_some(Happening::Signal(signal))
-                }
+                signal = self.signals.next() => self.on_signal(signal),
+                () = next_look(&self.suspension) => self.advance_suspension(),
                 Some(report) = self.reports.recv() => self.on_report(report),
                 () = next_tick(&mut self.ticks) => self.on_tick(),
                 key = next_due(&mut self.bridged) => self.end_bridge(key),
@@ -324,7 +328,12 @@ impl Collector {
                 let has_probes = self.probes.is_some();
                 Job::LeakCheck { has_probes, hold }
             }
-            Traced::Stopped(signal) => return Some(Happening::Stopped(pid, signal)),
+            Traced::Stopped(signal) => {
+                if self.command == Some(pid) {
+                    self.suspend(signal);
+                }
+                return None;
+            }
             Traced::LeaderEnding => Job::LeaderEnding,
             Traced::Ending { by_signal, hold } => Job::Ending { by_signal, hold },
             Traced::Ended(status) => return Some(self.on_end(pid, End::of_status(status))),
@@ -343,6 +352,9 @@ impl Collector {
     }
 
     pub(super) fn on_end(&mut self, pid: Pid, end: End) -> Happening {
+        if self.command.take_if(|command| *command == pid).is_some() {
+            self.take_up_again(None);
+        }
         let key = self.key_of.remove(&pid);
         if let Some(worker) = key.and_then(|key| self.workers.get(&key)) {
             worker.post(Order::Finish(Some(end)));

@@ -210,6 +210,8 @@ impl Follower {
                 }
             }
             Job::Read(reason) => {
+                // It may have come to its exec while the agent was suspended.
+                self.is_borrower = self.is_borrower && self.process.is_unexeced_fork();
                 if !self.is_borrower
                     && self.read_running(reason)
                     && let Ok(thread) = self.process.live_thread()

@@ -75,7 +75,7 @@ impl Collector {
         self.key_of.get(&pid).filter(|&&known| known == key)?;
         // The tracer reports the agent's children and its own tracees.
         let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
-        if waitid(Id::Pid(pid), flags) != Err(nix::Error::ECHILD) {
+        if waitid(Id::PIDFd(process.pidfd()?), flags) != Err(nix::Error::ECHILD) {
             return None;
         }
         self.hear_probes();

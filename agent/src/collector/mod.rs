@@ -17,6 +17,7 @@ mod service;
 mod signals;
 mod sites;
 mod state;
+mod suspension;
 mod tally;
 mod untraced;
 mod view;

@@ -7,16 +7,13 @@ use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-/// Signals that keep their default action: faults of the agent's own, and job control.
-const LEFT_ALONE: [Signal; 9] = [
+/// Signals that keep their default action: faults of the agent's own.
+const LEFT_ALONE: [Signal; 6] = [
     Signal::SIGABRT,
     Signal::SIGBUS,
     Signal::SIGFPE,
     Signal::SIGILL,
     Signal::SIGSEGV,
-    Signal::SIGCONT,
-    Signal::SIGTSTP,
-    Signal::SIGTTIN,
     Signal::SIGPIPE,
 ];
 

@@ -92,6 +92,10 @@ impl Worker {
         !self.desk().1.is_empty()
     }
 
+    pub(super) fn is_idle(&self) -> bool {
+        !matches!(self.desk().0, Stage::Busy)
+    }
+
     pub(super) fn post(self: &Arc<Self>, order: Order) {
         let (stage, orders) = &mut *self.desk();
         if matches!(stage, Stage::Finished) {

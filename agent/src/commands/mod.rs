@@ -57,6 +57,12 @@ enum Command {
     Release(status::ReleaseArgs),
     #[command(hide = true)]
     KeepLinks,
+    #[command(hide = true)]
+    WitnessSignals,
+    #[command(hide = true)]
+    WakeAgent {
+        conditions: Vec<String>,
+    },
     Sample(sample::Args),
     Inspect(inspect::Args),
     Doctor(doctor::Args),
@@ -76,6 +82,12 @@ impl Command {
             Self::Daemon(args) => daemon::run(*args, global),
             Self::Status(args) => status::run(args, global),
             Self::Release(args) => status::release(args, global),
+            Self::WitnessSignals => {
+                Ok(crate::process::witness_signals().map(|()| ExitCode::SUCCESS)?)
+            }
+            Self::WakeAgent { conditions } => {
+                Ok(crate::process::wake_agent(&conditions).map(|()| ExitCode::SUCCESS)?)
+            }
             Self::KeepLinks => crate::hold::keep_links().map(|()| ExitCode::SUCCESS),
             Self::Sample(args) => sample::run(args, global),
             Self::Inspect(args) => inspect::run(args, global),

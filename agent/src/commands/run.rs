@@ -9,7 +9,7 @@ use super::Global;
 use super::options::{Following, Output, Versions};
 use super::session::{self, Session, asks_to_stop};
 use crate::collector::{HOW_TO_INSTRUMENT, Happening};
-use crate::process::{Process, Suspended};
+use crate::process::{Process, Relay, Suspended};
 use crate::store::Access;
 use crate::text::Text;
 
@@ -62,39 +62,23 @@ async fn follow(args: Args, global: &Global) -> anyhow::Result<u8> {
     session
         .collector
         .adopt(Process::open(pid)?, child.candidates())?;
-    let mut early = Vec::new();
-    loop {
-        match session.next().await {
-            Happening::Met(_) | Happening::Finished(..) => break,
-            other => early.push(other),
-        }
-    }
-    let started = child.start();
-    let mut early = early.into_iter();
+    let relay = Relay::start(Process::open(pid)?)?;
+    let (mut unstarted, mut started) = (Some(child), None);
 
     let mut end = None;
     while end.is_none() || args.wait && !session.collector.is_idle() {
-        let happening = match early.next() {
-            Some(happening) => happening,
-            None => session.next().await,
-        };
-        match happening {
+        match session.next().await {
+            Happening::Met(_) | Happening::Finished(..) if unstarted.is_some() => {
+                started = unstarted.take().map(Suspended::start);
+            }
             Happening::Ended(ended, how) if ended == pid && end.is_none() => end = Some(how),
             Happening::Signal(signal) if end.is_some() && asks_to_stop(signal.ssi_signo) => break,
-            // What a terminal sends reaches the command by itself, and the agent's own stay its own.
-            Happening::Signal(signal)
-                if end.is_none()
-                    && signal.ssi_code <= 0
-                    && signal.ssi_pid != std::process::id() =>
-            {
-                // SAFETY: the call takes two integers, and the pid is an unreaped child's.
-                unsafe { libc::kill(pid.as_raw(), signal.ssi_signo as i32) };
-            }
+            Happening::Signal(signal) => relay.pass(&signal),
             _ => {}
         }
     }
     let outcome = session.finish().await;
-    if let Some(failure) = started.failure() {
+    if let Some(failure) = started.and_then(|started| started.failure()) {
         error!("{failure}");
         return Ok(failure.exit_code());
     }

@@ -1,5 +1,6 @@
 //! A target as the kernel shows it: who it is, what it has mapped, its memory and its files.
 
+mod companion;
 mod denial;
 mod files;
 mod identity;
@@ -8,7 +9,9 @@ mod lists;
 mod maps;
 mod memory;
 mod program;
+mod relay;
 mod uri;
+mod waker;
 
 use std::fs::{self, File};
 use std::io;
@@ -22,6 +25,7 @@ use procfs::FromRead;
 use procfs::process::{Stat, StatFlags, Status};
 use sha2::{Digest, Sha256};
 
+pub(crate) use companion::companion;
 pub(crate) use denial::AccessError;
 pub(crate) use denial::{may_trace_anything, ptrace_scope};
 pub(crate) use files::{Root, open_regular};
@@ -31,7 +35,9 @@ pub(crate) use lists::{ListEntry, ListState, LoaderList};
 pub(crate) use maps::{FileId, Mapping};
 pub(crate) use memory::{HostMemory, ImageMemory};
 pub(crate) use program::gains_privileges;
+pub(crate) use relay::{Relay, witness_signals};
 pub(crate) use uri::{CodeObjectUri, file_uri};
+pub(crate) use waker::{Waker, wake_agent};
 
 /// One process, which stays the same one when its pid is reused.
 pub(crate) struct Process {

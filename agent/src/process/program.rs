@@ -1,4 +1,4 @@
-//! The file that a target is about to exec, and how the target ended.
+//! The file that a target is about to exec, and what its pidfd gives.
 
 use std::fs::File;
 use std::io;
@@ -61,6 +61,20 @@ pub(crate) fn gains_privileges(thread: Thread, program: &Path) -> bool {
 }
 
 impl Process {
+    /// Does nothing to a process that has ended.
+    pub(crate) fn signal(&self, signal: i32) {
+        // SAFETY: the call takes integers, and a pidfd or the process's folder in /proc alike.
+        unsafe {
+            libc::syscall(
+                libc::SYS_pidfd_send_signal,
+                self.handle.as_raw_fd(),
+                signal,
+                0,
+                0,
+            )
+        };
+    }
+
     /// A copy of one of its descriptors.
     pub(crate) fn borrow_descriptor(&self, descriptor: RawFd) -> io::Result<OwnedFd> {
         let pidfd = self.pidfd().ok_or(Errno::ENOSYS)?.as_raw_fd();

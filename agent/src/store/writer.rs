@@ -54,6 +54,7 @@ struct Queue {
     unwritten: HashMap<Name, u64>,
     size_limit: Option<u64>,
     health: Health,
+    is_writing: bool,
     closed: bool,
 }
 
@@ -132,6 +133,12 @@ impl Store {
         self.queue().health.clone()
     }
 
+    /// Whether everything that was handed in has been written, or tried.
+    pub(crate) fn is_idle(&self) -> bool {
+        let queue = self.queue();
+        queue.waiting.is_empty() && !queue.is_writing
+    }
+
     fn queue(&self) -> MutexGuard<'_, Queue> {
         self.queue.lock().expect("no holder panics")
     }
@@ -177,6 +184,7 @@ impl Store {
         let mut health = Health::default();
         let mut budget = Budget::default();
         loop {
+            self.queue().is_writing = false;
             let is_idle = |queue: &mut Queue| queue.waiting.is_empty() && !queue.closed;
             let mut queue = match failed.is_empty() {
                 true => self.changed.wait_while(self.queue(), is_idle).ok(),
@@ -193,6 +201,7 @@ impl Store {
                 queue.handed_in,
             );
             budget.set_limit(queue.size_limit);
+            queue.is_writing = true;
             drop(queue);
 
             let batch = in_order(std::mem::take(&mut failed), arrived);

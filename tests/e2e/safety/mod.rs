@@ -1,5 +1,7 @@
 //! Whatever happens to the agent, the target runs on as if it had not been there.
 
+mod holds;
+mod job_control;
 mod modes;
 mod privileges;
 mod sanitizers;

@@ -9,17 +9,17 @@ use std::collections::HashMap;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use aya::maps::{Array, Map, MapData};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::SigSet;
 use nix::sys::socket::{
     AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType, recvmsg,
     sendmsg, socketpair,
 };
+
+use crate::process::companion;
 
 /// Threads that close links. They share one wait for the kernel's grace period.
 const CLOSERS: usize = 256;
@@ -41,14 +41,9 @@ impl Keeper {
             SockFlag::SOCK_CLOEXEC,
         )?;
         // Its own process group keeps Ctrl-C and Ctrl-Z from it.
-        Command::new("/proc/self/exe")
-            .arg0("profdrain")
-            .arg("keep-links")
-            .current_dir("/")
+        companion("profdrain", "keep-links")
             .process_group(0)
             .stdin(theirs)
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
             .spawn()?;
         let keeper = Self {
             socket,
@@ -96,10 +91,6 @@ impl Keeper {
 
 /// The keeper's main function. A message with a descriptor keeps it, and one without closes it.
 pub(crate) fn keep_links() -> anyhow::Result<()> {
-    SigSet::all().thread_block()?;
-    // SAFETY: nothing here owns a descriptor yet. One that the agent was given, such as a pipe that
-    // somebody waits on, must not stay open after the agent's end.
-    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
     let Some((_, Some(patience))) = receive() else {
         anyhow::bail!("this command is for profdrain's own use");
     };

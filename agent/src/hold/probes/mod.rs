@@ -6,6 +6,7 @@ mod kernel_types;
 mod links;
 pub(super) mod lookout;
 mod object;
+mod priority;
 mod syscall;
 
 use std::io;
@@ -23,6 +24,7 @@ use self::keeper::Keeper;
 pub(crate) use self::keeper::keep_links;
 use self::links::Links;
 use self::object::Object;
+use self::priority::Sentinel;
 use super::{Call, Hold, ProcessKey, Traps, Waiting};
 use crate::process::{Process, Thread};
 
@@ -64,6 +66,7 @@ pub(crate) struct Probes {
     tickets: Tickets,
     patience: Array<MapData, u64>,
     arrivals: AsyncFd<RingBuf<MapData>>,
+    _sentinel: Sentinel,
 }
 
 impl Probes {
@@ -77,6 +80,10 @@ impl Probes {
         }
         let assemble = || -> anyhow::Result<Self> {
             let keeper = Keeper::start(object.map_descriptor("PATIENCE"))?;
+            let _sentinel = Sentinel::start(
+                object.map_descriptor("ARRIVALS"),
+                object.map_descriptor("WAITING"),
+            )?;
             let loaded = Loaded {
                 program,
                 keeper,
@@ -86,6 +93,7 @@ impl Probes {
             let mut probes = Self {
                 loaded: Arc::new(loaded),
                 tickets: Arc::new(Mutex::new(object.take_map("WAITING")?)),
+                _sentinel,
                 patience: object.take_map("PATIENCE")?,
                 // SAFETY: a `RingBuf` owns its descriptor, and never changes it.
                 arrivals: unsafe { AsyncFd::register_with_interest(arrivals, Interest::READABLE) }

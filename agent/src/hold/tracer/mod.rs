@@ -3,15 +3,14 @@
 
 mod calls;
 mod ptrace;
+mod seizing;
 mod stops;
 mod waits;
 
 use std::collections::{HashMap, HashSet};
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nix::errno::Errno;
 use nix::unistd::{Pid, gettid};
 use tokio::time::{Instant, sleep_until};
 
@@ -21,7 +20,7 @@ use self::stops::{Stop, Stops};
 use self::waits::Waits;
 use super::breakpoints::Breakpoints;
 use super::{Call, Hold};
-use crate::process::{AccessError, Process, Thread};
+use crate::process::Thread;
 
 /// What happened to a process.
 pub(crate) enum Traced {
@@ -85,69 +84,9 @@ impl Tracer {
         }
     }
 
-    pub(crate) fn is_tracing(&self, pid: Pid) -> bool {
-        self.groups.contains_key(&pid)
-    }
-
     /// The process is followed no more.
     pub(crate) fn forget(&mut self, pid: Pid) {
         self.breakpoints.remove(&pid);
-    }
-
-    /// Traces every thread of `process`, and stops none.
-    pub(crate) fn seize(&mut self, process: &Process) -> Result<(), AccessError> {
-        let pid = process.pid();
-        if let Some(group) = self.groups.get_mut(&pid) {
-            group.leaving = group.leaves_last.is_some();
-        }
-        let seized = self.seize_threads(process);
-        if seized.is_ok() && self.groups.contains_key(&pid) && !process.has_ended() {
-            return Ok(());
-        }
-        self.let_go(pid);
-        Err(seized.err().unwrap_or(AccessError::NoProcess(pid)))
-    }
-
-    fn seize_threads(&mut self, process: &Process) -> Result<(), AccessError> {
-        let pid = process.pid();
-        let mut tried = HashSet::new();
-        // A thread that is not yet traced may start another, so look until nothing is new.
-        let mut found_one = true;
-        while std::mem::take(&mut found_one) {
-            let threads = process
-                .threads()
-                .map_err(|cause| AccessError::explain(pid, cause))?;
-            for thread in threads.into_iter().filter(|&thread| tried.insert(thread)) {
-                match ptrace::seize(thread) {
-                    Ok(()) => found_one = true,
-                    Err(Errno::ESRCH) => {
-                        found_one = true;
-                        continue;
-                    }
-                    Err(cause) => match thread.status() {
-                        Ok(status) if status.tracerpid == gettid().as_raw() => {}
-                        Ok(status) if status.vmsize.is_some() => {
-                            return Err(AccessError::explain_tracing(
-                                pid,
-                                thread,
-                                io::Error::from(cause),
-                            ));
-                        }
-                        _ => continue,
-                    },
-                }
-                self.add(thread, pid);
-            }
-        }
-        Ok(())
-    }
-
-    /// Stops tracing a process. Each thread is interrupted, since only a stopped one can be detached.
-    pub(crate) fn let_go(&mut self, pid: Pid) {
-        if let Some(group) = self.groups.get_mut(&pid) {
-            group.leaving = true;
-            group.running.iter().copied().for_each(ptrace::interrupt);
-        }
     }
 
     /// Deals with one change, if there is one, and tells what the collector must know of it.

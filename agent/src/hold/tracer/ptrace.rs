@@ -85,6 +85,15 @@ pub(super) fn has_moved(thread: Thread) -> bool {
     wait(libc::P_PID, thread.0.as_raw() as u32, flags).is_some()
 }
 
+pub(super) fn has_any_change() -> bool {
+    wait(
+        libc::P_ALL,
+        0,
+        libc::WEXITED | libc::WSTOPPED | libc::WNOWAIT,
+    )
+    .is_some()
+}
+
 fn is_from_breakpoint(info: &libc::siginfo_t) -> bool {
     info.si_signo == libc::SIGCONT && info.si_code == POLL_IN
 }
