@@ -6,6 +6,7 @@ mod fuzz;
 mod gpu;
 mod lint;
 mod probes;
+mod stress;
 mod test;
 mod toolchain;
 mod workspace;
@@ -24,6 +25,8 @@ enum Task {
     Test(test::Options),
     /// Measure speed beside a peer
     Bench(bench::Options),
+    /// Kill the agent and its target at random instants
+    Stress(stress::Options),
     /// Fuzz the readers of untrusted bytes
     Fuzz(fuzz::Options),
     /// Check formatting, lints, and that the probes' object is current
@@ -43,6 +46,7 @@ fn main() -> ExitCode {
             Task::Test(options) => test::run(&options),
             Task::Bench(options) => bench::run(&options),
             Task::Fuzz(options) => fuzz::run(&options),
+            Task::Stress(options) => stress::run(&options),
             Task::Lint(options) => lint::run(&options),
             Task::Probes(options) => probes::run(&options),
             Task::Toolchain(options) => toolchain::run(&options),
