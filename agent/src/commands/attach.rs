@@ -95,14 +95,14 @@ async fn follow(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
 
 fn check(pid: Pid, context: &Context, force: bool) -> anyhow::Result<Process> {
     let process = Process::open(pid)?;
-    let mut is_of_interest = context.is_of_interest(&process)? || force;
-    let mut descendants = process.children();
-    while !is_of_interest && let Some(pid) = descendants.pop() {
-        if let Ok(descendant) = Process::open(pid) {
-            is_of_interest = context.is_of_interest(&descendant).unwrap_or(false);
-            descendants.extend(descendant.children());
-        }
-    }
+    let has_some = |pid| {
+        Process::open(pid)
+            .and_then(|descendant| context.is_of_interest(&descendant))
+            .unwrap_or(false)
+    };
+    let is_of_interest = context.is_of_interest(&process)?
+        || force
+        || process.descendants().into_iter().any(has_some);
     match is_of_interest {
         true => Ok(process),
         false => Err(anyhow!(

@@ -138,6 +138,18 @@ impl Process {
             .collect()
     }
 
+    /// Every process below this one but the agent, which is one when it is aimed at its own shell.
+    pub(crate) fn descendants(&self) -> Vec<Pid> {
+        let (mut found, mut unvisited) = (Vec::new(), self.children());
+        while let Some(pid) = unvisited.pop() {
+            if pid != nix::unistd::getpid() {
+                found.push(pid);
+                unvisited.extend(Self::open(pid).iter().flat_map(Self::children));
+            }
+        }
+        found
+    }
+
     /// Whether it still runs the image, and so carries the counts, that it was forked with.
     pub(crate) fn is_unexeced_fork(&self) -> bool {
         self.leader()

@@ -1,15 +1,13 @@
 //! Taking samples while a target runs.
 
-use std::collections::{HashMap, HashSet};
-use std::fs;
-
+use std::collections::HashSet;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::time::{ClockId, clock_gettime};
-use nix::unistd::{Pid, getpid};
+use nix::unistd::Pid;
 use tracing::{debug, warn};
 
 use super::events::{EventError, Events, Start};
@@ -65,7 +63,7 @@ impl Recorder {
         for _ in 0..MOST_SEARCHES {
             let before = followed.len();
             self.follow_threads(target, &mut followed)?;
-            for pid in descendants(target.pid()) {
+            for pid in target.descendants() {
                 let result = Process::open(pid).map_err(Into::into);
                 let result = result.and_then(|child| self.follow_threads(&child, &mut followed));
                 match result.map_err(anyhow::Error::downcast) {
@@ -153,24 +151,4 @@ impl Recorder {
             self.tally.replay(record);
         }
     }
-}
-
-/// Every process below `ancestor` but the agent, which is one when it samples its own shell.
-fn descendants(ancestor: Pid) -> Vec<Pid> {
-    let mut children = HashMap::<i32, Vec<Pid>>::new();
-    let pids = (fs::read_dir("/proc").into_iter().flatten())
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-        .map(Pid::from_raw);
-    for pid in pids.filter(|pid| *pid != getpid()) {
-        if let Ok(stat) = Thread(pid).stat() {
-            children.entry(stat.ppid).or_default().push(pid);
-        }
-    }
-    let mut found = children.remove(&ancestor.as_raw()).unwrap_or_default();
-    let mut next = 0;
-    while let Some(pid) = found.get(next) {
-        found.extend(children.remove(&pid.as_raw()).unwrap_or_default());
-        next += 1;
-    }
-    found
 }
