@@ -61,6 +61,8 @@ pub(super) struct Account {
     pub(super) written: Option<Total>,
     /// Why there can be no file.
     pub(super) refusal: Option<String>,
+    /// The refusal is for this snapshot alone.
+    pub(super) is_refused_for_now: bool,
     /// Its counters are a file that several processes map, so that each reading has everything.
     pub(super) is_shared: bool,
     /// It came with a fork, and is not worth a file unless this process runs it.
@@ -100,6 +102,7 @@ impl Account {
             earlier: None,
             written: None,
             refusal: None,
+            is_refused_for_now: false,
             is_shared: false,
             is_inherited: false,
             last_read: None,

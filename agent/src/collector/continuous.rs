@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 
 use super::image::Image;
 use super::ledger::Ledger;
-use super::load::LoadKey;
+use super::load::{Load, LoadKey};
 use crate::module::Layout;
 use crate::process::{HostMemory, Mapping, Thread, short_hash};
 use crate::profraw::{self, Continuous};
 use crate::reading::{Counts, Memory};
-use crate::store::Name;
+use crate::store::{Name, Reason};
 
 /// No reading waits this long to be published.
 const FORGET_AFTER: Duration = Duration::from_secs(600);
@@ -26,6 +26,8 @@ struct Pool {
     id: String,
     /// What it held before a followed process first opened it.
     before: Option<Arc<Counts>>,
+    /// Processes that this agent does not follow were counting in it then.
+    is_contested: bool,
 }
 
 /// What the followers of processes that share counters must agree on.
@@ -37,12 +39,21 @@ pub(super) struct SharedCounters {
 
 impl SharedCounters {
     /// A runtime has locked a pool, which holds `counts` unless it is new.
-    pub(super) fn note_pool(&self, pool: PoolId, opener: &str, counts: Option<Counts>) {
-        let mut pools = self.pools.lock().expect("no holder panics");
-        if counts.is_none() || !pools.contains_key(&pool) {
-            let id = short_hash(&[opener.as_bytes(), &pool.0.to_le_bytes()]);
-            let before = counts.map(Arc::new);
-            pools.insert(pool, Pool { id, before });
+    pub(super) fn note_pool(
+        &self,
+        pool: PoolId,
+        opener: &str,
+        counts: Option<Counts>,
+        is_continuous: bool,
+    ) {
+        let pools = || self.pools.lock().expect("no holder panics");
+        if counts.is_none() || !pools().contains_key(&pool) {
+            let noted = Pool {
+                id: short_hash(&[opener.as_bytes(), &pool.0.to_le_bytes()]),
+                is_contested: is_continuous && counts.is_some() && is_mapped_anywhere(&pool),
+                before: counts.map(Arc::new),
+            };
+            pools().insert(pool, noted);
         }
     }
 
@@ -50,6 +61,7 @@ impl SharedCounters {
         let pools = self.pools.lock().expect("no holder panics");
         pools
             .get(&(mapping.file.inode, mapping.path.clone()))
+            .filter(|pool| !pool.is_contested)
             .cloned()
     }
 
@@ -68,6 +80,21 @@ impl SharedCounters {
     }
 }
 
+/// Another agent may be following such a process, and would count the same executions.
+fn is_mapped_anywhere((inode, path): &PoolId) -> bool {
+    let processes = procfs::process::all_processes()
+        .into_iter()
+        .flatten()
+        .flatten();
+    processes
+        .flat_map(|process| {
+            Thread(nix::unistd::Pid::from_raw(process.pid))
+                .mappings()
+                .unwrap_or_default()
+        })
+        .any(|mapping| mapping.shared && mapping.file.inode == *inode && mapping.path == *path)
+}
+
 /// The first bytes of each mapping that may be a runtime's file.
 pub(super) fn mapped_headers(memory: HostMemory, mappings: &[Mapping]) -> Vec<(&Mapping, Vec<u8>)> {
     mappings
@@ -84,6 +111,27 @@ pub(super) fn mapped_headers(memory: HostMemory, mappings: &[Mapping]) -> Vec<(&
         .collect()
 }
 
+/// Without `%m`, a later run with the same file name starts the file afresh, under the earlier one.
+fn close_overwritten(memory: HostMemory, ledger: &mut Ledger) {
+    let mut header = [0; profraw::HEADER_BYTES];
+    let mut is_overwritten = |key: LoadKey, load: &Load| {
+        load.own_header
+            .is_some_and(|address| memory.read(address, &mut header).is_ok())
+            && !profraw::continuous_offsets(&load.layout, key.bias, &header)
+                .is_some_and(|found| found.same_load)
+    };
+    let overwritten = ledger
+        .loads()
+        .filter(|&(key, load)| is_overwritten(key, load));
+    for key in overwritten.map(|(key, _)| key).collect::<Vec<_>>() {
+        ledger.fall_short(
+            key,
+            "another run has taken over the file (%c) that it counts in",
+        );
+        ledger.close(key, Reason::End);
+    }
+}
+
 impl Image {
     /// Moves each load whose runtime has mapped its file to the account of those counters.
     pub(super) fn find_continuous(
@@ -92,6 +140,7 @@ impl Image {
         mappings: &[Mapping],
         ledger: &mut Ledger,
     ) {
+        close_overwritten(HostMemory(thread), ledger);
         let is_candidate = |key: &LoadKey| {
             ledger
                 .load(*key)
@@ -153,7 +202,7 @@ impl Image {
                 short_hash(&[&seed, &mapping.start.to_le_bytes()])
             }
             _ => {
-                let cause = "its counters are a file (%c) that other runs have counted in too; start it with `profdrain run`, or put %p in LLVM_PROFILE_FILE";
+                let cause = "its counters are a file (%c) that other runs have counted in too; put %p in LLVM_PROFILE_FILE, or start them all under one `profdrain run`";
                 return ledger.spoil(key, cause);
             }
         };
@@ -169,6 +218,7 @@ impl Image {
         let load = ledger.load_mut(key).expect("it was just opened");
         load.place.counters = Some(mapping.start.wrapping_add(offsets.counters_offset));
         load.place.bitmap = Some(mapping.start.wrapping_add(offsets.bitmap_offset));
+        load.own_header = pool.is_none().then_some(mapping.start);
         if let Some(before) = pool
             .and_then(|pool| pool.before)
             .filter(|before| before.fits(&old.layout))

@@ -100,10 +100,21 @@ impl Image {
             .is_some()
     }
 
+    fn key_of(&self, entry: ListEntry) -> LoadKey {
+        LoadKey {
+            image: self.id,
+            bias: entry.bias,
+            file: None,
+        }
+    }
+
     fn open_code_objects(&mut self, entries: Vec<ListEntry>, thread: Thread, ledger: &mut Ledger) {
         for entry in entries {
             self.devices.last = Some(entry);
-            if !self.devices.known.contains_key(&entry) {
+            // A list that names one object twice must not double its counts. A load that is gone
+            // leaves the ledger after this, and its successor is opened at the next look.
+            let is_taken = ledger.load(self.key_of(entry)).is_some();
+            if !is_taken && !self.devices.known.contains_key(&entry) {
                 let key = self.open_code_object(entry, thread, ledger);
                 self.devices.known.insert(entry, key);
                 self.devices.has_seen_any = true;
@@ -136,15 +147,7 @@ impl Image {
         thread: Thread,
         ledger: &mut Ledger,
     ) -> Option<LoadKey> {
-        let key = LoadKey {
-            image: self.id,
-            bias: entry.bias,
-            file: None,
-        };
-        // A list that names one object twice must not double its counts.
-        if ledger.load(key).is_some() {
-            return None;
-        }
+        let key = self.key_of(entry);
         let (object, uri) = self.analyse_listed(entry, thread, ledger.context.stated)?;
         self.devices.has_seen_instrumented = true;
 

@@ -100,7 +100,14 @@ impl Follower {
         let explain = |cause| AccessError::explain(pid, cause);
         let thread = self.process.live_thread().map_err(explain)?;
         self.ledger.watch.origin = Origin::Attach;
+        self.is_borrower = self.process.borrows_memory();
+        if self.is_borrower {
+            return Ok(());
+        }
         let as_baseline = since.is_some();
+        if as_baseline {
+            self.ledger.remove_earlier_files();
+        }
         let folder = since.unwrap_or_else(|| self.ledger.context.store.folder());
         let record = self.ledger.record_in(folder.clone())?;
         ensure!(
@@ -157,7 +164,7 @@ impl Follower {
             .filter_map(unsubtractable)
             .collect::<Vec<_>>()
         {
-            self.ledger.spoil(
+            self.ledger.refuse_difference(
                 key,
                 &format!(
                     "it has {what}, which cannot be subtracted; take a snapshot without --since"
@@ -371,11 +378,23 @@ impl Follower {
             return;
         }
         let thread = self.thread_of(&hold);
-        // A runtime merges as the process exits, and never as a signal kills it.
+        // A runtime merges as the process exits, and before that only if the program asks it to.
         let may_have_merged = self.is_unguarded && !by_signal;
         self.read_all(hold, thread, Reason::End);
         if may_have_merged {
             self.spoil_merging_loads();
+        } else if self.is_unguarded
+            && self
+                .image
+                .iter()
+                .flat_map(Image::merging_loads)
+                .next()
+                .is_some()
+        {
+            warn!(
+                "{}: no merge could be seen, so if it wrote its own profile to a pool (%m), the pool's counts are included",
+                self.ledger.who()
+            );
         }
     }
 

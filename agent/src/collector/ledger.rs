@@ -242,6 +242,19 @@ impl Ledger {
         self.state_is_stale = true;
     }
 
+    /// Like [`Self::spoil`] for what is wrong only with `--since`, which a later agent need not know.
+    pub(super) fn refuse_difference(&mut self, key: LoadKey, cause: &str) {
+        if let Some(name) = self.account_of.get(&key).cloned() {
+            self.refuse_difference_in(&name, cause);
+        }
+    }
+
+    pub(super) fn refuse_difference_in(&mut self, name: &Name, cause: &str) {
+        let account = &mut self.accounts[name];
+        account.is_refused_for_now |= account.refusal.is_none();
+        self.spoil_account(name, cause);
+    }
+
     pub(super) fn refuse(&mut self, module: ModuleEntry, cause: &str) {
         if !self.refused.contains_key(&module.digest) {
             warn!("{} gets no profile: {cause}", self.which(&module));

@@ -29,6 +29,8 @@ impl LoadKey {
 pub(super) struct Load {
     pub(super) layout: Arc<Layout>,
     pub(super) place: Place,
+    /// Under `%c`, where the header is that this load wrote.
+    pub(super) own_header: Option<u64>,
     pub(super) tally: Tally,
     pub(super) frame: Option<Arc<Frame>>,
     /// Its last reading was at a hold that announced its end.
@@ -51,6 +53,7 @@ impl Load {
                 bias,
                 ..Place::default()
             },
+            own_header: None,
             tally: Tally::default(),
             frame: None,
             is_final: false,

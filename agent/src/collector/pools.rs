@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use collector_common::POOL_MODE;
 
 use super::follower::Follower;
-use super::load::LoadKey;
+use super::load::{Copied, LoadKey};
 use crate::hold::{Call, Hold, SiteKind};
 use crate::process::{HostMemory, Thread};
 use crate::profraw;
@@ -42,31 +42,43 @@ impl Follower {
         {
             self.note_continuous_pool(call, thread, merge.as_ref().map(|(_, counts)| counts));
         }
-        // The runtime has the file locked, and the thread is held: nothing can have changed.
-        let was_held = hold.release();
-        match (merge, copied) {
-            (Some((key, counts)), Some(Ok(before))) if was_held => {
-                if self
-                    .ledger
-                    .load(key)
-                    .is_some_and(|load| load.tally.is_merging(&before.counters, &load.layout))
-                {
-                    // A breakpoint and then a probe have both shown this call.
-                    return;
-                }
-                let counters = before.counters.clone();
-                let entered = self.ledger.enter(key, before, Some(Reason::Merge));
-                let load = self.ledger.load_mut(key).expect("the pool is a load's");
-                load.tally.expect_merge(&counters, counts, &load.layout);
-                self.ledger.state_is_stale = true;
-                if let Err(cause) = entered {
-                    self.ledger.spoil(key, cause);
-                }
+        let Some((key, counts)) = merge else {
+            if !hold.release() || pool.is_err() {
+                self.spoil_merging_loads();
             }
-            (Some((key, _)), _) => self.ledger.spoil(key, MISSED),
-            (None, _) if !was_held || pool.is_err() => self.spoil_merging_loads(),
-            (None, _) => {}
+            return;
+        };
+        let noted = copied
+            .and_then(Result::ok)
+            .ok_or(MISSED)
+            .and_then(|before| self.expect_merge(key, before, counts));
+        // A reset must now be seen, since it would clear the pool's counts too.
+        if !self.is_exiting {
+            self.arm(thread);
         }
+        // The runtime has the file locked, so nothing has changed if the thread is still held.
+        if let Err(cause) = noted.and(hold.release().then_some(()).ok_or(MISSED)) {
+            self.ledger.spoil(key, cause);
+        }
+    }
+
+    fn expect_merge(
+        &mut self,
+        key: LoadKey,
+        before: Copied,
+        pool: Counts,
+    ) -> Result<(), &'static str> {
+        let load = self.ledger.load(key).expect("the pool is a load's");
+        // A breakpoint and then a probe may both show one call.
+        if load.tally.is_merging(&before.counters, &load.layout) {
+            return Ok(());
+        }
+        let counters = before.counters.clone();
+        self.ledger.enter(key, before, Some(Reason::Merge))?;
+        let load = self.ledger.load_mut(key).expect("the pool is a load's");
+        load.tally.expect_merge(&counters, pool, &load.layout);
+        self.ledger.state_is_stale = true;
+        Ok(())
     }
 
     /// For when a merge may have happened unseen.
@@ -134,11 +146,16 @@ impl Follower {
             .any(|(_, load)| load.layout.has_counter_bias())
             && let (Ok(found), Ok(path)) = (link.metadata(), link.read_link())
         {
+            let environment = thread.environment();
+            let pattern = environment.get("LLVM_PROFILE_FILE").unwrap_or_default();
+            let is_continuous = memchr::memmem::find(pattern, b"%c").is_some();
             let opener = &self.ledger.process.id;
-            self.ledger
-                .context
-                .shared
-                .note_pool((found.ino(), path), opener, counts.cloned());
+            self.ledger.context.shared.note_pool(
+                (found.ino(), path),
+                opener,
+                counts.cloned(),
+                is_continuous,
+            );
         }
     }
 }

@@ -94,9 +94,7 @@ impl Ledger {
         };
         let since = total.since(earlier, &account.layout);
         if since.is_none() {
-            self.spoil_account(
-                name,
-                "a counter is lower than in the earlier snapshot, so it was reset or loaded again; take a snapshot without --since",
+            self.refuse_difference_in(name, "a counter is lower than in the earlier snapshot, so it was reset or loaded again; take a snapshot without --since",
             );
         }
         since

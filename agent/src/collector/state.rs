@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
+use tracing::warn;
 
 use super::account::Total;
 use super::ledger::Ledger;
@@ -16,6 +17,8 @@ use crate::store::{Content, Folder, Manifest, Name};
 use crate::text::Text;
 
 const VERSION: u32 = 1;
+const WENT_UNSEEN: &str =
+    "it was unloaded while no agent followed the process, so what it last ran is missing";
 
 #[derive(Serialize, Deserialize)]
 struct SavedAccount {
@@ -55,7 +58,10 @@ impl Ledger {
                     .collect(),
                 banked: account.banked.clone(),
                 total: account.earlier.as_ref().and_then(|_| account.total()),
-                refusal: account.refusal.clone(),
+                refusal: account
+                    .refusal
+                    .clone()
+                    .filter(|_| !account.is_refused_for_now),
                 is_inherited: account.is_inherited,
             })
             .collect();
@@ -133,24 +139,51 @@ impl Ledger {
                     .any(|(key, _)| account.loads.contains_key(key)),
                 None => record.accounts.is_none(),
             };
-            if as_baseline && entry.is_some() {
+            if as_baseline && (entry.is_some() || total.is_some()) {
                 self.accounts[&name].earlier = total
                     .clone()
                     .or_else(|| self.read_total(&name, &record.folder));
             }
-            if !goes_on && entry.is_some() {
+            if !goes_on && (entry.is_some() || total.is_some()) {
                 self.bank_file(&name, &record.folder, total);
             }
             if let Some(saved) = saved {
                 self.restore(&name, saved, goes_on);
             }
         }
-        if as_baseline {
-            listed.clear();
-        } else {
-            self.has_state_file = record.accounts.is_some();
+        let had_state = record.accounts.is_some();
+        let vanished = record
+            .accounts
+            .into_iter()
+            .flat_map(HashMap::into_values)
+            .filter(|saved| !saved.loads.is_empty());
+        for saved in vanished {
+            let Some(entry) = Name::parse(&saved.file).and_then(|name| listed.get_mut(&name))
+            else {
+                continue;
+            };
+            if as_baseline {
+                self.refuse(entry.module.clone(), WENT_UNSEEN);
+            } else {
+                warn!("{}: {WENT_UNSEEN}", self.which(&entry.module));
+                Arc::make_mut(entry).incomplete = Some(WENT_UNSEEN.into());
+            }
         }
-        self.listed = listed;
+        if !as_baseline {
+            (self.listed, self.has_state_file) = (listed, had_state);
+        }
+    }
+
+    /// A snapshot with `--since` replaces all that the folder has of the process.
+    pub(super) fn remove_earlier_files(&mut self) {
+        let manifest = self
+            .record_in(self.context.store.folder())
+            .ok()
+            .and_then(|record| record.manifest);
+        let entries = manifest.into_iter().flat_map(|manifest| manifest.profiles);
+        for name in entries.filter_map(|entry| Name::parse(&entry.file)) {
+            self.context.store.put(name, Content::Nothing);
+        }
     }
 
     /// Takes from another agent's folder what only following a process can tell.
@@ -181,15 +214,20 @@ impl Ledger {
         account.is_inherited = saved.is_inherited;
         if goes_on {
             account.banked = saved.banked;
-            for (key, foreign) in saved.loads {
-                match account.loads.get_mut(&key) {
-                    Some(load) => load.tally.foreign = foreign,
-                    None => {
-                        account.entry.incomplete =
-                            Some("one of its loads went while no agent followed it".into());
-                    }
-                }
+        }
+        let mut has_lost_load = false;
+        for (key, foreign) in saved.loads {
+            match account.loads.get_mut(&key) {
+                Some(load) => load.tally.restore(foreign),
+                None => has_lost_load = true,
             }
+        }
+        if has_lost_load {
+            account.entry.incomplete = Some(WENT_UNSEEN.into());
+            warn!(
+                "{}: {WENT_UNSEEN}",
+                self.which(&self.accounts[name].entry.module)
+            );
         }
         if let Some(cause) = saved.refusal {
             self.spoil_account(name, &cause);
@@ -218,7 +256,7 @@ impl Ledger {
                 Text::of(folder.path())
             );
             match self.accounts[name].entry.since {
-                Some(_) => self.spoil_account(name, &cause),
+                Some(_) => self.refuse_difference_in(name, &cause),
                 None => self.accounts[name].entry.incomplete = Some(cause),
             }
         }

@@ -30,6 +30,8 @@ pub(super) struct Tally {
     /// Whether a reset would be reported. If not, a counter that falls is the sign of one.
     pub(super) resets_are_seen: bool,
     reset_at: Option<Instant>,
+    /// No reading has been taken since a time when no agent could see a reset.
+    is_restored: bool,
 }
 
 fn add_to(sum: &mut Option<Arc<Counts>>, counts: Counts, layout: &Layout) {
@@ -40,6 +42,15 @@ fn add_to(sum: &mut Option<Arc<Counts>>, counts: Counts, layout: &Layout) {
 }
 
 impl Tally {
+    /// Goes on from what an earlier agent knew. A merge that it saw begin is long over.
+    pub(super) fn restore(&mut self, foreign: Foreign) {
+        self.foreign = Foreign {
+            awaited: None,
+            ..foreign
+        };
+        self.is_restored = true;
+    }
+
     pub(super) fn has_foreign_counts(&self) -> bool {
         self.foreign.counts.is_some()
     }
@@ -72,7 +83,7 @@ impl Tally {
         {
             None => counters,
             Some(Some(own)) => own,
-            Some(None) if self.resets_are_seen => {
+            Some(None) if self.resets_are_seen && !self.is_restored => {
                 return Err("a counter fell below its starting value");
             }
             Some(None) => {
@@ -80,6 +91,7 @@ impl Tally {
                 counters
             }
         };
+        self.is_restored = false;
         if let Some(flags) = &self.foreign.flags {
             own.without_flags(flags, layout);
         }

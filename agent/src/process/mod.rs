@@ -150,6 +150,14 @@ impl Process {
         found
     }
 
+    /// Whether it runs in its parent's memory, as between `vfork` and exec.
+    pub(crate) fn borrows_memory(&self) -> bool {
+        const KCMP_VM: i32 = 1;
+        // SAFETY: this comparison takes only integers.
+        let is_shared = |parent: i32| unsafe { libc::syscall(libc::SYS_kcmp, self.pid.as_raw(), parent, KCMP_VM, 0, 0) } == 0;
+        self.is_unexeced_fork() && self.leader().stat().is_ok_and(|stat| is_shared(stat.ppid))
+    }
+
     /// Whether it still runs the image, and so carries the counts, that it was forked with.
     pub(crate) fn is_unexeced_fork(&self) -> bool {
         self.leader()

@@ -161,3 +161,49 @@ fn a_kill_in_the_runtimes_own_write_leaves_a_whole_file() {
     assert!((1..size(scratch.out())).contains(&size(scratch.runtime_out())));
     assert_eq!(calls(scratch.out(), "work"), 7);
 }
+
+#[test]
+fn a_reset_after_a_merge_clears_the_pools_counts_too() {
+    let script = "work 3 write reset work 4 write reset work 5 write reset work 6";
+    with_each_user(Some("pool-%m.profraw"), &steps(script), |scratch| {
+        assert_eq!(calls_by_file(scratch.out(), "work"), [6]);
+    });
+}
+
+#[test]
+fn a_continuous_file_that_a_second_run_takes_over_is_not_counted_twice() {
+    let scratch = Scratch::new();
+    let pattern = ("LLVM_PROFILE_FILE", "one-%c.profraw");
+    let mut first = scratch
+        .command_line(steps_of(continuous(), "work 10 say up read"))
+        .envs([pattern])
+        .start();
+    first.wait_for_stdout("up");
+    let agent = scratch.attach(&[], first.pid());
+    scratch
+        .profdrain_run(steps_of(continuous(), "work 100"))
+        .envs([pattern])
+        .succeed();
+    first.finish();
+    agent
+        .wait()
+        .assert_code(1)
+        .assert_stderr_has("another run has taken over");
+    assert_eq!(calls_by_file(scratch.out(), "work"), [10, 100]);
+}
+
+#[test]
+fn two_agents_do_not_both_count_one_continuous_pool() {
+    let scratch = Scratch::new();
+    let run = |script| {
+        let mut run = scratch.profdrain_run(steps_of(continuous(), script));
+        run.env("LLVM_PROFILE_FILE", "pool-%c%m.profraw").start()
+    };
+    let mut first = run("work 10 say up read");
+    first.wait_for_stdout("up");
+    run("work 100")
+        .finish()
+        .assert_stderr_has("other runs have counted in");
+    first.finish();
+    assert_eq!(calls_by_file(scratch.out(), "work"), [110]);
+}

@@ -153,3 +153,79 @@ fn a_second_agent_goes_on_where_the_first_left_off() {
         assert_eq!(calls_by_file(scratch.out(), "plugin_work"), [65]);
     }
 }
+
+fn step(target: &mut Process, next: &str) {
+    target.write_line("");
+    target.wait_for_stdout(next);
+}
+
+#[test]
+fn a_refusal_by_since_removes_the_older_file_and_binds_no_later_snapshot() {
+    let scratch = Scratch::new();
+    let mut target = server(
+        &scratch,
+        &steps_program(),
+        "work 5 say up read reset work 2 say cleared serve",
+    );
+    scratch.snapshot("warm", target.pid()).succeed();
+    scratch
+        .snapshot("out", target.pid())
+        .args(["--since", "warm"])
+        .succeed();
+    step(&mut target, "cleared");
+    scratch
+        .snapshot("out", target.pid())
+        .args(["--since", "warm"])
+        .finish()
+        .assert_code(1);
+    assert!(profiles(scratch.out(), "").is_empty());
+
+    request(&mut target, 30);
+    scratch
+        .snapshot("next", target.pid())
+        .args(["--since", "out"])
+        .succeed();
+    assert_eq!(calls(scratch.join("next"), "work"), 30);
+    scratch.snapshot("out", target.pid()).succeed();
+    assert_eq!(calls(scratch.out(), "work"), 32);
+}
+
+#[test]
+fn what_went_between_two_snapshots_is_reported() {
+    let plugin = plugin_build(Compiler::Clang22).shared_library();
+    for going in ["close", "exec"] {
+        let scratch = Scratch::new();
+        let script = format!(
+            "open {} say up read call 4 {going} say gone read",
+            plugin.display()
+        );
+        let mut target = server(&scratch, &steps_program(), &script);
+        scratch.snapshot("warm", target.pid()).succeed();
+        step(&mut target, "gone");
+        let since = scratch
+            .snapshot("out", target.pid())
+            .args(["--since", "warm"])
+            .finish();
+        for finished in [since, scratch.snapshot("warm", target.pid()).finish()] {
+            finished
+                .assert_code(1)
+                .assert_stderr_has("unloaded while no agent followed");
+        }
+    }
+}
+
+#[test]
+fn a_child_that_resets_between_two_agents_has_the_counts_since() {
+    let scratch = Scratch::new();
+    let script = "work 100 say up read fork work 1 say one read reset work 3 say two read end join";
+    let mut target = server(&scratch, &steps_program(), script);
+    let first = scratch.attach(&[], target.pid());
+    step(&mut target, "one");
+    first.signal(Signal::SIGTERM);
+    first.wait().assert_code(0);
+    step(&mut target, "two");
+    let second = scratch.attach(&[], target.pid());
+    target.finish();
+    second.wait().assert_code(0);
+    assert_eq!(calls_by_file(scratch.out(), "work"), [3, 100]);
+}
