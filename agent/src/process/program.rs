@@ -101,7 +101,8 @@ impl Process {
         info[0] = PIDFD_INFO_EXIT;
         // SAFETY: signal 0 only tests for the process, and the request names the array's size.
         unsafe {
-            let is_unreaped = libc::syscall(libc::SYS_pidfd_send_signal, pidfd, 0, 0, 0) == 0;
+            let test = Errno::result(libc::syscall(libc::SYS_pidfd_send_signal, pidfd, 0, 0, 0));
+            let is_unreaped = matches!(test, Ok(_) | Err(Errno::EPERM));
             if is_unreaped && of_zombie.is_some_and(|status| is_ours || status != 0) {
                 return of_zombie;
             }
