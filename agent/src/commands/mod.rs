@@ -3,6 +3,7 @@
 mod attach;
 mod daemon;
 mod doctor;
+mod generate;
 mod inspect;
 pub(crate) mod options;
 mod outcome;
@@ -71,6 +72,8 @@ enum Command {
     #[command(hide = true)]
     Demangle,
     Symbolize(symbolize::Args),
+    #[command(hide = true)]
+    Generate(generate::Args),
 }
 
 impl Command {
@@ -96,6 +99,7 @@ impl Command {
             Self::Report(args) => report::run(args, global),
             Self::Demangle => report::demangle(),
             Self::Symbolize(args) => symbolize::run(args, global),
+            Self::Generate(args) => generate::run(args),
         }
     }
 
