@@ -19,6 +19,7 @@ use crate::commands::options::{hold_timeout, period};
 use crate::text::Text;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_QUOTED_CHARS: usize = 80;
 
 #[derive(Clone, Debug, Default, clap::Args, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -174,7 +175,13 @@ fn parse(bytes: &[u8]) -> Result<Config, String> {
             Text::of(cause.message())
         )
     };
-    let mut table = DeTable::parse(&text).map_err(describe)?;
+    // The escaped line shows what an editor does not, such as a no-break space.
+    let mut table = DeTable::parse(&text).map_err(|cause| {
+        let number = line_at(cause.span().map_or(0, |span| span.start));
+        let line = text.lines().nth(number - 1).unwrap_or_default();
+        let start: String = line.chars().take(MAX_QUOTED_CHARS).collect();
+        format!("{}, in {start:?}", describe(cause))
+    })?;
     normalise_keys(table.get_mut())
         .map_err(|offset| format!("line {}: duplicate key", line_at(offset)))?;
     Config::deserialize(toml::de::Deserializer::from(table)).map_err(describe)
@@ -279,6 +286,26 @@ mod tests {
     }
 
     #[test]
+    fn the_packaged_file_is_valid_and_shows_every_key() {
+        let packaged = include_str!("../../../packaging/config.toml");
+        let config = parse(packaged.as_bytes()).unwrap();
+        assert_eq!(config.output.unwrap(), Path::new("/var/lib/profdrain"));
+
+        let uncomment = |line: &'static str| {
+            let setting = line.strip_prefix('#').filter(|rest| rest.contains(" = "));
+            setting.unwrap_or(line)
+        };
+        let lines: Vec<_> = packaged.lines().map(uncomment).collect();
+        let whole = lines.join("\n");
+        parse(whole.as_bytes()).unwrap();
+        // A flag's id is its field's name, and so its key.
+        let flags = <Config as clap::Args>::augment_args(clap::Command::new("daemon"));
+        for key in flags.get_arguments().map(clap::Arg::get_id) {
+            assert!(whole.contains(&format!("\n{key} = ")), "{key}");
+        }
+    }
+
+    #[test]
     fn a_mistake_is_named_with_its_line() {
         let mistakes = [
             (
@@ -297,6 +324,8 @@ mod tests {
             ("size_limit = \"lots\"", "line 1: \"lots\": a size is"),
             ("trace = true\nTRACE = false", "duplicate key"),
             ("trace = \n", "line 1: "),
+            ("\ntrace =\u{a0}true", r#"in "trace =\u{a0}true""#),
+            ("```toml\n", r#"in "```toml""#),
         ];
         for (text, expected) in mistakes {
             let message = parse(text.as_bytes()).unwrap_err();
