@@ -9,7 +9,8 @@ use crate::probes;
 use crate::workspace::{self, Run};
 
 /// The toolchains that no test uses.
-pub const OWN_TOOLCHAINS: [Toolchain; 2] = [Toolchain::Bpf, Toolchain::Shellcheck];
+pub const OWN_TOOLCHAINS: [Toolchain; 3] =
+    [Toolchain::Bpf, Toolchain::Shellcheck, Toolchain::Glibc];
 
 /// The main workspace, and the packages that it leaves out.
 const MANIFESTS: [&str; 4] = [

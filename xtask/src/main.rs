@@ -2,12 +2,14 @@
 
 mod bench;
 mod demo;
+mod dist;
 mod fuzz;
 mod gpu;
 mod lint;
 mod probes;
 mod stress;
 mod test;
+mod test_packages;
 mod toolchain;
 mod workspace;
 
@@ -29,6 +31,10 @@ enum Task {
     Stress(stress::Options),
     /// Fuzz the readers of untrusted bytes
     Fuzz(fuzz::Options),
+    /// Build the .deb, the .rpm and the tarball
+    Dist(dist::Options),
+    /// Install the packages under a real systemd, and collect with them; needs root
+    TestPackages(test_packages::Options),
     /// Check formatting, lints, and that the probes' object is current
     Lint(lint::Options),
     /// Build the eBPF probes into the object that the agent embeds
@@ -47,6 +53,8 @@ fn main() -> ExitCode {
             Task::Bench(options) => bench::run(&options),
             Task::Fuzz(options) => fuzz::run(&options),
             Task::Stress(options) => stress::run(&options),
+            Task::Dist(options) => dist::run(&options),
+            Task::TestPackages(options) => test_packages::run(&options),
             Task::Lint(options) => lint::run(&options),
             Task::Probes(options) => probes::run(&options),
             Task::Toolchain(options) => toolchain::run(&options),

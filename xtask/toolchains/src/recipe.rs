@@ -28,6 +28,9 @@ pub enum Toolchain {
     Perf,
     /// SQLite's amalgamation as source, in `src`.
     Sqlite,
+    /// The glibc of RHEL 8, which released binaries are linked against, in `sysroot`.
+    Glibc,
+    Openmpi,
 }
 
 impl Toolchain {
@@ -45,6 +48,8 @@ impl Toolchain {
         Self::Ispc,
         Self::Perf,
         Self::Sqlite,
+        Self::Glibc,
+        Self::Openmpi,
     ];
 
     /// The variant's name in lower case.
@@ -136,6 +141,14 @@ impl Toolchain {
             Self::Cuda => &[Conda(&["cuda-nvcc-tools=13.2.51", "cuda-nvdisasm=13.2.51"])],
             Self::Ispc => &[Conda(&["ispc=1.17.0"])],
             Self::Perf => &[Conda(&["linux-perf=6.3.10"])],
+            Self::Openmpi => &[Conda(&["openmpi=5.0.11"])],
+            Self::Glibc => &[
+                Conda(&["sysroot_linux-64=2.28", "libgcc"]),
+                Link {
+                    path: "sysroot",
+                    to: "x86_64-conda-linux-gnu/sysroot",
+                },
+            ],
             Self::Sqlite => &[
                 CrateSource {
                     name: "libsqlite3-sys",
