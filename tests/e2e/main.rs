@@ -1,5 +1,6 @@
 //! Every end-to-end test, one module a topic.
 
+mod clusters;
 mod collection;
 mod daemon;
 mod devices;
