@@ -16,12 +16,21 @@ pub const EVENT_SOURCE: u32 = 4;
 /// In a sighting, for a file that the watch does not know.
 pub const UNKNOWN: u32 = 8;
 
+/// The flag that says that a sighting has found no room.
+pub const OVERFLOWED: u32 = 0;
+/// The flag that says that a wait has run out since the daemon last answered.
+pub const UNANSWERED: u32 = 1;
+pub const FLAGS: u32 = 2;
+
 /// Where the running kernel keeps the fields that the watch reads, in bytes.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Offsets {
     pub file_inode: u32,
+    pub file_mount: u32,
     pub file_dentry: u32,
+    pub dentry_parent: u32,
+    pub dentry_name_hash: u32,
     pub inode_number: u32,
     pub inode_super_block: u32,
     pub inode_changed_seconds: u32,
@@ -54,7 +63,7 @@ pub struct Watching {
 }
 
 /// One content of one file: every write changes the time, and nobody can set it back.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[repr(C)]
 pub struct FileKey {
     pub inode: u64,
@@ -63,13 +72,12 @@ pub struct FileKey {
     pub device: u32,
 }
 
-/// An executable under one of its names.
+/// An executable at one of its paths.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct ProgramKey {
     pub file: FileKey,
-    /// Only compared, never followed.
-    pub dentry: u64,
+    pub path: u64,
 }
 
 /// A process has just mapped, as code, a file that is wanted or unknown.

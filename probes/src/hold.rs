@@ -66,19 +66,26 @@ fn report_and_wait(context: &ProbeContext) -> Option<()> {
         };
         ARRIVALS.output::<Arrival>(&arrival, 0).is_ok()
     };
-    if !wait_after(report, registers.rsp) {
+    if wait_after(report, registers.rsp) == Waited::NoRoom {
         // SAFETY: as above.
         unsafe { (*followed).overflowed = 1 };
     }
     Some(())
 }
 
-/// Reports a ticket and waits until the agent takes it away. Returns false if there was no room.
+#[derive(PartialEq, Eq)]
+pub(crate) enum Waited {
+    Released,
+    TimedOut,
+    NoRoom,
+}
+
+/// Reports a ticket and waits until the agent takes it away.
 /// `stack` must be mapped: a copy from anywhere else fails before it yields the CPU.
 #[inline(always)]
-pub(crate) fn wait_after(report: impl FnOnce(Ticket) -> bool, stack: u64) -> bool {
+pub(crate) fn wait_after(report: impl FnOnce(Ticket) -> bool, stack: u64) -> Waited {
     if patience() == 0 {
-        return true;
+        return Waited::Released;
     }
     let ticket = Ticket {
         thread: bpf_get_current_pid_tgid(),
@@ -88,8 +95,11 @@ pub(crate) fn wait_after(report: impl FnOnce(Ticket) -> bool, stack: u64) -> boo
     if is_reported {
         repeat(long_round, &mut Wait { ticket, stack });
     }
-    let _ = WAITING.remove(ticket);
-    is_reported
+    match (is_reported, WAITING.remove(ticket)) {
+        (false, _) => Waited::NoRoom,
+        (true, Ok(())) => Waited::TimedOut,
+        (true, Err(_)) => Waited::Released,
+    }
 }
 
 /// The current thread's id, if it belongs to this process.

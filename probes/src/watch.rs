@@ -15,10 +15,11 @@ use aya_ebpf::maps::{Array, HashMap, RingBuf};
 use aya_ebpf::programs::RawTracePointContext;
 use collector_common::Ticket;
 use collector_common::watch::{
-    FileKey, MAX_REMEMBERED, MAX_USERS, Offsets, ProgramKey, Sighting, UNKNOWN, Watching,
+    FLAGS, FileKey, MAX_REMEMBERED, MAX_USERS, OVERFLOWED, Offsets, ProgramKey, Sighting,
+    UNANSWERED, UNKNOWN, Watching,
 };
 
-use crate::hold;
+use crate::hold::{self, Waited};
 
 const PROT_EXEC: u64 = 4;
 const MAP_ANONYMOUS: u64 = 0x20;
@@ -34,9 +35,8 @@ const UPID_NAMESPACE: u32 = 8;
 
 #[map]
 static WATCHING: Array<Watching> = Array::with_max_entries(1, 0);
-/// Not 0 once a sighting has found no room.
 #[map]
-static WATCH_OVERFLOWED: Array<u32> = Array::with_max_entries(1, 0);
+static WATCH_FLAGS: Array<u32> = Array::with_max_entries(FLAGS, 0);
 #[map]
 static WATCH_FILES: HashMap<FileKey, u32> =
     HashMap::with_max_entries(MAX_REMEMBERED, BPF_F_NO_PREALLOC);
@@ -55,15 +55,22 @@ static WATCH_SIGHTINGS: RingBuf = RingBuf::with_byte_size(1 << 18, 0);
 /// Holds the process until the daemon has decided.
 #[raw_tracepoint(tracepoint = "sys_exit")]
 fn watch_and_hold(context: RawTracePointContext) -> i32 {
-    if let Some(mut sighting) = sight(&context) {
-        let report = |ticket| {
-            sighting.ticket = ticket;
-            send(&sighting)
-        };
-        let stack = field(arguments(&context).0, offset_of!(pt_regs, rsp) as u32);
-        if !hold::wait_after(report, stack) {
-            note_overflow();
-        }
+    let Some(mut sighting) = sight(&context) else {
+        return 0;
+    };
+    // A daemon that has stopped must not slow down every program that it has yet to see.
+    if sighting.kind == UNKNOWN && WATCH_FLAGS.get(UNANSWERED).is_some_and(|&flag| flag != 0) {
+        return report_only(&sighting);
+    }
+    let report = |ticket| {
+        sighting.ticket = ticket;
+        send(&sighting)
+    };
+    let stack = field(arguments(&context).0, offset_of!(pt_regs, rsp) as u32);
+    match hold::wait_after(report, stack) {
+        Waited::Released => {}
+        Waited::TimedOut => raise(UNANSWERED),
+        Waited::NoRoom => raise(OVERFLOWED),
     }
     0
 }
@@ -71,8 +78,13 @@ fn watch_and_hold(context: RawTracePointContext) -> i32 {
 /// For a kernel in which a program on a tracepoint cannot wait.
 #[raw_tracepoint(tracepoint = "sys_exit")]
 fn watch(context: RawTracePointContext) -> i32 {
-    if sight(&context).is_some_and(|sighting| !send(&sighting)) {
-        note_overflow();
+    sight(&context).map_or(0, |sighting| report_only(&sighting))
+}
+
+#[inline(always)]
+fn report_only(sighting: &Sighting) -> i32 {
+    if !send(sighting) {
+        raise(OVERFLOWED);
     }
     0
 }
@@ -83,10 +95,10 @@ fn send(sighting: &Sighting) -> bool {
 }
 
 #[inline(always)]
-fn note_overflow() {
-    if let Some(overflowed) = WATCH_OVERFLOWED.get_ptr_mut(0) {
+fn raise(flag: u32) {
+    if let Some(flag) = WATCH_FLAGS.get_ptr_mut(flag) {
         // SAFETY: an array's element is always there.
-        unsafe { *overflowed = 1 };
+        unsafe { *flag = 1 };
     }
 }
 
@@ -148,7 +160,7 @@ fn sight(context: &RawTracePointContext) -> Option<Sighting> {
     let pid = pid_in(watching.namespace, task, offsets).filter(|&pid| pid != watching.daemon)?;
     let program = ProgramKey {
         file: file_key(executable, offsets),
-        dentry: field(executable, offsets.file_dentry),
+        path: path_key(executable, offsets),
     };
     // SAFETY: the helper takes nothing.
     let (user, cgroup) = (bpf_get_current_uid_gid() as u32, unsafe {
@@ -185,6 +197,22 @@ fn file_key(file: u64, offsets: &Offsets) -> FileKey {
             offsets.super_block_device,
         ),
     }
+}
+
+/// Stands for the way to a file: its mount, and the names of the folders above it.
+#[inline(always)]
+fn path_key(file: u64, offsets: &Offsets) -> u64 {
+    const FOLDERS: u32 = 24;
+    const PRIME: u64 = 0x0000_0100_0000_01b3;
+    let mut key: u64 = field(file, offsets.file_mount);
+    let mut dentry = field(file, offsets.file_dentry);
+    for _ in 0..FOLDERS {
+        key = (key ^ dentry ^ field::<u64>(dentry, offsets.dentry_name_hash))
+            .wrapping_mul(PRIME)
+            .rotate_left(29);
+        dentry = field(dentry, offsets.dentry_parent);
+    }
+    key
 }
 
 /// The process's pid in `namespace`, if it is in that one or in one nested in it.

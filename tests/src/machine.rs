@@ -72,10 +72,12 @@ impl Machine {
 
     /// `profdrain daemon -o out OPTIONS`, once it is ready.
     pub fn daemon(&self, options: &[&str]) -> Inside {
-        let mut process = self
-            .profdrain(&["daemon", "-o", "out"])
-            .args(options)
-            .start();
+        let mut command = self.profdrain(&["daemon", "-o", "out"]);
+        // Among thousands of holds on a loaded machine, one would outlast the default.
+        if !options.contains(&"--hold-timeout") {
+            command.args(["--hold-timeout", "30s"]);
+        }
+        let mut process = command.args(options).start();
         process.wait_for_stderr("profdrain: ready");
         Inside::new(process)
     }

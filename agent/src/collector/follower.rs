@@ -367,7 +367,9 @@ impl Follower {
     }
 
     pub(super) fn read_all(&mut self, hold: Hold, thread: Thread, moment: Reason) {
-        self.look(thread);
+        if self.look(thread) && self.is_turned_down(thread) {
+            return;
+        }
         let copies = self.copy_where(thread, |_| true);
         self.enter_held(copies, hold, moment, true);
         self.check_for_misses();

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use tracing::debug;
 
-use super::account::Total;
+use super::account::{Account, Total};
 use super::ledger::Ledger;
+use crate::process::Identity;
 use crate::store::{Content, Name, Profile, ProfileEntry, Reason, RefusedModule};
 
 impl Ledger {
@@ -51,7 +52,7 @@ impl Ledger {
             if let Some(written) = account.written.clone() {
                 self.context
                     .store
-                    .put_if_missing(name.clone(), profile(written, account));
+                    .put_if_missing(name.clone(), profile(written, account, &self.process));
             }
         }
         let unwritten = self
@@ -107,7 +108,7 @@ impl Ledger {
             .as_ref()
             .is_some_and(|written| written.is_same_as(&total));
         let store = &self.context.store;
-        let content = profile(total.clone(), account);
+        let content = profile(total.clone(), account, &self.process);
         if account.is_shared {
             self.context.shared.if_latest(&name, account.last_read, || {
                 store.put(name.clone(), content);
@@ -141,10 +142,11 @@ impl Ledger {
     }
 }
 
-fn profile(total: Total, account: &super::account::Account) -> Content {
+fn profile(total: Total, account: &Account, process: &Identity) -> Content {
     Content::Profile(Profile {
         layout: account.layout.clone(),
         frame: total.frame,
         counts: total.counts,
+        state: Name::state(process),
     })
 }

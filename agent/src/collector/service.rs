@@ -35,6 +35,8 @@ pub(crate) struct Admission {
     pub(crate) tracing: Tracing,
     /// The process waits, and has yet to run the file that it was sighted for.
     pub(crate) hold: Option<Hold>,
+    /// That file's inode.
+    pub(crate) inode: Option<u64>,
     /// That file is its executable.
     pub(crate) is_starting: bool,
 }
@@ -153,6 +155,10 @@ impl Collector {
             .is_some()
     }
 
+    pub(crate) fn has_lost_its_probes(&self) -> bool {
+        self.probes.as_ref().is_some_and(|probes| probes.are_gone())
+    }
+
     /// Each comes with its description once its follower has looked at it.
     pub(crate) fn followed(&self) -> impl Iterator<Item = (Pid, Option<Followed>)> {
         self.key_of.iter().map(|(&pid, key)| {
@@ -174,7 +180,16 @@ impl Follower {
             image.is_starting = admission.is_starting;
         }
         if !admission.hold.is_some_and(Hold::release) {
-            self.work(Job::Read(Reason::Attach));
+            // It has run on, perhaps into another program, perhaps only halfway through a load.
+            let thread = self.process.live_thread().unwrap_or(self.process.leader());
+            let is_loading = |inode| {
+                thread
+                    .mappings()
+                    .is_ok_and(|all| all.iter().any(|mapping| mapping.file.inode == inode))
+            };
+            if admission.inode.is_some_and(is_loading) || !self.is_turned_down(thread) {
+                self.work(Job::Read(Reason::Attach));
+            }
         }
         Ok(())
     }

@@ -2,7 +2,9 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
+use tokio::time::Instant;
 use tracing::warn;
 
 use super::outcome::Outcome;
@@ -16,6 +18,8 @@ use crate::text::Text;
 
 /// Threads that may be reading processes at once.
 const MAX_WORKERS: usize = 256;
+/// How long the agent waits at its end for any one process. systemd waits 90 seconds.
+const LAST_READING_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Runs `work` on this thread, which ptrace ties the targets to.
 pub(super) fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
@@ -101,8 +105,18 @@ impl Session {
             requests > 1
         };
         let cut_short = || anyhow::anyhow!("stopped before every file was written");
+        let mut deadline = Instant::now() + LAST_READING_PATIENCE;
         while !self.collector.is_idle() {
-            if is_urged(self.next().await) {
+            let Ok(happening) = tokio::time::timeout_at(deadline, self.next()).await else {
+                self.outcome.fail(anyhow::anyhow!(
+                    "gave up on a process whose files or memory do not answer"
+                ));
+                break;
+            };
+            if let Happening::Finished(..) = happening {
+                deadline = Instant::now() + LAST_READING_PATIENCE;
+            }
+            if is_urged(happening) {
                 self.outcome.fail(cut_short());
                 return self.outcome;
             }

@@ -1,7 +1,11 @@
 //! Taking processes on, and letting them go.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use collector_common::watch::INSTRUMENTED;
 use nix::unistd::Pid;
+use tokio::sync::Semaphore;
 use tracing::{debug, error, info, warn};
 
 use super::control::{Answer, Reply};
@@ -13,28 +17,58 @@ use crate::process::{AccessError, Process};
 use crate::store::Manifest;
 use crate::text::Text;
 
+const SURVEYED_AT_ONCE: usize = 4;
+const SURVEY_PATIENCE: Duration = Duration::from_secs(10);
+/// Files whose processes have all ended before the daemon could look at them.
+const MAX_UNJUDGED: usize = 4096;
+
 impl Daemon<'_> {
     pub(super) fn on_sighted(&mut self, sighted: Sighted) {
-        self.find_out(move |context, filter| {
-            Finding::Judged(judge::judge(sighted, context, filter))
+        let (context, filter, findings) =
+            (self.context.clone(), self.filter(), self.findings.clone());
+        tokio::task::spawn_blocking(move || {
+            findings
+                .send(Finding::Judged(judge::judge(sighted, &context, &filter)))
+                .is_ok()
         });
     }
 
+    /// Looks at every process, a few at a time. One whose files hang holds up no other.
     pub(super) fn survey(&mut self) {
-        self.surveys += 1;
-        self.find_out(|context, filter| Finding::Surveyed(judge::survey(context, filter)));
+        let turns = Arc::new(Semaphore::new(SURVEYED_AT_ONCE));
+        for pid in judge::all_pids() {
+            self.surveys += 1;
+            let (context, filter, findings, turns) = (
+                self.context.clone(),
+                self.filter(),
+                self.findings.clone(),
+                turns.clone(),
+            );
+            tokio::spawn(async move {
+                let _turn = turns.acquire().await;
+                let look =
+                    tokio::task::spawn_blocking(move || judge::admitted(pid, &context, &filter));
+                let admitted = tokio::time::timeout(SURVEY_PATIENCE, look).await;
+                let admitted = admitted
+                    .inspect_err(|_| warn!("pid {pid} is left out, since its files do not answer"));
+                findings
+                    .send(Finding::Surveyed(
+                        pid,
+                        admitted.ok().and_then(Result::ok).flatten(),
+                    ))
+                    .is_ok()
+            });
+        }
     }
 
-    pub(super) fn on_surveyed(&mut self, found: Vec<(Pid, Option<(Process, u32)>)>) {
+    pub(super) fn on_surveyed(&mut self, pid: Pid, admitted: Option<(Process, u32)>) {
         self.surveys -= 1;
-        for (pid, admitted) in found {
-            match admitted {
-                Some((process, kinds)) if !self.collector.is_following(pid) => {
-                    self.admit(process, kinds, None);
-                }
-                None if self.before_reload.remove(&pid) => self.collector.let_go(pid),
-                _ => {}
+        match admitted {
+            Some((process, kinds)) if !self.collector.is_following(pid) => {
+                self.admit(process, kinds, None)
             }
+            None if self.before_reload.remove(&pid) => self.collector.let_go(pid),
+            _ => {}
         }
     }
 
@@ -48,6 +82,20 @@ impl Daemon<'_> {
         } = judgement;
         if let (None, Some(kind)) = (sighted.kind, kind) {
             self.lookout.remember_file(sighted.file, kind);
+            let earlier = self.unjudged.remove(&sighted.file).unwrap_or(0);
+            if earlier > 0 && kind & self.filter().wanted() != 0 && !objections.any() {
+                self.totals.missed += earlier;
+                warn!(
+                    "missed {earlier} earlier runs of the file that pid {} runs",
+                    sighted.pid
+                );
+            }
+        }
+        if kind.is_none() && process.is_none() {
+            if self.unjudged.len() == MAX_UNJUDGED {
+                self.unjudged.clear();
+            }
+            *self.unjudged.entry(sighted.file).or_default() += 1;
         }
         if lasting.executable {
             self.lookout.pass_over_program(sighted.program);
@@ -89,6 +137,7 @@ impl Daemon<'_> {
             is_starting: sighted
                 .as_ref()
                 .is_some_and(|sighted| sighted.descriptor.is_none() && sighted.hold.is_some()),
+            inode: sighted.as_ref().map(|sighted| sighted.file.inode),
             hold: sighted.and_then(|sighted| sighted.hold),
         };
         match self.collector.admit(process, admission) {
@@ -191,7 +240,7 @@ async fn answer_once_detached(pid: Pid, reply: Reply) {
         })
     };
     while is_traced() && !reply.is_closed() {
-        tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+        tokio::time::sleep(Duration::from_millis(5)).await;
     }
     let _ = reply.send(Ok(Answer::Done));
 }

@@ -125,23 +125,23 @@ fn kind_of_file(sighted: &Sighted, thread: Thread, context: &Context) -> Option<
     }
 }
 
-/// Every process in the daemon's pid namespace, with its kinds of file if the filters admit it.
-pub(super) fn survey(context: &Context, filter: &Filter) -> Vec<(Pid, Option<(Process, u32)>)> {
-    let admitted = |pid| {
-        let process = Process::open(pid).ok()?;
-        let thread = process.live_thread().ok()?;
-        filter
-            .objections(thread)
-            .filter(|objections| !objections.any())?;
-        let kinds = context.kinds_in(&process).ok()?;
-        (kinds & filter.wanted() != 0).then_some((process, kinds))
-    };
+/// Every other process in the daemon's pid namespace.
+pub(super) fn all_pids() -> impl Iterator<Item = Pid> {
     let processes = procfs::process::all_processes()
         .into_iter()
         .flatten()
         .flatten();
-    let pids = processes
+    processes
         .map(|process| Pid::from_raw(process.pid))
-        .filter(|&pid| pid != getpid());
-    pids.map(|pid| (pid, admitted(pid))).collect()
+        .filter(|&pid| pid != getpid())
+}
+
+/// A running process and its kinds of file, if it is to be followed.
+pub(super) fn admitted(pid: Pid, context: &Context, filter: &Filter) -> Option<(Process, u32)> {
+    let process = Process::open(pid).ok()?;
+    filter
+        .objections(process.live_thread().ok()?)
+        .filter(|objections| !objections.any())?;
+    let kinds = context.kinds_in(&process).ok()?;
+    (kinds & filter.wanted() != 0).then_some((process, kinds))
 }

@@ -14,6 +14,7 @@ use std::sync::{Arc, RwLock};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context as _, ensure};
+use collector_common::watch::FileKey;
 use nix::unistd::Pid;
 use sd_notify::NotifyState;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
@@ -46,7 +47,7 @@ pub(crate) struct Sources {
 
 enum Finding {
     Judged(Judgement),
-    Surveyed(Vec<(Pid, Option<(Process, u32)>)>),
+    Surveyed(Pid, Option<(Process, u32)>),
 }
 
 struct Daemon<'a> {
@@ -58,7 +59,7 @@ struct Daemon<'a> {
     /// The followers read it too, at each exec.
     filter: Arc<RwLock<Arc<Filter>>>,
     findings: UnboundedSender<Finding>,
-    /// Surveys under way.
+    /// Processes that a survey has yet to look at.
     surveys: usize,
     /// Those that the last reload's filters may keep out.
     before_reload: HashSet<Pid>,
@@ -68,6 +69,8 @@ struct Daemon<'a> {
     awaiting: HashMap<Pid, VecDeque<Sighted>>,
     released: HashMap<Pid, Process>,
     releasing: HashMap<Pid, Vec<Reply>>,
+    /// How many processes have run each such file.
+    unjudged: HashMap<FileKey, u64>,
     last_missed: Option<Pid>,
     started: SystemTime,
     totals: Totals,
@@ -114,6 +117,7 @@ pub(crate) async fn serve(
         awaiting: HashMap::new(),
         released: HashMap::new(),
         releasing: HashMap::new(),
+        unjudged: HashMap::new(),
         last_missed: None,
         started: SystemTime::now(),
         totals: Totals::default(),
@@ -140,7 +144,7 @@ pub(crate) async fn serve(
             sighted = daemon.lookout.next() => daemon.on_sighted(sighted),
             Some(finding) = found.recv() => match finding {
                 Finding::Judged(judgement) => daemon.on_judged(judgement),
-                Finding::Surveyed(processes) => daemon.on_surveyed(processes),
+                Finding::Surveyed(pid, admitted) => daemon.on_surveyed(pid, admitted),
             },
             Some((request, reply)) = requests.recv() => daemon.answer(request, reply),
             _ = heartbeat.tick() => daemon.check_health()?,
@@ -182,12 +186,6 @@ fn notify(states: &[NotifyState<'_>]) {
 impl Daemon<'_> {
     fn filter(&self) -> Arc<Filter> {
         current(&self.filter)
-    }
-
-    fn find_out(&self, work: impl FnOnce(&Context, &Filter) -> Finding + Send + 'static) {
-        let (context, filter, findings) =
-            (self.context.clone(), self.filter(), self.findings.clone());
-        tokio::task::spawn_blocking(move || findings.send(work(&context, &filter)).is_ok());
     }
 
     /// The watch is set before the survey, so each process is either sighted or found.
@@ -254,7 +252,7 @@ impl Daemon<'_> {
 
     fn check_health(&mut self) -> anyhow::Result<()> {
         ensure!(
-            !self.lookout.is_blind(),
+            !self.lookout.is_blind() && !self.collector.has_lost_its_probes(),
             "the process that keeps the daemon's probes was killed; start the daemon again"
         );
         if self.lookout.has_overflowed() {

@@ -20,12 +20,20 @@ const RANK_VARIABLES: &[&str] = &[
 ];
 
 /// Tells this boot of this machine, and the namespace that gives pids their meaning, from others.
-static PID_SPACE: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    let mut space = fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    let namespace = fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino());
-    space.extend(namespace.to_le_bytes());
-    space
+static PID_SPACE: LazyLock<PidSpace> = LazyLock::new(|| PidSpace {
+    boot_id: fs::read_to_string("/proc/sys/kernel/random/boot_id")
+        .unwrap_or_default()
+        .trim()
+        .into(),
+    pid_namespace: fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino()),
 });
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct PidSpace {
+    boot_id: String,
+    pid_namespace: u64,
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Identity {
@@ -39,6 +47,8 @@ pub(crate) struct Identity {
     pub(crate) executable: Option<String>,
     pub(crate) uid: u32,
     pub(crate) host: String,
+    #[serde(flatten)]
+    pub(crate) space: PidSpace,
     pub(crate) cgroup: Option<String>,
     pub(crate) job: Option<String>,
     pub(crate) rank: Option<u32>,
@@ -61,7 +71,8 @@ impl Process {
         };
         Ok(Identity {
             id: short_hash(&[
-                &PID_SPACE,
+                PID_SPACE.boot_id.as_bytes(),
+                &PID_SPACE.pid_namespace.to_le_bytes(),
                 &stat.pid.to_le_bytes(),
                 &stat.starttime.to_le_bytes(),
                 &serial.to_le_bytes(),
@@ -78,6 +89,7 @@ impl Process {
                 .map(|path| path.to_string_lossy().into_owned()),
             uid: status.ruid,
             host: nix::unistd::gethostname()?.to_string_lossy().into_owned(),
+            space: PID_SPACE.clone(),
             cgroup: thread
                 .cgroups()
                 .and_then(|paths| paths.into_iter().min_by_key(|path| path == "/")),
@@ -88,8 +100,11 @@ impl Process {
 }
 
 impl Identity {
-    /// For a process of this machine. Another pid namespace's is taken for gone.
+    /// For a process of this machine. One that another pid namespace's agent saw cannot be told.
     pub(crate) fn is_known_to_be_gone(&self) -> bool {
+        if self.space != *PID_SPACE {
+            return self.space.boot_id != PID_SPACE.boot_id;
+        }
         match Process::open(Pid::from_raw(self.pid)) {
             Ok(process) => process
                 .identity(process.leader())

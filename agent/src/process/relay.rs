@@ -27,7 +27,7 @@ const OWN: [i32; 2] = [libc::SIGXCPU, libc::SIGXFSZ];
 /// A pending one of these is discarded when another kind is sent, so they count as one.
 const JOB_CONTROL: [i32; 4] = [libc::SIGCONT, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
 
-pub(crate) struct Relay(UnboundedSender<(Instant, i32)>);
+pub(crate) struct Relay(UnboundedSender<(Instant, siginfo)>);
 
 impl Relay {
     pub(crate) fn start(command: Process) -> io::Result<Self> {
@@ -52,13 +52,13 @@ impl Relay {
             || OWN.contains(&number) && signal.ssi_code == libc::SI_KERNEL;
         if !is_own {
             // The task lasts as long as this does.
-            let _ = self.0.send((Instant::now(), number));
+            let _ = self.0.send((Instant::now(), *signal));
         }
     }
 }
 
 async fn pass_on(
-    mut signals: UnboundedReceiver<(Instant, i32)>,
+    mut signals: UnboundedReceiver<(Instant, siginfo)>,
     mut witness: Witness,
     command: Process,
 ) {
@@ -67,7 +67,8 @@ async fn pass_on(
         false => signal,
     };
     let mut witnessed = HashMap::new();
-    while let Some((received, signal)) = signals.recv().await {
+    while let Some((received, info)) = signals.recv().await {
+        let signal = info.ssi_signo as i32;
         sleep_until(received + GRACE).await;
         // Without a witness, twice is better than never.
         for seen in witness.ask().await.unwrap_or_default() {
@@ -77,7 +78,12 @@ async fn pass_on(
         let went_to_all = witnessed
             .get(&kind(signal))
             .is_some_and(|&time| time >= received);
-        if !went_to_all || getpgid(Some(command.pid())) != Ok(getpgrp()) {
+        if info.ssi_pid as i32 == command.pid().as_raw() {
+            // It was meant for the command's parent, as a sign of readiness is.
+            if let (false, Ok(parent)) = (went_to_all, Process::open(getppid())) {
+                parent.signal(signal);
+            }
+        } else if !went_to_all || getpgid(Some(command.pid())) != Ok(getpgrp()) {
             command.signal(signal);
         }
     }

@@ -42,6 +42,31 @@ impl Budget {
         }
     }
 
+    /// Sums what has gone past the limit.
+    pub(super) fn tidy(&mut self, folder: &Folder) {
+        if let Some(limit) = self.limit {
+            self.make_room(folder, |used| used <= limit);
+        }
+    }
+
+    /// Sums finished runs unless the size `fits`, and returns the size.
+    fn make_room(&mut self, folder: &Folder, fits: impl Fn(u64) -> bool) -> u64 {
+        let used = *self.used.get_or_insert_with(|| folder.size());
+        if fits(used)
+            || self
+                .in_vain_at
+                .is_some_and(|at| at.elapsed() < LOOK_AGAIN_AFTER)
+        {
+            return used;
+        }
+        if let Err(cause) = self.summer.sum_finished_runs(folder, &self.unsettled) {
+            error!("cannot sum finished runs: {cause:#}");
+        }
+        let used = *self.used.insert(folder.size());
+        self.in_vain_at = (!fits(used)).then(Instant::now);
+        used
+    }
+
     /// Makes room for a file of this size, or fails. A vital one is let through all the same.
     pub(super) fn spend(
         &mut self,
@@ -55,19 +80,10 @@ impl Budget {
         };
         let replaced = folder.size_of(name);
         let after = |used: u64| used.saturating_sub(replaced) + bytes;
-        let mut used = *self.used.get_or_insert_with(|| folder.size());
-        if after(used) > limit
-            && self
-                .in_vain_at
-                .is_none_or(|at| at.elapsed() > LOOK_AGAIN_AFTER)
-        {
-            if let Err(cause) = self.summer.sum_finished_runs(folder, &self.unsettled) {
-                error!("cannot sum finished runs: {cause:#}");
-            }
-            used = *self.used.insert(folder.size());
-            self.in_vain_at = (after(used) > limit).then(Instant::now);
-        }
-        if after(used) > limit.max(used) && !is_vital {
+        let used = self.make_room(folder, |used| after(used) <= limit);
+        // A run must be on disk before it can be summed, so one may go past the limit.
+        let is_passing = used <= limit && self.summer.would_absorb(name);
+        if after(used) > limit.max(used) && !is_vital && !is_passing {
             let advice = "even with finished runs summed; take files out, or raise size_limit";
             let message = format!(
                 "the folder is at its size limit of {}, {advice}",

@@ -34,6 +34,8 @@ type Build = (String, String);
 #[derive(Default)]
 pub(super) struct Summer {
     gone_since: HashMap<String, Instant>,
+    /// The modules that had a sum or a finished run at the last look.
+    summable: HashSet<String>,
 }
 
 /// Stands in a manifest for all the runs of this machine that have been summed. Machines that share
@@ -79,7 +81,18 @@ pub(crate) fn finish_interrupted_sum(folder: &Folder) -> anyhow::Result<()> {
     Ok(folder.remove(&name)?)
 }
 
+/// A profile's name up to its owner.
+fn module_of(file: &str) -> Option<&str> {
+    file.rsplitn(4, '.').nth(3)
+}
+
 impl Summer {
+    /// Whether this profile looks as if it will take no room once its run is finished.
+    pub(super) fn would_absorb(&self, name: &Name) -> bool {
+        name.subfolder.is_none()
+            && module_of(&name.file).is_some_and(|module| self.summable.contains(module))
+    }
+
     pub(super) fn sum_finished_runs(
         &mut self,
         folder: &Folder,
@@ -106,11 +119,18 @@ impl Summer {
                 .or_default()
                 .push(entry.clone());
         }
+        self.summable = members
+            .values()
+            .filter_map(|entries| module_of(&entries[0].file))
+            .map(Into::into)
+            .collect();
         // A run that shares no build with another gains nothing, and keeps its own manifest.
         let (runs, alone): (Vec<_>, Vec<_>) = runs.into_iter().partition(|run| {
-            run.profiles
-                .iter()
-                .any(|entry| members[&build_of(entry)].len() > 1)
+            run.profiles.is_empty()
+                || run
+                    .profiles
+                    .iter()
+                    .any(|entry| members[&build_of(entry)].len() > 1)
         });
         for entry in alone.iter().flat_map(|run| &run.profiles) {
             members.remove(&build_of(entry));

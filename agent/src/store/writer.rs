@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -25,6 +25,8 @@ pub(crate) struct Profile {
     pub(crate) layout: Arc<Layout>,
     pub(crate) frame: Arc<Frame>,
     pub(crate) counts: Arc<Counts>,
+    /// With an older state, a later agent would take this file for less than it is.
+    pub(crate) state: Name,
 }
 
 pub(crate) enum Content {
@@ -165,8 +167,9 @@ impl Store {
             Content::Encoded(encode) => vec![encode().into()],
             Content::Nothing => return folder.remove(name),
         };
-        // A run can be summed only once its manifest says that it is finished.
-        let is_vital = matches!(item.content, Content::Manifest(_));
+        // A run can be summed only once its manifest says that it is finished, and its profiles
+        // cannot be written without its state.
+        let is_vital = matches!(item.content, Content::Manifest(_) | Content::Encoded(_));
         let bytes = pieces.iter().map(|piece| piece.len() as u64).sum();
         budget.spend(&folder, name, bytes, is_vital)?;
         folder.write(name, &pieces)?;
@@ -183,6 +186,7 @@ impl Store {
         let mut reported = HashSet::new();
         let mut health = Health::default();
         let mut budget = Budget::default();
+        let mut retried = Instant::now();
         loop {
             self.queue().is_writing = false;
             let is_idle = |queue: &mut Queue| queue.waiting.is_empty() && !queue.closed;
@@ -204,13 +208,25 @@ impl Store {
             queue.is_writing = true;
             drop(queue);
 
-            let batch = in_order(std::mem::take(&mut failed), arrived);
-            budget.keep_out_of_sums(batch.keys().filter(|name| name.is_manifest()).cloned());
+            let is_time_to_retry = closed || retried.elapsed() >= RETRY_AFTER;
+            let retries = match is_time_to_retry {
+                true => std::mem::take(&mut failed),
+                false => arrived
+                    .keys()
+                    .filter_map(|name| failed.shift_remove_entry(name))
+                    .collect(),
+            };
+            if is_time_to_retry {
+                retried = Instant::now();
+            }
+            let batch = in_order(retries, arrived);
+            let unwritten = batch.keys().chain(failed.keys());
+            budget.keep_out_of_sums(unwritten.filter(|name| name.is_manifest()).cloned());
             for (name, item) in batch {
                 if item
                     .content
-                    .profiles()
-                    .any(|profile| failed.contains_key(&profile))
+                    .needs()
+                    .any(|needed| failed.contains_key(&needed))
                 {
                     failed.insert(name, item);
                 } else if let Err(cause) = self.write(&name, &item, &mut budget) {
@@ -228,6 +244,7 @@ impl Store {
                     budget.note_written(&name);
                 }
             }
+            budget.tidy(&self.folder());
             if failed.is_empty() && health.write_error.take().is_some() {
                 reported.clear();
                 info!("writing works again");
@@ -278,6 +295,15 @@ fn in_order(
 }
 
 impl Content {
+    /// The files that must be on disk first.
+    fn needs(&self) -> impl Iterator<Item = Name> {
+        let state = match self {
+            Self::Profile(profile) => Some(profile.state.clone()),
+            _ => None,
+        };
+        self.profiles().chain(state)
+    }
+
     /// Those that a manifest lists.
     fn profiles(&self) -> impl Iterator<Item = Name> {
         let entries = match self {

@@ -146,3 +146,17 @@ fn run_leaves_the_arguments_environment_streams_and_limits_alone() {
         (alone.stdout, alone.stderr)
     );
 }
+
+#[test]
+fn a_signal_from_the_command_to_its_parent_reaches_the_agents_parent() {
+    let scratch = Scratch::new();
+    let script = r#"trap 'echo told' USR1; exec 3<&0; "$0" run -q -- sh -c 'kill -USR1 $PPID; read line; exit 4' <&3 &
+        wait $!; wait $!"#;
+    let mut shell = scratch
+        .command("sh")
+        .args(["-c", script])
+        .arg(scratch.profdrain_path())
+        .start();
+    shell.wait_for_stdout("told");
+    shell.finish().assert_code(4);
+}

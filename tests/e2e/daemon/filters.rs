@@ -248,3 +248,16 @@ fn a_bad_file_or_a_lack_of_rights_stops_the_start() {
         .assert_code(1)
         .assert_stderr_has("needs root");
 }
+
+#[test]
+fn a_program_that_was_kept_out_is_followed_once_its_folder_matches() {
+    require!(Need::Ebpf);
+    let machine = Machine::new();
+    machine.scratch.copy(steps_program(), "stage/steps");
+    let daemon = machine.daemon(&["--executable", "/**/app/*"]);
+    machine.command(["stage/steps", "work", "1"]).succeed();
+    fs::rename(machine.scratch.join("stage"), machine.scratch.join("app")).unwrap();
+    machine.command(["app/steps", "work", "20"]).succeed();
+    stop(daemon);
+    assert_eq!(calls_by_file(machine.scratch.out(), "work"), [20]);
+}

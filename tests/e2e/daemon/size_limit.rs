@@ -107,3 +107,21 @@ fn a_sum_that_was_cut_short_is_finished_at_the_next_start() {
     stop(machine.daemon(&[]));
     assert_eq!(calls(&out, "work"), 321);
 }
+
+#[test]
+fn a_limit_that_holds_only_the_sum_loses_no_run() {
+    require!(Need::Ebpf);
+    let machine = Machine::new();
+    let out = machine.scratch.out();
+    let daemon = machine.daemon(&[]);
+    machine.command(steps("work 1")).succeed();
+    stop(daemon);
+    let limit = bytes_in(&out) + 200;
+    let daemon = machine.daemon(&["--size-limit", &limit.to_string()]);
+    for _ in 0..5 {
+        machine.command(steps("work 20")).succeed();
+    }
+    daemon.end(Signal::SIGTERM).assert_code(0);
+    assert_eq!(calls_by_file(&out, "work"), [101]);
+    assert!(bytes_in(&out) <= limit);
+}

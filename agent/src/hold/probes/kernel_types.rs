@@ -61,6 +61,9 @@ impl KernelTypes {
         Ok(Offsets {
             file_inode: self.offset("file", &["f_inode"])?,
             file_dentry: self.offset("file", &["f_path.dentry"])?,
+            file_mount: self.offset("file", &["f_path.mnt"])?,
+            dentry_parent: self.offset("dentry", &["d_parent"])?,
+            dentry_name_hash: self.offset("dentry", &["d_name.hash_len"])?,
             inode_number: self.offset("inode", &["i_ino"])?,
             inode_super_block: self.offset("inode", &["i_sb"])?,
             inode_changed_seconds: self.offset("inode", &["i_ctime_sec", "__i_ctime.tv_sec"])?,

@@ -9,7 +9,9 @@ use std::time::Duration;
 use anyhow::Context;
 use aya::Pod;
 use aya::maps::{Array, HashMap, MapData, RingBuf};
-use collector_common::watch::{FileKey, ProgramKey, Sighting, UNKNOWN, Watching};
+use collector_common::watch::{
+    FileKey, OVERFLOWED, ProgramKey, Sighting, UNANSWERED, UNKNOWN, Watching,
+};
 use nix::unistd::Pid;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -51,7 +53,7 @@ pub(crate) struct Lookout {
     watching: Watching,
     settings: Array<MapData, Plain<Watching>>,
     patience: Array<MapData, u64>,
-    overflowed: Array<MapData, u32>,
+    flags: Array<MapData, u32>,
     files: HashMap<MapData, Plain<FileKey>, u32>,
     users: HashMap<MapData, u32, u8>,
     programs: HashMap<MapData, Plain<ProgramKey>, u8>,
@@ -88,7 +90,7 @@ impl Lookout {
             watching,
             settings: object.take_map("WATCHING")?,
             patience: object.take_map("PATIENCE")?,
-            overflowed: object.take_map("WATCH_OVERFLOWED")?,
+            flags: object.take_map("WATCH_FLAGS")?,
             files: object.take_map("WATCH_FILES")?,
             users: object.take_map("WATCH_USERS")?,
             programs: object.take_map("WATCH_PROGRAMS")?,
@@ -157,8 +159,8 @@ impl Lookout {
 
     /// Whether a sighting has been lost since the last call.
     pub(crate) fn has_overflowed(&mut self) -> bool {
-        self.overflowed.get(&0, 0).is_ok_and(|flag| flag != 0)
-            && self.overflowed.set(0, 0, 0).is_ok()
+        self.flags.get(&OVERFLOWED, 0).is_ok_and(|flag| flag != 0)
+            && self.flags.set(OVERFLOWED, 0, 0).is_ok()
     }
 
     /// Whether the watch has stopped, because somebody killed the process that owns its link.
@@ -179,6 +181,7 @@ impl Lookout {
                 .expect("the runtime outlives its loop")
                 .clear_ready();
         };
+        let _ = self.flags.set(UNANSWERED, 0, 0);
         let waiting = || InProbe {
             tickets: self.tickets.clone(),
             ticket: Plain(sighting.ticket),

@@ -112,6 +112,11 @@ impl Probes {
             .expect("an array's element can always be set");
     }
 
+    /// Whether somebody has killed the process that owns the links.
+    pub(crate) fn are_gone(&self) -> bool {
+        self.loaded.keeper.is_gone()
+    }
+
     pub(crate) fn traps(&self, key: ProcessKey, process: Arc<Process>) -> Box<dyn Traps> {
         Box::new(Links::new(self.loaded.clone(), key, process))
     }
