@@ -281,6 +281,19 @@ fn parse(bytes: &[u8]) -> anyhow::Result<HashMap<String, SavedAccount>> {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_damaged_state_is_read_or_refused() {
+        let sound =
+            include_bytes!("../../../tests/reference/folder-v1/state/31581.31e3c6d95c88edf8");
+        let mut random = fastrand::Rng::with_seed(5);
+        let read = (0..5000).filter(|_| {
+            let mut bytes = sound.to_vec();
+            crate::reading::sample::damage(&mut bytes, sound.len(), &mut random);
+            super::parse(&bytes).is_ok()
+        });
+        assert!((100..4900).contains(&read.count()));
+    }
+
     /// The format has no field names, so any change to the saved types must come with a new version.
     #[test]
     fn a_state_of_version_1_opens() {

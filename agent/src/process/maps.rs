@@ -100,6 +100,40 @@ mod tests {
     }
 
     #[test]
+    fn no_path_changes_the_other_fields_of_its_line() {
+        let pieces = [
+            " ",
+            "\\012",
+            "\\",
+            "(deleted)",
+            " (deleted)",
+            "0-1",
+            "rwxs",
+            "é",
+            "/",
+            "\t",
+        ];
+        let mut random = fastrand::Rng::with_seed(6);
+        for _ in 0..5000 {
+            let path: String = (0..random.usize(..8))
+                .map(|_| pieces[random.usize(..pieces.len())])
+                .collect();
+            let line = format!("1000-3000 r--p 00002000 fe:01 77     /{path}");
+            let mapping = parse(line.as_bytes()).unwrap();
+            assert_eq!(
+                (mapping.start, mapping.end, mapping.file.inode),
+                (0x1000, 0x3000, 77)
+            );
+            assert!(!mapping.writable && !mapping.executable && !mapping.shared);
+            let spelled = mapping.path.to_str().unwrap().replace('\n', "\\012");
+            let suffix = if mapping.deleted { " (deleted)" } else { "" };
+            assert_eq!(spelled + suffix, format!("/{path}"));
+            let cut = parse(&line.as_bytes()[..random.usize(..line.len())]);
+            assert!(cut.is_none_or(|cut| cut.file == mapping.file));
+        }
+    }
+
+    #[test]
     fn anonymous_memory_is_left_out() {
         assert_eq!(parse(b"1000-3000 rw-p 00000000 00:00 0      [heap]"), None);
     }

@@ -1,7 +1,9 @@
 //! Whatever happens to the agent, the target runs on as if it had not been there.
 
+mod faults;
 mod holds;
 mod job_control;
+mod lies;
 mod modes;
 mod privileges;
 mod sanitizers;
