@@ -15,6 +15,7 @@ use self::tree::Tree;
 use crate::workspace::{self, Run};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+const UNIT: &str = "packaging/profdrain.service";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -121,12 +122,12 @@ fn read(path: &str) -> Result<String> {
 
 fn deb(agent: &Path, commit: &Commit, work: &Path, package: &Path) -> Result<()> {
     let tree = Tree::lay_out(agent, work.join("tree"), "usr")?;
-    // Debian's own zsh reads no other folder, and Debian 12 wants units below /lib.
+    // Debian's own zsh does not read the usual folder.
     tree.rename(
         "usr/share/zsh/site-functions",
         "usr/share/zsh/vendor-completions",
     )?;
-    tree.rename("usr/lib", "lib")?;
+    tree.copy(UNIT, "lib/systemd/system/profdrain.service")?;
     let licence: Vec<_> = (read("LICENSE-MIT")?.lines())
         .map(|line| format!(" {}", if line.is_empty() { "." } else { line }))
         .collect();
@@ -162,6 +163,7 @@ fn deb(agent: &Path, commit: &Commit, work: &Path, package: &Path) -> Result<()>
 fn rpm(agent: &Path, commit: &Commit, work: &Path, package: &Path) -> Result<()> {
     let tree = Tree::lay_out(agent, work.join("tree"), "usr")?;
     tree.copy_licences("usr/share/licenses/profdrain")?;
+    tree.copy(UNIT, "usr/lib/systemd/system/profdrain.service")?;
     let preset = "usr/lib/systemd/system-preset/80-profdrain.preset";
     tree.copy("packaging/rpm/80-profdrain.preset", preset)?;
     let spec = work.join("profdrain.spec");
@@ -186,8 +188,9 @@ fn tar(agent: &Path, commit: &Commit, work: &Path, package: &Path) -> Result<()>
     let tree = Tree::lay_out(agent, work.join(&name), ".")?;
     tree.copy_licences("share/doc/profdrain")?;
     // systemd looks for a bare name in /usr/local/bin too.
-    let unit = read("packaging/profdrain.service")?.replace("=/usr/bin/profdrain", "=profdrain");
-    tree.write("lib/systemd/system/profdrain.service", unit)?;
+    let unit = read(UNIT)?.replace("=/usr/bin/profdrain", "=profdrain");
+    // Where systemd would find it, its name would be taken for `systemd-run --unit profdrain`.
+    tree.write("share/profdrain/profdrain.service", unit)?;
     tree.finish()?;
     Command::new("tar")
         .args(["--sort=name", "--owner=0", "--group=0", "--numeric-owner"])

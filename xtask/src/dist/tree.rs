@@ -15,8 +15,6 @@ impl Tree {
     pub fn lay_out(agent: &Path, root: PathBuf, prefix: &str) -> Result<Self> {
         let tree = Self(root);
         tree.copy("packaging/config.toml", "etc/profdrain/config.toml")?;
-        let unit = format!("{prefix}/lib/systemd/system/profdrain.service");
-        tree.copy("packaging/profdrain.service", &unit)?;
         tree.copy(agent, &format!("{prefix}/bin/profdrain"))?;
         tree.command(agent)
             .args(["generate", &format!("{prefix}/share")])

@@ -18,9 +18,9 @@ use crate::workspace::{self, Run};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Run only the checks whose names have this
+    /// Run only the checks whose names have one of these
     #[arg(default_value = "", hide_default_value = true)]
-    filter: String,
+    words: Vec<String>,
     /// Pack this profdrain instead of building one
     #[arg(long, value_name = "PATH")]
     agent: Option<PathBuf>,
@@ -66,12 +66,12 @@ pub fn run(options: &Options) -> Result<()> {
         "test-packages boots a container, and so needs root"
     );
     let checks: Vec<_> = (CHECKS.iter())
-        .filter(|(name, _)| name.contains(&options.filter))
+        .filter(|(name, _)| options.words.iter().any(|word| name.contains(word)))
         .collect();
     ensure!(
         !checks.is_empty(),
-        "no check has {:?} in its name",
-        options.filter
+        "no check has one of {:?} in its name",
+        options.words
     );
     dist::build(Format::value_variants(), options.agent.as_deref())?;
     workspace::cargo("build").arg("--package=softgpu").run()?;
@@ -90,7 +90,6 @@ fn every_package_is_complete() -> Result<()> {
     let expected = [
         "bin/profdrain",
         "etc/profdrain/config.toml",
-        "lib/systemd/system/profdrain.service",
         "share/bash-completion/completions/profdrain",
         "share/doc/profdrain/docs/service.md",
         "share/fish/vendor_completions.d/profdrain.fish",
@@ -98,6 +97,7 @@ fn every_package_is_complete() -> Result<()> {
         "share/man/man1/profdrain-daemon.1.gz",
         "share/man/man1/profdrain-run.1.gz",
         "/_profdrain",
+        "/profdrain.service",
     ];
     for (format, lister, option, licence) in [
         (Format::Deb, "dpkg-deb", "--contents", "/copyright"),
