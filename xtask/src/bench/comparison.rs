@@ -3,49 +3,89 @@
 use std::fmt;
 use std::time::Duration;
 
-pub const HEADING: &str = "| measured | time | peer | time | ratio | 95% interval | goal | verdict |\n\
+use super::median;
+
+pub const HEADING: &str = "| measured | | beside | | ratio | 95% interval | goal | verdict |\n\
                            | --- | --- | --- | --- | --- | --- | --- | --- |";
 
+#[derive(Clone, Copy)]
+pub enum Unit {
+    Seconds,
+    Bytes,
+    Share,
+    Count,
+}
+
+impl Unit {
+    fn show(self, value: f64) -> String {
+        match self {
+            Self::Seconds => format!("{:.2?}", Duration::from_secs_f64(value)),
+            Self::Bytes => format!("{:.1} MB", value / 1e6),
+            Self::Share => format!("{:.3}%", value * 100.0),
+            Self::Count => value.to_string(),
+        }
+    }
+}
+
 pub struct Comparison {
-    names: [String; 2],
-    medians: [Duration; 2],
-    /// Of each round, sorted.
-    ratios: Vec<f64>,
+    unit: Unit,
+    /// A name and a median.
+    measured: (String, f64),
+    peer: Option<(String, f64)>,
+    /// Each round's ratio, sorted, or without a peer the amount.
+    rounds: Vec<f64>,
     goal: Option<f64>,
 }
 
 impl Comparison {
     /// Both give a name, and their times in the order of the rounds.
     pub fn new(measured: (&str, &[Duration]), peer: (&str, &[Duration])) -> Self {
-        let mut ratios: Vec<_> = (measured.1.iter().zip(peer.1))
-            .map(|(measured, peer)| measured.div_duration_f64(*peer))
+        let [ours, theirs] = [measured.1, peer.1]
+            .map(|times| times.iter().map(Duration::as_secs_f64).collect::<Vec<_>>());
+        Self::of(Unit::Seconds, (measured.0, &ours), (peer.0, &theirs))
+    }
+
+    pub fn of(unit: Unit, measured: (&str, &[f64]), peer: (&str, &[f64])) -> Self {
+        let mut rounds: Vec<_> = (measured.1.iter().zip(peer.1))
+            .map(|(measured, peer)| measured / peer)
             .collect();
-        ratios.sort_by(f64::total_cmp);
-        let median = |times: &[Duration]| *times.to_vec().select_nth_unstable(times.len() / 2).1;
+        rounds.sort_by(f64::total_cmp);
         Self {
-            names: [measured.0.into(), peer.0.into()],
-            medians: [median(measured.1), median(peer.1)],
-            ratios,
+            unit,
+            measured: (measured.0.into(), median(measured.1)),
+            peer: Some((peer.0.into(), median(peer.1))),
+            rounds,
             goal: None,
         }
     }
 
-    pub fn at_most(self, ratio: f64) -> Self {
+    /// A figure whose goal is no ratio.
+    pub fn amount(name: &str, amount: f64, unit: Unit) -> Self {
         Self {
-            goal: Some(ratio),
+            unit,
+            measured: (name.into(), amount),
+            peer: None,
+            rounds: vec![amount],
+            goal: None,
+        }
+    }
+
+    pub fn at_most(self, goal: f64) -> Self {
+        Self {
+            goal: Some(goal),
             ..self
         }
     }
 
-    /// The median ratio between the bounds that the sign test gives it.
-    fn ratio(&self) -> [f64; 3] {
-        let rounds = self.ratios.len();
+    /// The rounds' median between the bounds that the sign test gives it.
+    fn judged(&self) -> [f64; 3] {
+        let rounds = self.rounds.len();
         let outside = ((rounds as f64 - 1.96 * (rounds as f64).sqrt() - 1.0) / 2.0) as usize;
-        [outside, rounds / 2, rounds - 1 - outside].map(|rank| self.ratios[rank])
+        [outside, rounds / 2, rounds - 1 - outside].map(|rank| self.rounds[rank])
     }
 
     fn verdict(&self) -> &'static str {
-        let [low, median, high] = self.ratio();
+        let [low, median, high] = self.judged();
         match self.goal {
             None => "",
             Some(goal) if high <= goal => "met",
@@ -56,20 +96,32 @@ impl Comparison {
     }
 }
 
+fn show_ratio(ratio: f64) -> String {
+    match ratio {
+        ..0.1 => format!("1/{:.0}", ratio.recip()),
+        ..2.0 => format!("{ratio:.3}"),
+        _ => format!("{ratio:.1}"),
+    }
+}
+
 impl fmt::Display for Comparison {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ([name, peer], [time, peer_time]) = (&self.names, self.medians);
-        let [low, ratio, high] = self.ratio();
-        let goal = self
-            .goal
-            .map(|goal| format!("≤ {goal}"))
-            .unwrap_or_default();
-        write!(
-            out,
-            "| {name} | {time:.2?} | {peer} | {peer_time:.2?} | {ratio:.3} | {low:.3}–{high:.3} \
-             | {goal} | {} |",
-            self.verdict()
-        )
+        let (name, amount) = &self.measured;
+        write!(out, "| {name} | {} | ", self.unit.show(*amount))?;
+        let goal = match &self.peer {
+            Some((peer, amount)) => {
+                let [low, ratio, high] = self.judged().map(show_ratio);
+                let amount = self.unit.show(*amount);
+                write!(out, "{peer} | {amount} | {ratio} | {low}–{high}")?;
+                self.goal.map(show_ratio)
+            }
+            None => {
+                write!(out, "| | |")?;
+                self.goal.map(|goal| self.unit.show(goal))
+            }
+        };
+        let goal = goal.map(|goal| format!("≤ {goal}")).unwrap_or_default();
+        write!(out, " | {goal} | {} |", self.verdict())
     }
 }
 
@@ -81,7 +133,7 @@ mod tests {
     fn the_verdict_says_when_noise_could_change_it() {
         let times: Vec<_> = (1..=21).rev().map(Duration::from_secs).collect();
         let compare = || Comparison::new(("", &times), ("", &[Duration::from_secs(1); 21]));
-        assert_eq!(compare().ratio(), [6.0, 11.0, 16.0]);
+        assert_eq!(compare().judged(), [6.0, 11.0, 16.0]);
         let verdicts = [16.0, 11.0, 6.0, 5.0].map(|goal| compare().at_most(goal).verdict());
         assert_eq!(
             verdicts,

@@ -1,21 +1,46 @@
 //! `cargo xtask bench`: each figure is a ratio to a peer that ran in turns with it.
 
+mod commands;
 mod comparison;
+mod daemon;
+mod following;
+mod holds;
+mod programs;
 mod sampling;
+mod scaling;
+mod target;
 
-use std::fs;
-use std::path::{self, PathBuf};
+use std::ffi::{OsStr, OsString};
+use std::path::{self, Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
+use nix::unistd::Pid;
+use profdrain_tests::{Signal, Start, gpu_arch};
 use tempfile::TempDir;
 
 use crate::workspace::{self, Run};
-use comparison::Comparison;
+use comparison::{Comparison, Unit};
+use target::Target;
 
 type Measure = fn(&Bench) -> Result<Vec<Comparison>>;
 
 const ROWS: &[(&str, Measure)] = &[
+    ("compute", following::computing),
+    ("launch", following::launching),
+    ("snapshot", commands::beside_gdb),
+    ("interval", commands::interval),
+    ("holds", holds::holds),
+    ("run", commands::run),
+    ("daemon", daemon::crowd),
+    ("bystanders", daemon::bystanders),
+    ("tenfold", scaling::tenfold),
+    ("hip", commands::hip),
+    ("continuous", following::continuous),
+    ("churn", following::churning),
     ("sample", sampling::overhead),
     ("symbolize", sampling::symbolize),
     ("sample-pgo", sampling::rebuilt_speed),
@@ -26,6 +51,9 @@ pub struct Options {
     /// The rows to measure [default: all]
     #[arg(value_name = "ROW", value_parser = PossibleValuesParser::new(ROWS.iter().map(|row| row.0)))]
     rows: Vec<String>,
+    /// Leave out the rows of `sample` and `symbolize`
+    #[arg(long, conflicts_with = "rows")]
+    counters: bool,
     /// How often each contender runs, after a run that warms it up
     #[arg(long, default_value_t = 21, value_parser = clap::value_parser!(u16).range(1..))]
     runs: u16,
@@ -38,6 +66,7 @@ pub struct Options {
 struct Bench {
     /// An optimised `profdrain`.
     agent: PathBuf,
+    softgpu: PathBuf,
     /// The row's own, empty at first.
     folder: TempDir,
     runs: usize,
@@ -58,36 +87,121 @@ impl Bench {
         }
         Ok(results)
     }
+
+    /// The agent's output folder.
+    fn out(&self) -> PathBuf {
+        self.folder.path().join("out")
+    }
+
+    fn clear_out(&self) -> Result<()> {
+        if self.out().exists() {
+            fs::remove_dir_all(self.out())?;
+        }
+        Ok(())
+    }
+
+    /// A command in the row's folder, whose own profile runtime writes nothing.
+    fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command
+            .current_dir(self.folder.path())
+            .env("LLVM_PROFILE_FILE", "/dev/null")
+            // Cargo sets it to folders of its own.
+            .env_remove("LD_LIBRARY_PATH");
+        command
+    }
+
+    fn profdrain(&self, subcommand: &str) -> Command {
+        let mut command = self.command(&self.agent);
+        command.args([subcommand, "-o"]).arg(self.out());
+        command
+    }
+
+    /// `profdrain run` into an empty folder.
+    fn run(&self, words: &[OsString]) -> Result<Command> {
+        self.clear_out()?;
+        let mut command = self.profdrain("run");
+        command.args(["-q", "--"]).args(words);
+        Ok(command)
+    }
+
+    fn on_gpu(&self, program: &Path) -> Vec<OsString> {
+        let options = ["--arch".into(), gpu_arch().into(), "--".into()];
+        [
+            &[self.softgpu.clone().into()],
+            &options[..],
+            &[program.into()],
+        ]
+        .concat()
+    }
+
+    /// Calls `act` with the pid of a `profdrain attach` that is ready, and then ends that.
+    fn attached<T>(
+        &self,
+        target: &Target,
+        options: &[&str],
+        act: impl FnOnce(Pid) -> Result<T>,
+    ) -> Result<T> {
+        let mut command = self.profdrain("attach");
+        let mut agent = command.args(options).arg(target.pid().to_string()).start();
+        agent.wait_for_stderr("profdrain: ready");
+        let result = act(Pid::from_raw(agent.pid()))?;
+        agent.signal(Signal::SIGINT);
+        agent.wait().assert_code(0);
+        Ok(result)
+    }
+
+    /// Time for an agent to write its first files.
+    fn let_settle(&self) {
+        thread::sleep(Duration::from_millis(20));
+    }
+}
+
+fn median<T: Copy + PartialOrd>(values: &[T]) -> T {
+    let mut values = values.to_vec();
+    values.sort_by(|one, other| one.partial_cmp(other).expect("each is a number"));
+    values[values.len() / 2]
+}
+
+/// Of a whole command, which must succeed.
+fn time(command: &mut Command) -> Result<Duration> {
+    let start = Instant::now();
+    let output = (command.stdout(Stdio::null()).output())
+        .with_context(|| format!("cannot start {command:?}"))?;
+    let elapsed = start.elapsed();
+    let messages = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{command:?} failed: {messages}");
+    Ok(elapsed)
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let agent = match &options.agent {
-        Some(agent) => path::absolute(agent)?,
-        None => {
-            (workspace::cargo("build").args(["--release", "--package", "profdrain"])).run()?;
-            workspace::target_dir()?.join("release/profdrain")
-        }
-    };
-    let load = fs::read_to_string("/proc/loadavg")?;
-    let mut comparisons = Vec::new();
-    for (name, measure) in ROWS {
-        if options.rows.is_empty() || options.rows.iter().any(|row| row == name) {
-            eprintln!("Measuring {name}");
-            comparisons.extend(measure(&Bench {
-                agent: agent.clone(),
-                folder: TempDir::with_prefix("profdrain-bench-")?,
-                runs: options.runs.into(),
-            })?);
-        }
+    let built = workspace::target_dir()?.join("release");
+    if options.agent.is_none() || !built.join("softgpu").exists() {
+        let packages = ["--package", "profdrain", "--package", "softgpu"];
+        (workspace::cargo("build").arg("--release").args(packages)).run()?;
     }
+    let agent = path::absolute(options.agent.clone().unwrap_or(built.join("profdrain")))?;
+    let load = fs::read_to_string("/proc/loadavg")?;
     println!(
-        "Medians of {} runs; the load average was {} at the start.\n",
+        "Medians of {} runs; the load average was {} at the start.\n\n{}",
         options.runs,
-        load.split(' ').next().unwrap_or_default()
+        load.split(' ').next().unwrap_or_default(),
+        comparison::HEADING
     );
-    println!("{}", comparison::HEADING);
-    for comparison in comparisons {
-        println!("{comparison}");
+    let is_wanted = |name: &str| match &options.rows[..] {
+        [] => !(options.counters && (name.starts_with("sample") || name == "symbolize")),
+        rows => rows.iter().any(|row| row == name),
+    };
+    for (name, measure) in ROWS.iter().filter(|row| is_wanted(row.0)) {
+        let comparisons = measure(&Bench {
+            agent: agent.clone(),
+            softgpu: built.join("softgpu"),
+            folder: TempDir::with_prefix("profdrain-bench-")?,
+            runs: options.runs.into(),
+        });
+        for comparison in comparisons.with_context(|| format!("in the row {name}"))? {
+            println!("{comparison}");
+        }
     }
     Ok(())
 }

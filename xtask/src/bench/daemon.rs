@@ -1,0 +1,137 @@
+//! The daemon, in a pid namespace of its own, so that it follows nothing else on the machine.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::time::clock_getcpuclockid;
+use nix::unistd::Pid;
+use procfs::process::Process;
+use profdrain_tests::{Inside, Machine, Signal, Start, profiles};
+
+use super::programs::Size;
+use super::target::Target;
+use super::{Bench, Comparison, Unit, median, time};
+
+const PROCESSES: usize = 1000;
+const IDLE_TIME: Duration = Duration::from_secs(5);
+const SHELL_LOOP: &str = "i=0; while [ $i -lt 100 ]; do /bin/true; i=$((i+1)); done";
+
+fn start(bench: &Bench, machine: &Machine) -> Inside {
+    let mut command = machine.command([&bench.agent]);
+    let mut daemon = command.args(["daemon", "-o"]).arg(bench.out()).start();
+    daemon.wait_for_stderr("profdrain: ready");
+    Inside::new(daemon)
+}
+
+/// The daemon and the processes that keep its links.
+fn family(daemon: &Inside) -> Result<Vec<Process>> {
+    let mut family = vec![Process::new(daemon.outer_pid)?];
+    for child in family[0].task_main_thread()?.children()? {
+        family.push(Process::new(child.cast_signed())?);
+    }
+    Ok(family)
+}
+
+pub fn crowd(bench: &Bench) -> Result<Vec<Comparison>> {
+    let machine = Machine::new();
+    let daemon = start(bench, &machine);
+    let program = Size::Standard.program();
+    let start = || {
+        Target::start(
+            machine
+                .command([&program])
+                .env("LLVM_PROFILE_FILE", "/dev/null"),
+        )
+    };
+    // Each target takes two descriptors.
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+    let mut targets = (0..PROCESSES)
+        .map(|_| start())
+        .collect::<Result<Vec<_>>>()?;
+    let status = machine
+        .command([&bench.agent])
+        .args(["status", "--json"])
+        .succeed();
+    let status: serde_json::Value = serde_json::from_str(&status.stdout)?;
+    let followed = status["followed"].as_array().map_or(0, Vec::len);
+    ensure!(
+        followed == PROCESSES,
+        "the daemon follows {followed} processes"
+    );
+
+    let family = family(&daemon)?;
+    let used = || {
+        let clocks = family
+            .iter()
+            .map(|it| clock_getcpuclockid(Pid::from_raw(it.pid)));
+        (clocks.map(|clock| Ok(Duration::from(clock?.now()?)))).sum::<Result<Duration>>()
+    };
+    // The newest processes have yet to get their probes.
+    let (began, mut before) = (Instant::now(), Duration::ZERO);
+    while used()? != before && began.elapsed() < 6 * IDLE_TIME {
+        before = used()?;
+        sleep(Duration::from_millis(500));
+    }
+    let before = used()?;
+    sleep(IDLE_TIME);
+    let share = (used()? - before).div_duration_f64(IDLE_TIME);
+    let resident = family
+        .iter()
+        .map(|it| Ok(it.status()?.vmrss.unwrap_or(0) * 1024));
+    let resident = resident.sum::<Result<u64>>()?;
+
+    for target in targets.drain(..3) {
+        target.ask("pass", 5)?;
+        target.finish()?;
+    }
+    let began = Instant::now();
+    while profiles(bench.out(), "host").len() < 3 && began.elapsed() < IDLE_TIME {
+        sleep(Duration::from_millis(50));
+    }
+    sleep(Duration::from_millis(200));
+    Size::Standard.check(&bench.out(), "host", 5, 3)?;
+    // It would write a file for each of the others.
+    daemon.signal(Signal::SIGKILL);
+    let name = "the daemon's memory, following 1,000 standard targets";
+    Ok(vec![
+        Comparison::amount(name, resident as f64, Unit::Bytes).at_most(50e6),
+        Comparison::amount("its share of a core when idle", share, Unit::Share).at_most(0.001),
+    ])
+}
+
+pub fn bystanders(bench: &Bench) -> Result<Vec<Comparison>> {
+    let machine = Machine::new();
+    // It is outside the namespace, as the watch is on the system calls of the whole machine.
+    let caller = Target::start(&mut bench.command(Size::Small.program()))?;
+    let measure = || {
+        let shell = || time(&mut machine.command(["sh", "-c", SHELL_LOOP]));
+        let loops = (0..5).map(|_| shell()).collect::<Result<Vec<_>>>()?;
+        let calls = (0..5).map(|_| caller.time("calls", 50_000));
+        Ok((median(&loops), median(&calls.collect::<Result<Vec<_>>>()?)))
+    };
+    let watched = || {
+        let daemon = start(bench, &machine);
+        let (times, family) = (measure(), family(&daemon)?);
+        daemon.end(Signal::SIGTERM).assert_code(0);
+        while family.iter().any(Process::is_alive) {
+            sleep(Duration::from_millis(5));
+        }
+        times
+    };
+    let [watched, alone] = (bench.interleave([&watched, &measure])?)
+        .map(|runs| runs.into_iter().unzip::<_, _, Vec<_>, Vec<_>>());
+    Ok(vec![
+        Comparison::new(
+            ("a shell's 100 forks and execs, with the daemon", &watched.0),
+            ("no daemon", &alone.0),
+        )
+        .at_most(1.02),
+        Comparison::new(
+            ("a bystander's 50,000 cheapest system calls", &watched.1),
+            ("no daemon", &alone.1),
+        ),
+    ])
+}

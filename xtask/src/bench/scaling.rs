@@ -1,0 +1,75 @@
+//! `run` of a target with ten times as much of one thing.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use super::programs::Size;
+use super::{Bench, Comparison, Unit};
+use crate::workspace::Run;
+
+/// The shell's parent is the agent, which has read the target by the time that it has ended.
+const THEN_PEAK: &str = r#""$@" </dev/null >/dev/null && grep VmHWM /proc/$PPID/status"#;
+
+/// The time of the whole command, and the agent's most bytes.
+fn run(bench: &Bench, program: &Path, orders: &str) -> Result<(Duration, f64)> {
+    let mut words = ["sh", "-c", THEN_PEAK, "sh"].map(OsString::from).to_vec();
+    words.push(program.into());
+    words.extend(orders.split(' ').map(OsString::from));
+    let (mut command, start) = (bench.run(&words)?, Instant::now());
+    let (peak, elapsed) = (command.read()?, start.elapsed());
+    let kibibytes: f64 = peak.split_whitespace().nth(1).context("no peak")?.parse()?;
+    Ok((elapsed, kibibytes * 1024.0))
+}
+
+/// `measure` takes the factor. The folder is left with a run of the larger size.
+fn compare(
+    bench: &Bench,
+    [more, fewer]: [&str; 2],
+    measure: impl Fn(u64) -> Result<(Duration, f64)>,
+) -> Result<[Comparison; 2]> {
+    let runs = bench.interleave([&|| measure(10), &|| measure(1)])?;
+    measure(10)?;
+    let [large, small] = runs.map(|runs| runs.into_iter().unzip::<_, _, Vec<_>, Vec<_>>());
+    let name = format!("`run` with {more}");
+    Ok([
+        Comparison::new((&name, &large.0), (fewer, &small.0)),
+        Comparison::of(Unit::Bytes, ("its memory", &large.1), (fewer, &small.1)),
+    ]
+    .map(|comparison| comparison.at_most(11.0)))
+}
+
+pub fn tenfold(bench: &Bench) -> Result<Vec<Comparison>> {
+    let (small, out) = (Size::Small.program(), bench.out());
+    let [standard, large] = [1, 10].map(|copies| Size::Standard.program_with(copies, &[]));
+    let counters = compare(bench, ["2,000,000 counters", "200,000"], |factor| {
+        run(
+            bench,
+            if factor == 1 { &standard } else { &large },
+            "pass 3",
+        )
+    })?;
+    Size::Standard.check(&out, "host", 3, 10)?;
+
+    Size::Small.libraries(200, bench.folder.path())?;
+    let modules = compare(bench, ["200 libraries opened and closed", "20"], |factor| {
+        run(bench, &small, &format!("load {0} unload {0}", 20 * factor))
+    })?;
+    Size::Small.check(&out, "host", 1, 200)?;
+
+    let threads = compare(bench, ["1,000 threads", "100"], |factor| {
+        run(bench, &small, &format!("pass 3 threads {}", 100 * factor))
+    })?;
+    Size::Small.check(&out, "host", 3, 1)?;
+
+    let processes = compare(bench, ["200 processes", "20"], |factor| {
+        run(bench, &small, &format!("pass 3 children {}", 20 * factor))
+    })?;
+    Size::Small.check(&out, "host", 3, 1)?;
+    Ok([counters, modules, threads, processes]
+        .into_iter()
+        .flatten()
+        .collect())
+}
