@@ -234,6 +234,9 @@ impl Follower {
         self.ask_for_tracer_if_due();
         self.traps.take_if(|_| self.has_left);
         self.ledger.publish(!is_near_end);
+        if !is_near_end {
+            self.prepare_buffers();
+        }
     }
 
     /// The last job. A process that has not ended is read as it runs, for `reason`.
@@ -431,9 +434,7 @@ impl Follower {
         self.arm(thread);
         self.is_unguarded |= !self.release(hold, &"a library's load");
         self.ledger.resume_counting(|key| !key.is_on_device());
-        if is_starting {
-            self.read_frames_ahead(thread);
-        }
+        self.read_frames_ahead(thread, is_starting);
     }
 
     /// The runtime frees a code object only after it has told of the list without it. So the one
@@ -469,17 +470,6 @@ impl Follower {
         self.enter_held(copies, hold, Reason::Unload, true);
         went.into_iter()
             .for_each(|key| self.ledger.close(key, Reason::Unload));
-    }
-
-    /// Records that are read now need not be read during a hold.
-    fn read_frames_ahead(&mut self, thread: Thread) {
-        let frames = self
-            .ledger
-            .loads()
-            .filter_map(|(key, load)| Some((key, load.read_frame(&HostMemory(thread)).ok()?)));
-        for (key, frame) in frames.collect::<Vec<_>>() {
-            self.ledger.load_mut(key).expect("it was just read").frame = Some(frame);
-        }
     }
 
     /// Brings the ledger's loads up to date. Returns false if the process cannot be seen.

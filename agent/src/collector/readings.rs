@@ -1,13 +1,15 @@
 //! Taking readings, of a held process and of a running one. While a thread is held, bytes are
 //! copied and nothing more.
 
+use std::sync::Arc;
+
 use tracing::{debug, warn};
 
 use super::follower::Follower;
 use super::load::{Copied, LoadKey};
 use crate::hold::Hold;
 use crate::process::{HostMemory, Thread};
-use crate::reading::ReadError;
+use crate::reading::{self, ReadError};
 use crate::store::Reason;
 
 pub(super) type Copies = Vec<(LoadKey, Result<Copied, ReadError>)>;
@@ -30,6 +32,32 @@ impl Follower {
             .map(|(key, _)| key)
             .filter(|&key| is_wanted(key));
         keys.map(|key| (key, self.copy(key, thread))).collect()
+    }
+
+    /// Records that are read now need not be read during a hold. Those that have addresses in them
+    /// are whole only once they are relocated, and a daemon cannot afford a copy for each process.
+    pub(super) fn read_frames_ahead(&mut self, thread: Thread, is_relocated: bool) {
+        let may_have_addresses = is_relocated && self.ledger.context.policy.get().is_none();
+        let frames = self.ledger.loads().filter_map(|(key, load)| {
+            let shared = (load.layout.unrelocated_records())
+                .filter(|_| load.layout.sections().vtables.len == 0);
+            if key.is_on_device()
+                || load.frame.as_ref().is_some_and(|frame| frame.is_settled)
+                || !(may_have_addresses || shared.is_some())
+            {
+                return None;
+            }
+            let frame = load.read_frame(&HostMemory(thread)).ok()?;
+            (may_have_addresses || Arc::ptr_eq(shared?, &frame.records)).then_some((key, frame))
+        });
+        for (key, frame) in frames.collect::<Vec<_>>() {
+            self.ledger.load_mut(key).expect("it was just read").frame = Some(frame);
+        }
+    }
+
+    pub(super) fn prepare_buffers(&self) {
+        let loads = self.ledger.loads();
+        reading::prepare_buffers(loads.map(|(_, load)| load.layout.counter_region().len as usize));
     }
 
     /// Releases the hold, and enters what was copied if it lasted. The copies are final: a load

@@ -1,6 +1,8 @@
 //! What stays the same in every load of one instrumented module.
 
+use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::Refusal;
 use crate::profraw::{RecordShape, VALUE_KINDS, VTABLE_BYTES, ValueKind, VersionWord};
@@ -81,7 +83,7 @@ impl Sections {
 
 /// The bytes of the sections that say what is counted.
 pub(crate) struct Contents<'a> {
-    pub(crate) records: &'a [u8],
+    pub(crate) records: Cow<'a, [u8]>,
     pub(crate) names: Vec<u8>,
     pub(crate) vtable_names: Vec<u8>,
     pub(crate) build_id: Option<Vec<u8>>,
@@ -130,6 +132,7 @@ pub(crate) struct Layout {
     pub(super) may_have_counter_bias: bool,
     sections: Sections,
     records: Vec<Record>,
+    unrelocated_records: Option<Arc<Vec<u8>>>,
     value_functions: Vec<ValueFunction>,
     names: Vec<u8>,
     vtable_names: Vec<u8>,
@@ -150,6 +153,7 @@ impl Layout {
             may_have_counter_bias: false,
             sections,
             records: Vec::new(),
+            unrelocated_records: None,
             value_functions: Vec::new(),
             names: contents.names,
             vtable_names: contents.vtable_names,
@@ -183,6 +187,9 @@ impl Layout {
             return Err(Refusal::Contradiction(
                 "its records claim the same counters",
             ));
+        }
+        if !version.is_ir_level() && layout.value_functions.is_empty() && !layout.frame_changes() {
+            layout.unrelocated_records = Some(Arc::new(contents.records.into_owned()));
         }
         Ok(layout)
     }
@@ -275,6 +282,11 @@ impl Layout {
 
     pub(crate) fn records(&self) -> &[Record] {
         &self.records
+    }
+
+    /// The records of a build that puts no addresses in them, so that all its loads have the same.
+    pub(crate) fn unrelocated_records(&self) -> Option<&Arc<Vec<u8>>> {
+        self.unrelocated_records.as_ref()
     }
 
     pub(crate) fn value_functions(&self) -> &[ValueFunction] {

@@ -152,7 +152,7 @@ pub(super) fn read_layout(
         bytes.ok_or(Refusal::Unreadable("profile sections"))
     };
     let contents = Contents {
-        records: &read(sections.records)?,
+        records: read(sections.records)?.into(),
         names: read(sections.names)?,
         vtable_names: read(sections.vtable_names)?,
         build_id: elf.build_id(),

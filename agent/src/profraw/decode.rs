@@ -75,7 +75,7 @@ pub(crate) fn decode_file(file: &[u8]) -> Option<(Layout, Frame, Counts)> {
         ..Sections::default()
     };
     let contents = Contents {
-        records,
+        records: records.into(),
         names: names.into(),
         vtable_names: part(&parts.vtable_names)?.into(),
         build_id: build_id(part(&parts.binary_ids)?).map(Vec::from),
@@ -83,7 +83,7 @@ pub(crate) fn decode_file(file: &[u8]) -> Option<(Layout, Frame, Counts)> {
     let layout = Layout::new(header.version, Region::default(), sections, contents).ok()?;
     let frame = Frame {
         bias: 0,
-        records: records.into(),
+        records: records.to_vec().into(),
         vtables: part(&parts.vtables)?.into(),
         is_settled: true,
     };

@@ -47,7 +47,7 @@ pub(crate) fn encode<'a>(
 fn records<'a>(layout: &Layout, frame: &'a Frame, uniform_delta: u64) -> Cow<'a, [u8]> {
     let shape = layout.record_shape();
     let sections = layout.sections();
-    let mut records = Cow::from(&frame.records);
+    let mut records = Cow::from(&frame.records[..]);
     if let Some(field) = shape.uniform_pointer.filter(|_| sections.uniform.len != 0) {
         let in_memory = (sections.uniform.address).wrapping_sub(sections.records.address);
         let shift = uniform_delta.wrapping_sub(in_memory);

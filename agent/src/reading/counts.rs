@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Frame, Values};
+use super::{Frame, Values, spare};
 use crate::module::Layout;
 use crate::profraw::word_at;
 
@@ -18,6 +18,12 @@ pub(crate) struct Counts {
     pub(crate) values: Values,
     /// The records at this reading, if they have changed since the frame was read.
     pub(crate) later_frame: Option<Frame>,
+}
+
+impl Drop for Counts {
+    fn drop(&mut self) {
+        spare::give_back(std::mem::take(&mut self.counters));
+    }
 }
 
 impl Counts {

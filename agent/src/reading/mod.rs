@@ -5,10 +5,12 @@ mod lists;
 mod read;
 #[cfg(test)]
 pub(crate) mod sample;
+mod spare;
 #[cfg(test)]
 mod tests;
 mod values;
 
 pub(crate) use counts::Counts;
 pub(crate) use read::{Frame, Memory, Place, ReadError, read_counts, read_frame};
+pub(crate) use spare::prepare as prepare_buffers;
 pub(crate) use values::{Seen, Values};

@@ -1,10 +1,11 @@
 //! Reading one load of a module.
 
 use std::io;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Counts, lists};
+use super::{Counts, lists, spare};
 use crate::module::{Layout, Region};
 
 /// A target's address space.
@@ -26,7 +27,7 @@ pub(crate) enum ReadError {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Frame {
     pub(crate) bias: u64,
-    pub(crate) records: Vec<u8>,
+    pub(crate) records: Arc<Vec<u8>>,
     pub(crate) vtables: Vec<u8>,
     /// False while the dynamic linker or the profile runtime may still store addresses. Until a
     /// settled frame is read, [`read_counts`] reads the records again each time.
@@ -48,19 +49,41 @@ pub(crate) fn read_frame(
     bias: u64,
 ) -> Result<Frame, ReadError> {
     let sections = layout.sections();
-    let records = read_region(memory, sections.records, bias)?;
-    let mut pairs = (records.chunks_exact(layout.record_shape().bytes))
-        .zip(layout.records())
-        .enumerate();
-    if !pairs.all(|(index, (bytes, own))| layout.parse_record(index, bytes) == Some(*own)) {
-        return Err(ReadError::Contradiction("the function records differ"));
-    }
+    let records = match layout.unrelocated_records() {
+        Some(known) if holds(memory, sections.records.start(bias), known)? => known.clone(),
+        _ => Arc::new(read_records(memory, layout, bias)?),
+    };
     Ok(Frame {
         bias,
         is_settled: is_settled(layout, &records, bias),
         vtables: read_region(memory, sections.vtables, bias)?,
         records,
     })
+}
+
+/// Compares in pieces that stay in the processor's cache.
+fn holds(memory: &dyn Memory, address: u64, expected: &[u8]) -> io::Result<bool> {
+    const PIECE: usize = 64 << 10;
+    let mut buffer = vec![0; expected.len().min(PIECE)];
+    for (index, expected) in expected.chunks(PIECE).enumerate() {
+        let found = &mut buffer[..expected.len()];
+        memory.read(address.wrapping_add((index * PIECE) as u64), found)?;
+        if found != expected {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn read_records(memory: &dyn Memory, layout: &Layout, bias: u64) -> Result<Vec<u8>, ReadError> {
+    let records = read_region(memory, layout.sections().records, bias)?;
+    let mut pairs = (records.chunks_exact(layout.record_shape().bytes))
+        .zip(layout.records())
+        .enumerate();
+    if !pairs.all(|(index, (bytes, own))| layout.parse_record(index, bytes) == Some(*own)) {
+        return Err(ReadError::Contradiction("the function records differ"));
+    }
+    Ok(records)
 }
 
 /// Copies what running changes.
@@ -71,10 +94,11 @@ pub(crate) fn read_counts(
     frame: &Frame,
 ) -> Result<Counts, ReadError> {
     let sections = layout.sections();
-    let counters = match place.counters {
-        Some(address) => read_bytes(memory, address, sections.counters.len)?,
-        None => read_region(memory, sections.counters, place.bias)?,
-    };
+    let mut counters = spare::take(sections.counters.len as usize);
+    if !counters.is_empty() {
+        let linked = sections.counters.start(place.bias);
+        memory.read(place.counters.unwrap_or(linked), &mut counters)?;
+    }
     // Before LLVM 19, `%c` leaves the bitmap in its section.
     let mut bitmap = read_region(memory, sections.bitmap, place.bias)?;
     if let Some(address) = place.bitmap {

@@ -105,7 +105,7 @@ impl Sample {
 
     pub(crate) fn try_layout(&self) -> Result<Layout, Refusal> {
         let contents = Contents {
-            records: self.records(),
+            records: self.records().into(),
             names: NAMES.into(),
             vtable_names: Vec::new(),
             build_id: Some(b"build".into()),

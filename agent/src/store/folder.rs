@@ -6,7 +6,9 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 use nix::unistd::{AccessFlags, eaccess};
+use tempfile::NamedTempFile;
 
 use super::Name;
 use crate::text::Text;
@@ -150,6 +152,25 @@ impl Folder {
 
     /// Writes `pieces` under a hidden name, then gives the file its own.
     pub(crate) fn write(&self, name: &Name, pieces: &[impl AsRef<[u8]>]) -> io::Result<()> {
+        self.write_and(name, pieces, |draft, path| {
+            // ext4 and btrfs send a file to the disk when it is renamed over another, which takes
+            // longer than writing it. After an exchange the draft is the old file, and goes.
+            let exchange = RenameFlags::RENAME_EXCHANGE;
+            if !(path.symlink_metadata().is_ok_and(|old| old.is_file())
+                && renameat2(AT_FDCWD, draft.path(), AT_FDCWD, path, exchange).is_ok())
+            {
+                draft.persist(path)?;
+            }
+            Ok(())
+        })
+    }
+
+    fn write_and(
+        &self,
+        name: &Name,
+        pieces: &[impl AsRef<[u8]>],
+        put_in_place: impl FnOnce(NamedTempFile, &Path) -> io::Result<()>,
+    ) -> io::Result<()> {
         if let Some(subfolder) = name.subfolder {
             self.access
                 .make_folder(&path_of(&self.handle).join(subfolder))?;
@@ -168,8 +189,7 @@ impl Folder {
             out.into_inner().map_err(io::IntoInnerError::into_error)?;
             // A network file system reports a failed write when a descriptor is closed.
             nix::unistd::close(draft.as_file().try_clone()?)?;
-            draft.persist(parent.join(&name.file))?;
-            Ok(())
+            put_in_place(draft, &parent.join(&name.file))
         })
     }
 
@@ -223,11 +243,12 @@ impl Folder {
 
     /// Like [`Self::write`], and the file outlasts a power cut.
     pub(super) fn write_durably(&self, name: &Name, pieces: &[impl AsRef<[u8]>]) -> io::Result<()> {
-        self.write(name, pieces)?;
-        self.in_parent(name, |parent| {
-            open_file(&parent.join(&name.file))?.sync_all()?;
-            File::open(parent)?.sync_all()
-        })
+        self.write_and(name, pieces, |draft, path| {
+            draft.as_file().sync_all()?;
+            draft.persist(path)?;
+            Ok(())
+        })?;
+        self.in_parent(name, |parent| File::open(parent)?.sync_all())
     }
 
     pub(crate) fn remove(&self, name: &Name) -> io::Result<()> {

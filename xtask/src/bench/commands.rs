@@ -80,9 +80,8 @@ pub fn interval(bench: &Bench) -> Result<Vec<Comparison>> {
         let clock = clock_getcpuclockid(agent)?;
         // A round starts just after a reading, so it has exactly one.
         let reading = || {
-            let (before, start) = (changes()?, Instant::now());
+            let (used, before, start) = (clock.now()?, changes()?, Instant::now());
             target.ask("pass", 1)?;
-            let used = clock.now()?;
             while changes()? == before {
                 ensure!(start.elapsed() < 100 * INTERVAL, "no file was written");
                 sleep(INTERVAL / 10);
@@ -94,7 +93,7 @@ pub fn interval(bench: &Bench) -> Result<Vec<Comparison>> {
         sleep(2 * INTERVAL);
         Size::Standard.check(&bench.out(), "host", target.total("pass"), 1)?;
 
-        // The target is stopped in `read`, and so counts nothing.
+        // The target waits for input, and so counts nothing.
         let (mut last, mut written) = (changes()?, 0);
         for _ in 0..10 {
             sleep(INTERVAL);
