@@ -4,20 +4,17 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use anyhow::ensure;
 use tracing::{debug, warn};
 
 use super::Context;
 use super::image::Image;
 use super::ledger::Ledger;
 use super::load::LoadKey;
-use super::sites::at_stake;
 use super::untraced::Request;
 use crate::events::Origin;
 use crate::hold::{Call, Hold, SiteKind, Traps};
-use crate::process::{AccessError, HostMemory, ListState, LoaderList, Process, Thread};
-use crate::store::{End, Folder, Manifest, Reason};
-use crate::text::Text;
+use crate::process::{AccessError, Process, Thread};
+use crate::store::{End, Manifest, Reason};
 
 pub(super) enum Job {
     Born {
@@ -61,8 +58,8 @@ pub(super) struct Follower {
     /// Its memory is still its parent's, or the agent's own, so it has no counts until it execs.
     pub(super) is_borrower: bool,
     /// A merge may pass unseen.
-    is_unguarded: bool,
-    warned_of: HashSet<&'static str>,
+    pub(super) is_unguarded: bool,
+    pub(super) warned_of: HashSet<&'static str>,
 }
 
 impl Follower {
@@ -91,86 +88,6 @@ impl Follower {
             is_unguarded: false,
             warned_of: HashSet::new(),
         })
-    }
-
-    /// Meets a process that is running already. With `since`, the counts of the snapshot in that
-    /// folder will be taken off.
-    pub(super) fn meet(&mut self, since: Option<Arc<Folder>>) -> anyhow::Result<()> {
-        let pid = self.process.pid();
-        let explain = |cause| AccessError::explain(pid, cause);
-        let thread = self.process.live_thread().map_err(explain)?;
-        self.ledger.watch.origin = Origin::Attach;
-        self.is_borrower = self.process.borrows_memory();
-        if self.is_borrower {
-            return Ok(());
-        }
-        let as_baseline = since.is_some();
-        if as_baseline {
-            self.ledger.remove_earlier_files();
-        }
-        let folder = since.unwrap_or_else(|| self.ledger.context.store.folder());
-        let record = self.ledger.record_in(folder.clone())?;
-        ensure!(
-            !(as_baseline && record.is_empty()),
-            "{} has no snapshot of {}; take one there first",
-            Text::of(folder.path()),
-            self.ledger.who()
-        );
-
-        let image = self.image.insert(Image::open(thread).map_err(explain)?);
-        image
-            .update_host(thread, &mut self.ledger)
-            .map_err(explain)?;
-        image.update_code_objects(thread, &mut self.ledger);
-        let is_new = record.is_empty();
-        self.ledger.resume(record, as_baseline);
-        if let Some(folder) = self.ledger.context.daemon_folder.get().cloned()
-            && let Ok(record) = self.ledger.record_in(folder)
-        {
-            self.ledger.borrow(record);
-        }
-        if is_new && self.process.is_unexeced_fork() && !self.ledger.knows_birth() {
-            self.mark_inherited_counts();
-        }
-        if as_baseline {
-            self.refuse_unsubtractable();
-        }
-        self.arm(thread);
-        Ok(())
-    }
-
-    fn mark_inherited_counts(&mut self) {
-        let mut accounts = self
-            .ledger
-            .accounts
-            .values_mut()
-            .filter(|account| !account.is_on_device() && !account.is_shared)
-            .peekable();
-        if accounts.peek().is_some() {
-            accounts.for_each(|account| account.entry.inherited_counts = true);
-            warn!(
-                "{} was forked before profdrain came, so its counts include its parent's up to the fork; `snapshot --since` leaves them out",
-                self.ledger.who()
-            );
-        }
-    }
-
-    fn refuse_unsubtractable(&mut self) {
-        let unsubtractable =
-            |(key, load): (LoadKey, &super::load::Load)| Some((key, load.layout.unsubtractable()?));
-        for (key, what) in self
-            .ledger
-            .loads()
-            .filter_map(unsubtractable)
-            .collect::<Vec<_>>()
-        {
-            self.ledger.refuse_difference(
-                key,
-                &format!(
-                    "it has {what}, which cannot be subtracted; take a snapshot without --since"
-                ),
-            );
-        }
     }
 
     pub(super) fn work(&mut self, job: Job) {
@@ -403,75 +320,6 @@ impl Follower {
         }
     }
 
-    /// The linker does not say which library is about to go, so each that could is read.
-    fn on_host_change(&mut self, call: Call, hold: Hold, thread: Thread) {
-        let state = self
-            .image
-            .as_ref()
-            .map(|image| image.host_state(thread, call.address));
-        if state == Some(ListState::Adding) || !self.look(thread) || self.is_turned_down(thread) {
-            return;
-        }
-        let Some(image) = &mut self.image else {
-            return;
-        };
-        if state == Some(ListState::Deleting) {
-            let permanent: HashSet<_> = image
-                .host
-                .iter()
-                .filter(|module| module.is_permanent)
-                .map(|module| module.key)
-                .collect();
-            let copies = self.copy_where(thread, |key| {
-                !key.is_on_device() && !permanent.contains(&key)
-            });
-            return self.enter_held(copies, hold, Reason::Unload, false);
-        }
-        let is_starting = std::mem::take(&mut image.is_starting);
-        if is_starting {
-            image.host.make_permanent();
-        }
-        self.arm(thread);
-        self.is_unguarded |= !self.release(hold, &"a library's load");
-        self.ledger.resume_counting(|key| !key.is_on_device());
-        self.read_frames_ahead(thread, is_starting);
-    }
-
-    /// The runtime frees a code object only after it has told of the list without it. So the one
-    /// that goes is known by then, and the others need not be read.
-    fn on_device_change(&mut self, kind: SiteKind, hold: Hold, thread: Thread) {
-        let Some(image) = &mut self.image else {
-            return;
-        };
-        let memory = HostMemory(thread);
-        let change = (image.device_lists())
-            .filter_map(|list| Some(LoaderList::read(&memory, list).ok()?.state))
-            .find(|&state| state != ListState::Consistent);
-        let has_started = image.devices.notifiers.len() == image.device_lists().count();
-        if change.is_some() && has_started {
-            image.devices.is_adding = change == Some(ListState::Adding);
-            return;
-        }
-        if kind == SiteKind::HsaFreeze && has_started
-            || std::mem::take(&mut image.devices.is_adding)
-                && image.append_code_objects(thread, &mut self.ledger)
-        {
-            return;
-        }
-        let had_notifiers = image.devices.notifiers.len();
-        let went = image.update_code_objects(thread, &mut self.ledger);
-        if image.devices.notifiers.len() != had_notifiers {
-            self.arm(thread);
-        }
-        let copies = went
-            .iter()
-            .map(|&key| (key, self.copy(key, thread)))
-            .collect();
-        self.enter_held(copies, hold, Reason::Unload, true);
-        went.into_iter()
-            .for_each(|key| self.ledger.close(key, Reason::Unload));
-    }
-
     /// Brings the ledger's loads up to date. Returns false if the process cannot be seen.
     pub(super) fn look(&mut self, thread: Thread) -> bool {
         if self
@@ -504,80 +352,6 @@ impl Follower {
     fn close_image(&mut self, reason: Reason) {
         for key in self.ledger.loads().map(|(key, _)| key).collect::<Vec<_>>() {
             self.ledger.close(key, reason);
-        }
-    }
-
-    pub(super) fn check_for_misses(&mut self) {
-        if self
-            .traps
-            .as_ref()
-            .is_some_and(|traps| traps.may_have_missed())
-        {
-            self.spoil_merging_loads();
-            if self.warned_of.insert("missed") {
-                warn!(
-                    "{} may have passed a probe unseen, so what it unloaded may be missing",
-                    self.ledger.who()
-                );
-            }
-        }
-    }
-
-    /// Counts come first, in case the hold runs out meanwhile.
-    pub(super) fn arm(&mut self, thread: Thread) {
-        self.arm_holds(thread);
-        if let Some(image) = &self.image {
-            (self.ledger.watch).see_files(thread, image.host.loaded_files());
-        }
-    }
-
-    fn arm_holds(&mut self, thread: Thread) {
-        let Some(image) = &self.image else {
-            return;
-        };
-        let Some(traps) = &mut self.traps else {
-            self.is_unguarded = true;
-            if image.checks_for_leaks() {
-                self.request.get_or_insert(Request::Watch(None));
-            }
-            return;
-        };
-        if !self.is_traced {
-            traps.end_bridge();
-        }
-        let wanted = image.wanted_sites(thread, &self.ledger, self.is_traced);
-        let lacking = traps.arm(&wanted, &|site| image.host.open_file_of(site, thread));
-        let lacking_addresses: HashSet<_> = lacking.iter().map(|(site, _)| site.address).collect();
-        let armed = wanted
-            .iter()
-            .filter(|site| !lacking_addresses.contains(&site.address));
-        let mut is_guarded = false;
-        for site in armed {
-            is_guarded |= matches!(site.kind, SiteKind::PoolOpen | SiteKind::Merge);
-            if site.kind == SiteKind::Reset
-                && let Some(load) = image
-                    .host
-                    .at(site.address)
-                    .and_then(|module| self.ledger.load_mut(module.key))
-            {
-                load.tally.resets_are_seen = true;
-            }
-        }
-        self.is_unguarded = !is_guarded;
-        for (site, cause) in &lacking {
-            if site.kind == SiteKind::LeakCheck {
-                self.request.get_or_insert(Request::Watch(None));
-            } else if site.needed
-                && image.is_of_interest()
-                && !self.process.has_ended()
-                && self.warned_of.insert(at_stake(site.kind))
-            {
-                warn!(
-                    "{}: may miss {}: {cause}",
-                    self.ledger.who(),
-                    at_stake(site.kind)
-                );
-            }
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The collector, which `run`, `attach`, `snapshot` and `daemon` are front ends to.
 
 mod account;
+mod arming;
 mod continuous;
 mod device;
 mod dispatch;
@@ -10,6 +11,8 @@ mod image;
 mod ledger;
 mod letting_go;
 mod load;
+mod loaders;
+mod meeting;
 mod pools;
 mod publish;
 mod readings;

@@ -65,7 +65,7 @@ impl Daemon<'_> {
         self.surveys -= 1;
         match admitted {
             Some((process, kinds)) if !self.collector.is_following(pid) => {
-                self.admit(process, kinds, None)
+                self.admit(process, kinds, None);
             }
             None if self.before_reload.remove(&pid) => self.collector.let_go(pid),
             _ => {}

@@ -82,7 +82,10 @@ fn continuous_counters_are_read_where_they_are_mapped() {
         bitmap: Some(BIAS + 0xe20),
     };
     let counts = read_counts(&sample, &sample.layout(), &place, &sample.frame()).unwrap();
-    assert_eq!((words(&counts), counts.bitmap), (vec![1, 2, 3, 4], vec![3]));
+    assert_eq!(
+        (words(&counts), counts.bitmap.clone()),
+        (vec![1, 2, 3, 4], vec![3])
+    );
 }
 
 #[test]

@@ -43,8 +43,11 @@ pub fn elf(bytes: &[u8]) -> bool {
     let layouts = device
         .into_iter()
         .chain([host.and_then(|it| it.layout.clone())]);
-    let usable = layouts.flatten().flatten();
-    usable.map(|layout| write_profile(&layout, &memory)).count() > 0
+    let usable: Vec<_> = layouts.flatten().flatten().collect();
+    for layout in &usable {
+        write_profile(layout, &memory);
+    }
+    !usable.is_empty()
 }
 
 fn write_profile(layout: &Layout, memory: &dyn Memory) -> Option<()> {

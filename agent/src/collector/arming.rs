@@ -1,0 +1,87 @@
+//! Arming the sites that a process needs, and saying what is at stake where that fails.
+
+use std::collections::HashSet;
+
+use tracing::warn;
+
+use super::follower::Follower;
+use super::sites::at_stake;
+use super::untraced::Request;
+use crate::hold::SiteKind;
+use crate::process::Thread;
+
+impl Follower {
+    pub(super) fn check_for_misses(&mut self) {
+        if self
+            .traps
+            .as_ref()
+            .is_some_and(|traps| traps.may_have_missed())
+        {
+            self.spoil_merging_loads();
+            if self.warned_of.insert("missed") {
+                warn!(
+                    "{} may have passed a probe unseen, so what it unloaded may be missing",
+                    self.ledger.who()
+                );
+            }
+        }
+    }
+
+    /// Counts come first, in case the hold runs out meanwhile.
+    pub(super) fn arm(&mut self, thread: Thread) {
+        self.arm_holds(thread);
+        if let Some(image) = &self.image {
+            (self.ledger.watch).see_files(thread, image.host.loaded_files());
+        }
+    }
+
+    fn arm_holds(&mut self, thread: Thread) {
+        let Some(image) = &self.image else {
+            return;
+        };
+        let Some(traps) = &mut self.traps else {
+            self.is_unguarded = true;
+            if image.checks_for_leaks() {
+                self.request.get_or_insert(Request::Watch(None));
+            }
+            return;
+        };
+        if !self.is_traced {
+            traps.end_bridge();
+        }
+        let wanted = image.wanted_sites(thread, &self.ledger, self.is_traced);
+        let lacking = traps.arm(&wanted, &|site| image.host.open_file_of(site, thread));
+        let lacking_addresses: HashSet<_> = lacking.iter().map(|(site, _)| site.address).collect();
+        let armed = wanted
+            .iter()
+            .filter(|site| !lacking_addresses.contains(&site.address));
+        let mut is_guarded = false;
+        for site in armed {
+            is_guarded |= matches!(site.kind, SiteKind::PoolOpen | SiteKind::Merge);
+            if site.kind == SiteKind::Reset
+                && let Some(load) = image
+                    .host
+                    .at(site.address)
+                    .and_then(|module| self.ledger.load_mut(module.key))
+            {
+                load.tally.resets_are_seen = true;
+            }
+        }
+        self.is_unguarded = !is_guarded;
+        for (site, cause) in &lacking {
+            if site.kind == SiteKind::LeakCheck {
+                self.request.get_or_insert(Request::Watch(None));
+            } else if site.needed
+                && image.is_of_interest()
+                && !self.process.has_ended()
+                && self.warned_of.insert(at_stake(site.kind))
+            {
+                warn!(
+                    "{}: may miss {}: {cause}",
+                    self.ledger.who(),
+                    at_stake(site.kind)
+                );
+            }
+        }
+    }
+}
