@@ -55,14 +55,14 @@ impl Collected {
 fn start_in(container: &Container, place: &str, script: &str) -> Process {
     let steps = steps_program();
     let plugin = plugin_build(Compiler::Clang22).shared_library();
-    let kernel = Build::new(Compiler::Clang22, "classify.hip")
+    let hip = Build::new(Compiler::Clang22, "devices/driver.hip")
         .coverage()
-        .code_object();
+        .executable();
     let script = format!(
         "cd \"$(mktemp -dp {place})\"
          install -m700 {steps:?} steps
          install -m700 {plugin:?} plugin.so
-         install -m600 {kernel:?} kernel.hsaco
+         install -m700 {hip:?} hip
          {script}"
     );
     container.as_nobody(&script).start()
@@ -92,9 +92,8 @@ pub fn run_the_rest(container: &Container, early: Process) {
                   sh -c 'mount -t tmpfs none /mnt && cp steps /mnt && exec /mnt/steps work 300 _exit'";
     start_in(container, "/tmp", nested).wait().assert_code(0);
 
-    let driver = Build::new(Compiler::Clang22, "devices/driver.hip").executable();
-    let hip =
-        format!("exec {BUILT}/debug/softgpu -- {driver:?} load kernel.hsaco launch wait kill");
+    // Its code object is in its file, which the daemon opens with the rights of the target.
+    let hip = format!("exec {BUILT}/debug/softgpu -- ./hip launch wait kill");
     let mut hip = start_in(container, "/home/nobody", &hip);
     hip.wait_for_stdout("waiting");
     hip.finish();
