@@ -1,6 +1,7 @@
 //! The files that a process has mapped. procfs cannot parse a path that is not UTF-8.
 
 use std::ffi::OsString;
+use std::io::Read;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::{fs, io, str};
@@ -33,7 +34,9 @@ pub(crate) struct Mapping {
 impl Thread {
     /// The mappings of files, in order of address.
     pub(crate) fn mappings(self) -> io::Result<Vec<Mapping>> {
-        let text = fs::read(self.path("maps"))?;
+        // The file has no size, and each small read makes the kernel find its place again.
+        let mut text = Vec::with_capacity(16 << 10);
+        fs::File::open(self.path("maps"))?.read_to_end(&mut text)?;
         if text.is_empty() {
             return Err(nix::Error::ESRCH.into());
         }
@@ -72,6 +75,9 @@ fn parse(line: &[u8]) -> Option<Mapping> {
 
 /// A newline is the only byte that the kernel escapes here.
 fn unescape(mut rest: &[u8]) -> PathBuf {
+    if !rest.contains(&b'\\') {
+        return OsString::from_vec(rest.into()).into();
+    }
     let mut path = Vec::with_capacity(rest.len());
     while let Some((&byte, after)) = rest.split_first() {
         let newline = rest.strip_prefix(br"\012");

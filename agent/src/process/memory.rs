@@ -41,35 +41,47 @@ impl HostMemory {
     /// The random bytes that the kernel gave this image. A fork keeps them, and an exec does not.
     /// They seed the stack protector, so only a hash of them may leave the agent.
     pub(crate) fn image_seed(self) -> io::Result<[u8; 16]> {
-        let vector = fs::read(self.0.path("auxv"))?;
-        let address = vector
-            .chunks_exact(16)
-            .map(bytemuck::pod_read_unaligned::<[u64; 2]>)
-            .find_map(|[key, value]| (key == libc::AT_RANDOM).then_some(value))
-            .ok_or(Errno::ESRCH)?;
         let mut seed = [0; 16];
-        self.read(address, &mut seed)?;
+        self.read(seed_address(self.0)?, &mut seed)?;
         Ok(seed)
     }
 }
 
+/// It is on the first thread's stack.
+fn seed_address(thread: Thread) -> io::Result<u64> {
+    let vector = fs::read(thread.path("auxv"))?;
+    let address = vector
+        .chunks_exact(16)
+        .map(bytemuck::pod_read_unaligned::<[u64; 2]>)
+        .find_map(|[key, value]| (key == libc::AT_RANDOM).then_some(value));
+    Ok(address.ok_or(Errno::ESRCH)?)
+}
+
 /// /proc/PID/mem. It is slower, but it alone reaches GPU memory, which is mapped without rights or
 /// pages. It stays tied to the image that it was opened for.
-pub(crate) struct ImageMemory(File);
+pub(crate) struct ImageMemory {
+    file: File,
+    /// At an unmapped address the kernel tries to grow the stack. The write lock that it takes for
+    /// that is tens of milliseconds in coming while a thread waits in a probe.
+    mapped: u64,
+}
 
 impl ImageMemory {
     pub(crate) fn open(thread: Thread) -> io::Result<Self> {
-        File::open(thread.path("mem")).map(Self)
+        Ok(Self {
+            file: File::open(thread.path("mem"))?,
+            mapped: seed_address(thread).unwrap_or(0),
+        })
     }
 
     /// After an exec or the end. While the image lives, reading an unmapped address is an error.
     pub(crate) fn is_gone(&self) -> bool {
-        matches!(self.0.read_at(&mut [0], 0), Ok(0))
+        matches!(self.file.read_at(&mut [0], self.mapped), Ok(0))
     }
 }
 
 impl Memory for ImageMemory {
     fn read(&self, address: u64, into: &mut [u8]) -> io::Result<()> {
-        self.0.read_exact_at(into, address)
+        self.file.read_exact_at(into, address)
     }
 }

@@ -1,6 +1,6 @@
 //! What a module has counted, and arithmetic on it.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::{Frame, Values, spare};
 use crate::module::Layout;
@@ -12,12 +12,18 @@ const UNCOVERED: u8 = 0xff;
 /// Sections are kept as the bytes that go into the file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Counts {
+    #[serde(serialize_with = "at_once")]
     pub(crate) counters: Vec<u8>,
     pub(crate) bitmap: Vec<u8>,
     pub(crate) uniform: Vec<u8>,
     pub(crate) values: Values,
     /// The records at this reading, if they have changed since the frame was read.
     pub(crate) later_frame: Option<Frame>,
+}
+
+/// postcard gives the same bytes as for a sequence, which it would go through one by one.
+pub(super) fn at_once<S: Serializer>(bytes: &[u8], out: S) -> Result<S::Ok, S::Error> {
+    out.serialize_bytes(bytes)
 }
 
 impl Drop for Counts {

@@ -27,6 +27,7 @@ pub(crate) enum ReadError {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Frame {
     pub(crate) bias: u64,
+    #[serde(serialize_with = "super::counts::at_once")]
     pub(crate) records: Arc<Vec<u8>>,
     pub(crate) vtables: Vec<u8>,
     /// False while the dynamic linker or the profile runtime may still store addresses. Until a

@@ -1,7 +1,7 @@
 //! A folder in which files appear whole, and in which no link is followed.
 
 use std::fs::{DirBuilder, File, OpenOptions, Permissions};
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, IoSlice, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -182,11 +182,7 @@ impl Folder {
                 .tempfile_in(parent)
                 // The path that tempfile adds to its errors would mean nothing to a user.
                 .map_err(|cause| io::Error::from(cause.kind()))?;
-            let mut out = BufWriter::new(draft.as_file());
-            pieces
-                .iter()
-                .try_for_each(|piece| out.write_all(piece.as_ref()))?;
-            out.into_inner().map_err(io::IntoInnerError::into_error)?;
+            write_together(draft.as_file(), pieces)?;
             // A network file system reports a failed write when a descriptor is closed.
             nix::unistd::close(draft.as_file().try_clone()?)?;
             put_in_place(draft, &parent.join(&name.file))
@@ -266,6 +262,22 @@ impl Folder {
         names.sort_by(|a, b| a.file.cmp(&b.file));
         Ok(names)
     }
+}
+
+/// One call lets the kernel take its pages in large runs.
+fn write_together(mut file: &File, pieces: &[impl AsRef<[u8]>]) -> io::Result<()> {
+    let pieces = (pieces.iter().map(AsRef::as_ref)).filter(|piece| !piece.is_empty());
+    let mut pieces: Vec<_> = pieces.map(IoSlice::new).collect();
+    let mut rest = &mut pieces[..];
+    while !rest.is_empty() {
+        match file.write_vectored(rest) {
+            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+            Ok(written) => IoSlice::advance_slices(&mut rest, written),
+            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+            Err(cause) => return Err(cause),
+        }
+    }
+    Ok(())
 }
 
 fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
