@@ -46,6 +46,9 @@ const ROWS: &[(&str, Measure)] = &[
     ("sample-pgo", sampling::rebuilt_speed),
 ];
 
+/// They get a third of the runs.
+const SLOW_ROWS: [&str; 3] = ["tenfold", "hip", "churn"];
+
 #[derive(clap::Args)]
 pub struct Options {
     /// The rows to measure [default: all]
@@ -183,7 +186,7 @@ pub fn run(options: &Options) -> Result<()> {
     let agent = path::absolute(options.agent.clone().unwrap_or(built.join("profdrain")))?;
     let load = fs::read_to_string("/proc/loadavg")?;
     println!(
-        "Medians of {} runs; the load average was {} at the start.\n\n{}",
+        "Medians of {} runs, or of a third as many in slow rows; the load average was {} at the start.\n\n{}",
         options.runs,
         load.split(' ').next().unwrap_or_default(),
         comparison::HEADING
@@ -197,7 +200,7 @@ pub fn run(options: &Options) -> Result<()> {
             agent: agent.clone(),
             softgpu: built.join("softgpu"),
             folder: TempDir::with_prefix("profdrain-bench-")?,
-            runs: options.runs.into(),
+            runs: usize::from(options.runs).div_ceil(if SLOW_ROWS.contains(name) { 3 } else { 1 }),
         });
         for comparison in comparisons.with_context(|| format!("in the row {name}"))? {
             println!("{comparison}");
