@@ -15,7 +15,7 @@ pub struct Machine {
     pub scratch: Scratch,
 }
 
-/// The last child of a process, by its pid outside the machine.
+/// The last child of a process, by its pid outside the machine. The agent's witness is passed over.
 pub fn child_of(pid: i32) -> i32 {
     let main_thread =
         procfs::process::Process::new(pid).and_then(|process| process.task_main_thread());
@@ -23,7 +23,11 @@ pub fn child_of(pid: i32) -> i32 {
         .unwrap()
         .children()
         .unwrap()
-        .last()
+        .iter()
+        .rfind(|child| {
+            let words = std::fs::read(format!("/proc/{child}/cmdline")).unwrap_or_default();
+            !words.starts_with(b"signal-witness")
+        })
         .expect("a child") as i32
 }
 
