@@ -44,7 +44,10 @@ impl Target {
     }
 
     fn new(process: Process, is_child: bool, also: &[Signal]) -> Result<Self> {
-        let heeded = |signal: &Signal| !Inherited::get().ignores(*signal as i32);
+        // A script's `&` leaves SIGINT ignored, and its `kill -INT` must still end the sampling.
+        let heeded = |&signal: &Signal| {
+            !Inherited::get().ignores(signal as i32) || !is_child && signal != Signal::SIGHUP
+        };
         let mask: SigSet = (ENDING
             .into_iter()
             .filter(heeded)
