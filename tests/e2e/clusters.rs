@@ -60,13 +60,16 @@ fn four_ranks_merge_to_four_times_one_and_name_their_job_rank_and_host() {
     }
 }
 
+/// `mpirun` may kill an agent before it has written, so not every rank need leave a file.
 #[test]
-fn an_aborted_job_leaves_every_ranks_counts() {
+fn an_aborted_job_leaves_only_whole_and_exact_files() {
     let scratch = Scratch::new();
     four_ranks(&scratch, [ranks_program(), "abort".into()])
         .finish()
         .assert_code(7);
-    assert_eq!(calls_by_file(scratch.out(), "work"), [1000; 4]);
+    let mut calls = calls_by_file(scratch.out(), "work");
+    calls.dedup();
+    assert_eq!(calls, [1000]);
 }
 
 #[test]
