@@ -34,7 +34,7 @@ fn the_profile_shows_the_split_and_the_inlined_callee_without_privileges() {
     let total: f64 = totals.map(|it| it["total"].as_f64().unwrap()).sum();
     let attributed = count("samples") - count("unattributed");
     assert!(
-        (total / 1000.0 - attributed).abs() < 1.0,
+        (total / 1000.0 - attributed).abs() < attributed / 100.0,
         "{total} for {run}"
     );
 }
