@@ -33,10 +33,12 @@ pub enum SiteKind {
     Merge,
     /// `__llvm_profile_reset_counters`.
     Reset,
+    /// The `munmap` that glibc's dynamic linker has for itself.
+    Unmap,
 }
 
 impl SiteKind {
-    const ALL: [Self; 12] = [
+    const ALL: [Self; 13] = [
         Self::Exit,
         Self::ImmediateExit,
         Self::Exec,
@@ -49,6 +51,7 @@ impl SiteKind {
         Self::LeakCheck,
         Self::Merge,
         Self::Reset,
+        Self::Unmap,
     ];
 }
 

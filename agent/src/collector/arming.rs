@@ -30,13 +30,17 @@ impl Follower {
     /// Counts come first, in case the hold runs out meanwhile.
     pub(super) fn arm(&mut self, thread: Thread) {
         self.arm_holds(thread);
+        self.arm_events(thread);
+    }
+
+    pub(super) fn arm_events(&mut self, thread: Thread) {
         if let Some(image) = &self.image {
             (self.ledger.watch).see_files(thread, image.host.loaded_files());
         }
     }
 
     fn arm_holds(&mut self, thread: Thread) {
-        let Some(image) = &self.image else {
+        let Some(image) = &mut self.image else {
             return;
         };
         let Some(traps) = &mut self.traps else {
@@ -55,6 +59,9 @@ impl Follower {
         let armed = wanted
             .iter()
             .filter(|site| !lacking_addresses.contains(&site.address));
+        let unmap = armed.clone().find(|site| site.kind == SiteKind::Unmap);
+        image.linker.armed_unmap = unmap.map(|site| site.address);
+        image.has_stale_sites = false;
         let mut is_guarded = false;
         for site in armed {
             is_guarded |= matches!(site.kind, SiteKind::PoolOpen | SiteKind::Merge);

@@ -1,7 +1,7 @@
 //! Continuous mode (`%c`). The live counters are a shared mapping of the runtime's own file, so a
 //! parent and its children, or all users of a pool, have one set between them. It gets one file.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -140,7 +140,12 @@ impl Image {
         mappings: &[Mapping],
         ledger: &mut Ledger,
     ) {
-        close_overwritten(HostMemory(thread), ledger);
+        if !self.claimed.is_empty() {
+            close_overwritten(HostMemory(thread), ledger);
+        }
+        if !mappings.iter().any(|mapping| mapping.shared) {
+            return;
+        }
         let is_candidate = |key: &LoadKey| {
             ledger
                 .load(*key)
@@ -157,7 +162,7 @@ impl Image {
         }
         let memory = HostMemory(thread);
         let headers = mapped_headers(memory, mappings);
-        let merging: Vec<_> = self.merging_loads().collect();
+        let merging: HashSet<_> = self.merging_loads().collect();
         for key in candidates {
             let layout = ledger.load(key).expect("it was just found").layout.clone();
             let is_pooled = merging.contains(&key);

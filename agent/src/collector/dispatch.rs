@@ -27,6 +27,9 @@ use crate::hold::{
 use crate::process::{AccessError, Process};
 use crate::store::{End, Manifest, Reason};
 
+/// How long the file of an unloaded module may wait for those of others.
+const PUBLISH_WITHIN: Duration = Duration::from_millis(100);
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
     pub(crate) mechanism: Mechanism,
@@ -66,6 +69,8 @@ pub(crate) struct Collector {
     ticks: Option<Interval>,
     /// When each young process is to get its probes, soonest first.
     bridged: VecDeque<(Instant, ProcessKey)>,
+    /// When each follower is to publish what it has postponed, soonest first.
+    postponed: VecDeque<(Instant, ProcessKey)>,
     pub(super) workers: HashMap<ProcessKey, Arc<Worker>>,
     /// The processes that have not ended.
     pub(super) key_of: HashMap<Pid, ProcessKey>,
@@ -110,6 +115,7 @@ impl Collector {
             end_watchers: HashMap::new(),
             ticks: None,
             bridged: VecDeque::new(),
+            postponed: VecDeque::new(),
             workers: HashMap::new(),
             key_of: HashMap::new(),
             next_key: 0,
@@ -231,7 +237,8 @@ impl Collector {
                 () = next_look(&self.suspension) => self.advance_suspension(),
                 Some(report) = self.reports.recv() => self.on_report(report),
                 () = next_tick(&mut self.ticks) => self.on_tick(),
-                key = next_due(&mut self.bridged) => self.end_bridge(key),
+                key = next_due(&mut self.bridged) => self.give(key, Job::EndBridge),
+                key = next_due(&mut self.postponed) => self.give(key, Job::Publish),
                 never = self.tracer.resume_in_time() => match never {},
                 () = tokio::task::consume_budget(), if self.is_tracer_ready => self.poll_tracer(),
             };
@@ -251,8 +258,8 @@ impl Collector {
         None
     }
 
-    fn end_bridge(&self, key: ProcessKey) -> Option<Happening> {
-        self.workers.get(&key)?.post(Order::Do(Job::EndBridge));
+    fn give(&self, key: ProcessKey, job: Job) -> Option<Happening> {
+        self.workers.get(&key)?.post(Order::Do(job));
         None
     }
 
@@ -271,6 +278,11 @@ impl Collector {
             }
             Report::Request(key, request) => {
                 self.on_request(key, request);
+                None
+            }
+            Report::Postponed(key) => {
+                self.postponed
+                    .push_back((Instant::now() + PUBLISH_WITHIN, key));
                 None
             }
             Report::Gone(key) => self.on_gone(key),

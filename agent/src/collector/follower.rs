@@ -38,6 +38,8 @@ pub(super) enum Job {
     Read(Reason),
     /// The process has lived long enough for probes to be worth their cost.
     EndBridge,
+    /// What was postponed has waited long enough.
+    Publish,
 }
 
 pub(super) struct Follower {
@@ -60,6 +62,12 @@ pub(super) struct Follower {
     /// A merge may pass unseen.
     pub(super) is_unguarded: bool,
     pub(super) warned_of: HashSet<&'static str>,
+    awaits_reminder: bool,
+}
+
+fn is_loaders(site: SiteKind) -> bool {
+    use SiteKind::{DeviceLoader, HostLoader, HsaFreeze, Unmap};
+    matches!(site, HostLoader | Unmap | DeviceLoader | HsaFreeze)
 }
 
 impl Follower {
@@ -87,6 +95,7 @@ impl Follower {
             is_borrower: false,
             is_unguarded: false,
             warned_of: HashSet::new(),
+            awaits_reminder: false,
         })
     }
 
@@ -99,17 +108,11 @@ impl Follower {
             Job::Born { hold, .. } | Job::Exec { hold, .. } => Some(hold.clone()),
             _ => None,
         };
-        let is_near_end = matches!(
-            job,
-            Job::Ending { .. }
-                | Job::Call(
-                    Call {
-                        kind: SiteKind::Exit,
-                        ..
-                    },
-                    _
-                )
-        );
+        let site = match &job {
+            Job::Call(call, _) => Some(call.kind),
+            _ => None,
+        };
+        let is_near_end = matches!(job, Job::Ending { .. }) || site == Some(SiteKind::Exit);
         match job {
             Job::Born {
                 borrows_memory,
@@ -133,6 +136,7 @@ impl Follower {
                     self.arm(thread);
                 }
             }
+            Job::Publish => self.awaits_reminder = false,
             Job::Read(reason) => {
                 // It may have come to its exec while the agent was suspended.
                 self.is_borrower = self.is_borrower && self.process.is_unexeced_fork();
@@ -150,10 +154,20 @@ impl Follower {
         }
         self.ask_for_tracer_if_due();
         self.traps.take_if(|_| self.has_left);
+        // The next hold of a removal is only microseconds away.
+        let is_removing = self.image.as_ref().is_some_and(|it| it.linker.is_removing);
+        if site.is_some_and(is_loaders) && (self.ledger.postpone_publishing() || is_removing) {
+            return;
+        }
         self.ledger.publish(!is_near_end);
         if !is_near_end {
             self.prepare_buffers();
         }
+    }
+
+    /// Whether a [`Job::Publish`] must now be arranged.
+    pub(super) fn asks_for_reminder(&mut self) -> bool {
+        self.ledger.postponed > 0 && !std::mem::replace(&mut self.awaits_reminder, true)
     }
 
     /// The last job. A process that has not ended is read as it runs, for `reason`.
@@ -258,6 +272,7 @@ impl Follower {
             SiteKind::Exec | SiteKind::ExecDescriptor => self.on_exec_call(call, hold, thread),
             _ if self.is_borrower => {}
             SiteKind::HostLoader => self.on_host_change(call, hold, thread),
+            SiteKind::Unmap => self.on_unmap(call, hold, thread),
             SiteKind::DeviceLoader | SiteKind::HsaFreeze => {
                 self.on_device_change(call.kind, hold, thread);
             }

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
@@ -121,6 +122,16 @@ impl HostModules {
         module.contains(address).then_some(module)
     }
 
+    /// Those that start in `range`.
+    pub(super) fn within(&self, range: Range<u64>) -> impl Iterator<Item = &HostModule> {
+        let onwards = self.loaded.range(range.start..);
+        onwards.map_while(move |(&start, module)| (start < range.end).then_some(module))
+    }
+
+    pub(super) fn has_device(&self, device: u64) -> bool {
+        (self.iter()).any(|module| module.mapping.file.device == device)
+    }
+
     pub(super) fn make_permanent(&mut self) {
         self.loaded
             .values_mut()
@@ -136,20 +147,22 @@ impl HostModules {
         )
     }
 
+    /// `mappings` are all that there are in `range`.
     pub(super) fn update(
         &mut self,
         thread: Thread,
         image: u64,
+        range: Range<u64>,
         mappings: &[Mapping],
         files: &FileCache,
     ) -> HostChanges {
         let is_mapped =
             |start, file| mapping_at(mappings, start).is_some_and(|found| found.file == file);
         self.passed_over
-            .retain(|&(start, file)| is_mapped(start, file));
-        let went = self
-            .loaded
-            .extract_if(.., |&start, module| !is_mapped(start, module.mapping.file));
+            .retain(|&(start, file)| !range.contains(&start) || is_mapped(start, file));
+        let went = self.loaded.extract_if(range.clone(), |&start, module| {
+            !is_mapped(start, module.mapping.file)
+        });
         let mut changes = HostChanges {
             went: went.map(|(_, module)| module).collect(),
             came: Vec::new(),

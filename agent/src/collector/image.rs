@@ -2,23 +2,32 @@
 
 use std::collections::HashSet;
 use std::io;
+use std::ops::Range;
 
 use super::device::CodeObjects;
 use super::host::HostModules;
 use super::ledger::Ledger;
+use super::linker::Linker;
 use super::load::LoadKey;
-use crate::process::{HostMemory, ImageMemory, ListState, LoaderList, Mapping, Thread};
+use crate::process::{ImageMemory, Mapping, Thread};
 use crate::store::Reason;
 
 pub(super) struct Image {
     pub(super) id: u64,
     pub(super) memory: ImageMemory,
     pub(super) host: HostModules,
+    pub(super) linker: Linker,
     pub(super) devices: CodeObjects,
     /// Whether LLVM_PROFILE_FILE names a merge pool; `None` if it is not set.
     environment_merges: Option<bool>,
     /// The `%c` mappings that a load has claimed. A runtime leaves its own behind when it goes.
     pub(super) claimed: HashSet<u64>,
+    /// A load has come whose runtime could map such a file.
+    pub(super) may_be_continuous: bool,
+    /// The host loads that have come since the dynamic linker last finished a change.
+    pub(super) came: HashSet<LoadKey>,
+    /// A module with sites of its own has come or gone since they were last armed.
+    pub(super) has_stale_sites: bool,
     /// The HSA runtime maps the GPU's doorbells and events as it starts.
     pub(super) has_opened_gpu: bool,
     /// The dynamic linker is still loading what the executable needs.
@@ -37,9 +46,13 @@ impl Image {
             memory: ImageMemory::open(thread)?,
             id: thread.image_id()?,
             host: HostModules::default(),
+            linker: Linker::default(),
             devices: CodeObjects::default(),
             environment_merges: pattern.map(names_pool),
             claimed: HashSet::new(),
+            may_be_continuous: false,
+            came: HashSet::new(),
+            has_stale_sites: false,
             has_opened_gpu: false,
             is_starting: false,
             is_admitted: false,
@@ -69,37 +82,42 @@ impl Image {
             .map(|module| module.key)
     }
 
-    /// What the dynamic linker is about to do. Consistent stands for unknown too.
-    pub(super) fn host_state(&self, thread: Thread, notifier: u64) -> ListState {
-        let list = self
-            .host
-            .at(notifier)
-            .and_then(|linker| Some(linker.address_of(linker.file.host_list?)));
-        list.and_then(|list| LoaderList::host_state(&HostMemory(thread), list).ok())
-            .unwrap_or(ListState::Consistent)
-    }
-
-    /// Brings the ledger's host loads up to date, and returns the mappings that it went by.
-    pub(super) fn update_host(
-        &mut self,
-        thread: Thread,
-        ledger: &mut Ledger,
-    ) -> io::Result<Vec<Mapping>> {
+    /// Brings the ledger's host loads up to date.
+    pub(super) fn update_host(&mut self, thread: Thread, ledger: &mut Ledger) -> io::Result<()> {
         let mappings = thread.mappings()?;
         // After an exec or the end, these were not this image's mappings, or not all of them.
         if self.memory.is_gone() {
             return Err(nix::Error::ESRCH.into());
         }
-        let changes = self
-            .host
-            .update(thread, self.id, &mappings, &ledger.context.files);
+        self.enter_mappings(thread, 0..u64::MAX, &mappings, ledger);
+        self.has_opened_gpu |= mappings.iter().any(|mapping| {
+            mapping.shared && mapping.path.file_name().is_some_and(|name| name == "kfd")
+        });
+        self.find_continuous(thread, &mappings, ledger);
+        Ok(())
+    }
+
+    /// Opens and closes the loads that start in `range`, all of whose mappings these are.
+    pub(super) fn enter_mappings(
+        &mut self,
+        thread: Thread,
+        range: Range<u64>,
+        mappings: &[Mapping],
+        ledger: &mut Ledger,
+    ) {
+        let changes = (self.host).update(thread, self.id, range, mappings, &ledger.context.files);
         ledger.watch.see_image(self.id, &ledger.process);
         for module in changes.went {
+            self.has_stale_sites |= module.shapes_sites(ledger);
+            self.came.remove(&module.key);
             ledger.close(module.key, Reason::Unload);
         }
         for module in changes.came.into_iter().map(|start| self.host.get(start)) {
+            self.has_stale_sites |= module.shapes_sites(ledger);
             match &module.file.layout {
                 Some(Ok(layout)) => {
+                    self.may_be_continuous |= layout.has_counter_bias();
+                    self.came.insert(module.key);
                     let name = ledger.name_for(&module.entry(), module.file_name());
                     ledger.watch.module_loaded(&module.entry());
                     ledger.open(name, module.entry(), module.key, layout.clone());
@@ -108,11 +126,6 @@ impl Image {
                 None => {}
             }
         }
-        self.has_opened_gpu |= mappings.iter().any(|mapping| {
-            mapping.shared && mapping.path.file_name().is_some_and(|name| name == "kfd")
-        });
-        self.find_continuous(thread, &mappings, ledger);
-        Ok(mappings)
     }
 }
 

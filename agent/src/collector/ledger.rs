@@ -1,6 +1,6 @@
 //! The accounts of one process, kept so that every execution is in exactly one file.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
@@ -23,6 +23,8 @@ pub(super) struct Ledger {
     pub(super) end: Option<End>,
     pub(super) accounts: IndexMap<Name, Account>,
     account_of: HashMap<LoadKey, Name>,
+    /// The loads whose last reading was at a hold that announced their end.
+    pub(super) finals: HashSet<LoadKey>,
     /// By the module's digest.
     pub(super) name_of_build: HashMap<String, Name>,
     /// The files that are in the folder, those of an earlier agent included.
@@ -31,6 +33,8 @@ pub(super) struct Ledger {
     pub(super) refused: IndexMap<String, RefusedModule>,
     /// Accounts that have changed since they were last published.
     pub(super) touched: IndexSet<Name>,
+    /// How many loads and unloads wait to be published.
+    pub(super) postponed: usize,
     pub(super) manifest_is_stale: bool,
     pub(super) state_is_stale: bool,
     pub(super) has_state_file: bool,
@@ -46,10 +50,12 @@ impl Ledger {
             end: None,
             accounts: IndexMap::new(),
             account_of: HashMap::new(),
+            finals: HashSet::new(),
             name_of_build: HashMap::new(),
             listed: IndexMap::new(),
             refused: IndexMap::new(),
             touched: IndexSet::new(),
+            postponed: 0,
             manifest_is_stale: false,
             state_is_stale: false,
             has_state_file: false,
@@ -132,6 +138,7 @@ impl Ledger {
     /// Takes a load out, and what it had counted with it.
     pub(super) fn withdraw(&mut self, key: LoadKey) -> Option<(Name, Load)> {
         let name = self.account_of.remove(&key)?;
+        self.finals.remove(&key);
         let load = self.accounts[&name].loads.shift_remove(&key)?;
         self.touched.insert(name.clone());
         self.state_is_stale = true;
@@ -140,7 +147,8 @@ impl Ledger {
 
     /// A load is gone for `reason`. What it had counted stays.
     pub(super) fn close(&mut self, key: LoadKey, reason: Reason) {
-        if self.load(key).is_some_and(|load| !load.is_final) {
+        let is_final = self.finals.contains(&key);
+        if !is_final {
             self.fall_short(
                 key,
                 &format!("it was gone ({reason}) before it could be read"),
@@ -152,7 +160,7 @@ impl Ledger {
             if reason == Reason::Unload {
                 self.watch.module_unloaded(&account.entry.module);
             }
-            if load.is_final && reason == Reason::Unload && !key.is_on_device() {
+            if is_final && reason == Reason::Unload && !key.is_on_device() {
                 account.note_reason(reason);
             }
         }
@@ -186,13 +194,7 @@ impl Ledger {
 
     /// These loads have outlived the hold that seemed to announce their end.
     pub(super) fn resume_counting(&mut self, is_affected: impl Fn(LoadKey) -> bool) {
-        let loads = self
-            .accounts
-            .values_mut()
-            .flat_map(|account| &mut account.loads);
-        loads
-            .filter(|(key, _)| is_affected(**key))
-            .for_each(|(_, load)| load.is_final = false);
+        self.finals.retain(|&key| !is_affected(key));
     }
 
     /// The file for a module that this process alone counts in. One build may be loaded from

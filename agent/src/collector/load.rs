@@ -33,8 +33,6 @@ pub(super) struct Load {
     pub(super) own_header: Option<u64>,
     pub(super) tally: Tally,
     pub(super) frame: Option<Arc<Frame>>,
-    /// Its last reading was at a hold that announced its end.
-    pub(super) is_final: bool,
 }
 
 /// The bytes of one reading, before anything is worked out from them.
@@ -56,7 +54,6 @@ impl Load {
             own_header: None,
             tally: Tally::default(),
             frame: None,
-            is_final: false,
         }
     }
 

@@ -1,47 +1,11 @@
-//! The holds at which the dynamic linker or the HSA runtime changes what is loaded.
-
-use std::collections::HashSet;
+//! The holds at which the HSA runtime changes what is loaded.
 
 use super::follower::Follower;
-use crate::hold::{Call, Hold, SiteKind};
+use crate::hold::{Hold, SiteKind};
 use crate::process::{HostMemory, ListState, LoaderList, Thread};
 use crate::store::Reason;
 
 impl Follower {
-    /// The linker does not say which library is about to go, so each that could is read.
-    pub(super) fn on_host_change(&mut self, call: Call, hold: Hold, thread: Thread) {
-        let state = self
-            .image
-            .as_ref()
-            .map(|image| image.host_state(thread, call.address));
-        if state == Some(ListState::Adding) || !self.look(thread) || self.is_turned_down(thread) {
-            return;
-        }
-        let Some(image) = &mut self.image else {
-            return;
-        };
-        if state == Some(ListState::Deleting) {
-            let permanent: HashSet<_> = image
-                .host
-                .iter()
-                .filter(|module| module.is_permanent)
-                .map(|module| module.key)
-                .collect();
-            let copies = self.copy_where(thread, |key| {
-                !key.is_on_device() && !permanent.contains(&key)
-            });
-            return self.enter_held(copies, hold, Reason::Unload, false);
-        }
-        let is_starting = std::mem::take(&mut image.is_starting);
-        if is_starting {
-            image.host.make_permanent();
-        }
-        self.arm(thread);
-        self.is_unguarded |= !self.release(hold, &"a library's load");
-        self.ledger.resume_counting(|key| !key.is_on_device());
-        self.read_frames_ahead(thread, is_starting);
-    }
-
     /// The runtime frees a code object only after it has told of the list without it. So the one
     /// that goes is known by then, and the others need not be read.
     pub(super) fn on_device_change(&mut self, kind: SiteKind, hold: Hold, thread: Thread) {

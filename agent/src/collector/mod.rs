@@ -10,6 +10,7 @@ mod host;
 mod image;
 mod ledger;
 mod letting_go;
+mod linker;
 mod load;
 mod loaders;
 mod meeting;
@@ -88,9 +89,13 @@ impl Context {
         let look = || {
             let thread = process.live_thread()?;
             let mut image = Image::open(thread)?;
-            image
-                .host
-                .update(thread, image.id, &thread.mappings()?, &self.files);
+            image.host.update(
+                thread,
+                image.id,
+                0..u64::MAX,
+                &thread.mappings()?,
+                &self.files,
+            );
             Ok((image, thread))
         };
         look().map_err(|cause| AccessError::explain(process.pid(), cause))

@@ -9,9 +9,20 @@ use super::ledger::Ledger;
 use crate::process::Identity;
 use crate::store::{Content, Name, Profile, ProfileEntry, Reason, RefusedModule};
 
+/// The manifest and the state name every module, so each load or unload pays for this many.
+const MODULES_A_CHANGE: usize = 16;
+
 impl Ledger {
+    /// After a load or an unload, whether publishing had better wait for more of them.
+    pub(super) fn postpone_publishing(&mut self) -> bool {
+        let has_news = self.state_is_stale || self.manifest_is_stale || !self.touched.is_empty();
+        self.postponed += usize::from(has_news);
+        !has_news || self.postponed * MODULES_A_CHANGE < self.accounts.len()
+    }
+
     /// Writes what has changed. A process that is about to end needs no state for a later agent.
     pub(super) fn publish(&mut self, keep_state: bool) {
+        self.postponed = 0;
         let touched = std::mem::take(&mut self.touched);
         let totals: Vec<_> = touched
             .into_iter()

@@ -38,11 +38,15 @@ impl Follower {
     /// are whole only once they are relocated, and a daemon cannot afford a copy for each process.
     pub(super) fn read_frames_ahead(&mut self, thread: Thread, is_relocated: bool) {
         let may_have_addresses = is_relocated && self.ledger.context.policy.get().is_none();
-        let frames = self.ledger.loads().filter_map(|(key, load)| {
+        let came = self
+            .image
+            .as_mut()
+            .map(|image| std::mem::take(&mut image.came));
+        let frames = came.into_iter().flatten().filter_map(|key| {
+            let load = self.ledger.load(key)?;
             let shared = (load.layout.unrelocated_records())
                 .filter(|_| load.layout.sections().vtables.len == 0);
-            if key.is_on_device()
-                || load.frame.as_ref().is_some_and(|frame| frame.is_settled)
+            if load.frame.as_ref().is_some_and(|frame| frame.is_settled)
                 || !(may_have_addresses || shared.is_some())
             {
                 return None;
@@ -79,16 +83,16 @@ impl Follower {
                     .map_err(String::from),
                 Err(cause) => Err(cause.to_string()),
             };
-            let Some(load) = self.ledger.load_mut(key) else {
+            if self.ledger.load(key).is_none() {
                 continue;
-            };
-            // After `hsa_shut_down` its memory may be gone while the list still names it.
-            let had_final = std::mem::replace(&mut load.is_final, entered.is_ok());
+            }
+            let had_final = self.ledger.finals.remove(&key);
             match entered {
-                Err(_) if had_final && key.is_on_device() => load.is_final = true,
+                // After `hsa_shut_down` its memory may be gone while the list still names it.
+                Err(_) if had_final && key.is_on_device() => _ = self.ledger.finals.insert(key),
                 Err(cause) if moment == Reason::End => self.ledger.fall_short(key, &cause),
                 Err(cause) => debug!("{}: no reading at {moment}: {cause}", self.ledger.who()),
-                Ok(()) => {}
+                Ok(()) => _ = self.ledger.finals.insert(key),
             }
         }
     }

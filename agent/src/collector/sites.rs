@@ -8,7 +8,7 @@ use crate::module::Function;
 use crate::process::Thread;
 
 /// For a mechanism that cannot arm them all: what loses the most comes first.
-const PRIORITY: [SiteKind; 12] = [
+const PRIORITY: [SiteKind; 13] = [
     SiteKind::LeakCheck,
     SiteKind::DeviceLoader,
     SiteKind::HsaFreeze,
@@ -18,6 +18,7 @@ const PRIORITY: [SiteKind; 12] = [
     SiteKind::HsaShutDown,
     SiteKind::Exec,
     SiteKind::Reset,
+    SiteKind::Unmap,
     SiteKind::Exit,
     SiteKind::ImmediateExit,
     SiteKind::ExecDescriptor,
@@ -34,10 +35,11 @@ impl Image {
         let guards_exec = is_traced && tracing_drops_privileges();
         let guards_leak_check = is_traced && self.checks_for_leaks();
         // HIP unloads its code objects before it shuts the HSA runtime down.
-        let has_hip =
-            (self.host.iter()).any(|module| module.file_name().starts_with(b"libamdhip64"));
+        let has_hip = self.host.iter().any(HostModule::is_hip);
         let is_of_interest = self.is_of_interest();
         let counts_on_host = self.host.iter().any(|module| module.layout().is_some());
+        let has_plugins = !self.is_starting
+            && (self.host.iter()).any(|module| module.layout().is_some() && !module.is_permanent);
         let merges = self.merging_loads().next().is_some();
         // At `exec` libc is yet to come. A site armed then would stay, and show each merge again.
         let has_libc = (self.host.iter())
@@ -45,9 +47,7 @@ impl Image {
 
         let mut sites = Vec::new();
         for module in self.host.iter() {
-            let has_foreign_counts = ledger
-                .load(module.key)
-                .is_some_and(|load| load.tally.has_foreign_counts());
+            let has_foreign_counts = module.has_foreign_counts(ledger);
             let mut functions = module.file.functions.clone();
             // Finding these in a stripped file takes a search of its code.
             if module.layout().is_some() && (has_foreign_counts || !has_libc) {
@@ -80,6 +80,7 @@ impl Image {
                             SiteKind::PoolOpen => (counts_on_host && opens_pools(module), merges),
                             SiteKind::Merge => (!has_libc, merges),
                             SiteKind::Reset => (has_foreign_counts, false),
+                            SiteKind::Unmap => (counts_on_host, false),
                             SiteKind::DeviceLoader => (false, false),
                         };
                         module.site(kind, address, needed).filter(|_| wanted)
@@ -101,6 +102,7 @@ impl Image {
             (
                 !(guards_exec && site.kind == SiteKind::Exec),
                 !site.needed,
+                site.kind == SiteKind::Unmap && !has_plugins,
                 PRIORITY.iter().position(|&kind| kind == site.kind),
             )
         });
@@ -113,6 +115,24 @@ impl Image {
     }
 }
 
+impl HostModule {
+    /// Whether it can change the sites of a process that has instrumented modules anyway.
+    pub(super) fn shapes_sites(&self, ledger: &Ledger) -> bool {
+        !self.file.functions.is_empty()
+            || self.file.device_list.is_some()
+            || self.is_hip()
+            || self.has_foreign_counts(ledger)
+    }
+
+    fn is_hip(&self) -> bool {
+        self.file_name().starts_with(b"libamdhip64")
+    }
+
+    fn has_foreign_counts(&self, ledger: &Ledger) -> bool {
+        (ledger.load(self.key)).is_some_and(|load| load.tally.has_foreign_counts())
+    }
+}
+
 /// A sanitizer's `fdopen` calls libc's, and one merge must not be seen twice.
 fn opens_pools(module: &HostModule) -> bool {
     module.defines(SiteKind::PoolOpen) && module.defines(SiteKind::Exit)
@@ -121,7 +141,7 @@ fn opens_pools(module: &HostModule) -> bool {
 /// What may be missed without a site.
 pub(super) fn at_stake(kind: SiteKind) -> &'static str {
     match kind {
-        SiteKind::HostLoader => "libraries that it closes",
+        SiteKind::HostLoader | SiteKind::Unmap => "libraries that it closes",
         SiteKind::DeviceLoader | SiteKind::HsaFreeze | SiteKind::HsaShutDown => {
             "GPU code objects that it unloads, as HIP does at a normal exit"
         }

@@ -56,7 +56,8 @@ impl Ledger {
                     .iter()
                     .map(|(&key, load)| (key, load.tally.foreign.clone()))
                     .collect(),
-                banked: account.banked.clone(),
+                // With no load to go on with, a later agent takes it from the profile.
+                banked: account.banked.clone().filter(|_| !account.loads.is_empty()),
                 total: account.earlier.as_ref().and_then(|_| account.total()),
                 refusal: account
                     .refusal

@@ -152,7 +152,7 @@ impl<'a> View<'a> {
         let image = &mut self.image;
         for module in image
             .host
-            .update(thread, image.id, mappings, self.files)
+            .update(thread, image.id, 0..u64::MAX, mappings, self.files)
             .went
         {
             self.loads.shift_remove(&Key::Host(module.mapping.start));

@@ -34,6 +34,8 @@ pub(super) enum Report {
     Met(ProcessKey),
     CheckedIn(ProcessKey),
     Request(ProcessKey, Request),
+    /// Its follower has postponed publishing.
+    Postponed(ProcessKey),
     /// A process that is not traced has ended.
     Gone(ProcessKey),
     /// The last report of a process. `None` if it was gone before it could be looked at.
@@ -170,6 +172,9 @@ impl Worker {
             }
             if let Some(request) = follower.request.take() {
                 let _ = self.reports.send(Report::Request(self.key, request));
+            }
+            if follower.asks_for_reminder() {
+                let _ = self.reports.send(Report::Postponed(self.key));
             }
             if follower.is_dismissed {
                 return Some(Ok(Some(Box::new(follower.finish(None, Reason::Detach)))));

@@ -51,9 +51,11 @@ impl Traps for Bridge {
         wanted: &[Site],
         open: &dyn Fn(&Site) -> io::Result<File>,
     ) -> Vec<(Site, String)> {
-        // The tracer reads at the end anyway, and libc's `exec` family all go through `execve`.
+        // The tracer reads at the end anyway, libc's `exec` family all go through `execve`, and the
+        // linker announces a removal before it unmaps.
         let is_dispensable = |site: &Site| {
-            !site.needed && matches!(site.kind, SiteKind::Exit | SiteKind::ExecDescriptor)
+            use SiteKind::{ExecDescriptor, Exit, Unmap};
+            !site.needed && matches!(site.kind, Exit | ExecDescriptor | Unmap)
         };
         let may_go_on = self.breakpoints.is_some() && !self.is_ending && !self.minds_sigcont();
         if let Some(breakpoints) = self.breakpoints.as_mut().filter(|_| may_go_on) {

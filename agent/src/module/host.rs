@@ -39,7 +39,10 @@ const DEVICE_LIST: &str = "_amdgpu_r_debug";
 const FILE_NAME: &str = "__llvm_profile_filename";
 const COUNTER_BIAS: &str = "__llvm_profile_counter_bias";
 const NO_COUNTER_BIAS: &str = "__llvm_profile_counter_bias_default";
-const VARIABLES: [&str; 6] = [
+/// A static executable has the linker's code too, but not this.
+const GLIBC_LINKER: &str = "_rtld_global";
+const VARIABLES: [&str; 7] = [
+    GLIBC_LINKER,
     VERSION_WORD,
     HOST_LIST,
     DEVICE_LIST,
@@ -74,7 +77,7 @@ pub(crate) struct HostFile {
     pub(crate) host_list: Option<u64>,
     /// `_amdgpu_r_debug`.
     pub(crate) device_list: Option<u64>,
-    /// Those that symbols name. See also [`Self::runtime_functions`].
+    /// Those that symbols name, and a dynamic linker's `munmap`. See also [`Self::runtime_functions`].
     pub(crate) functions: Vec<Function>,
     /// Whether LeakSanitizer's runtime is in this file.
     pub(crate) leak_checker: bool,
@@ -100,7 +103,10 @@ impl HostFile {
                 bias.is_none() || bias != symbols.address(NO_COUNTER_BIAS);
             Ok(Arc::new(layout))
         });
-        let functions = symbols.functions(&elf, &PROBED);
+        let mut functions = symbols.functions(&elf, &PROBED);
+        if symbols.address(GLIBC_LINKER).is_some() && interpreter.is_none() {
+            functions.extend(runtime::linker_unmap(&elf));
+        }
         let runtime_functions = match layout.is_none() || symbols.has_runtime() {
             true => symbols.functions(&elf, &PROFILE_RUNTIME).into(),
             false => OnceLock::new(),

@@ -1,4 +1,4 @@
-//! Recognising LLVM's profile runtime, and a static C library's ways out, in a stripped file.
+//! Recognising LLVM's profile runtime, and a C library's system calls, in a stripped file.
 
 use collector_common::SiteKind;
 use iced_x86::{Code, Instruction, Mnemonic, OpKind, Register};
@@ -58,6 +58,23 @@ pub(super) fn functions(elf: &Elf<'_>) -> Vec<Function> {
     }
     found.sort();
     found
+}
+
+/// glibc's dynamic linker has a `munmap` of its own, which does nothing but the system call.
+pub(super) fn linker_unmap(elf: &Elf<'_>) -> Option<Function> {
+    let body = [
+        &[0xb8][..],
+        &(libc::SYS_munmap as u32).to_le_bytes(),
+        &SYSCALL,
+    ]
+    .concat();
+    let [address] = code::find(elf, &body).take(2).collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    let function = FunctionStarts::of(elf)?.onwards(address).next()?;
+    let kind = SiteKind::Unmap;
+    let first = *essence(&instructions(elf, function)).first()?;
+    (first.ip() == address).then_some(Function { kind, address })
 }
 
 fn version_getter(elf: &Elf<'_>) -> Option<VersionGetter> {

@@ -35,6 +35,8 @@ pub(crate) struct ListEntry {
     node: u64,
     pub(crate) bias: u64,
     name: u64,
+    /// The address of a library's dynamic section.
+    pub(crate) dynamic: u64,
 }
 
 fn words<const N: usize>(memory: &dyn Memory, address: u64) -> io::Result<[u64; N]> {
@@ -88,14 +90,31 @@ fn entries_from(memory: &dyn Memory, mut node: u64) -> io::Result<Vec<ListEntry>
                 "the list has more than {MAX_ENTRIES} entries"
             )));
         }
-        let [bias, name, _dynamic, next] = words(memory, node)?;
-        entries.push(ListEntry { node, bias, name });
-        node = next;
+        let entry;
+        (entry, node) = ListEntry::read(memory, node)?;
+        entries.push(entry);
     }
     Ok(entries)
 }
 
 impl ListEntry {
+    /// Also gives the next node.
+    fn read(memory: &dyn Memory, node: u64) -> io::Result<(Self, u64)> {
+        let [bias, name, dynamic, next] = words(memory, node)?;
+        let entry = Self {
+            node,
+            bias,
+            name,
+            dynamic,
+        };
+        Ok((entry, next))
+    }
+
+    pub(crate) fn predecessor(&self, memory: &dyn Memory) -> Option<Self> {
+        let [.., previous] = words::<5>(memory, self.node).ok()?;
+        Some(Self::read(memory, previous).ok()?.0)
+    }
+
     /// The entries after this one, or `None` if its node has changed.
     pub(crate) fn followers(&self, memory: &dyn Memory) -> Option<Vec<Self>> {
         let mut entries = entries_from(memory, self.node).ok()?;
