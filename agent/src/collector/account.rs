@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::load::{Load, LoadKey};
+use super::parking::Parked;
 use crate::module::Layout;
 use crate::reading::{Counts, Frame};
 use crate::store::{HOST, ModuleEntry, Name, ProfileEntry, Reason};
@@ -57,8 +58,10 @@ pub(super) struct Account {
     pub(super) banked: Option<Total>,
     /// What `--since` takes off.
     pub(super) earlier: Option<Total>,
-    /// The file's content, if there is a file.
+    /// The file's content, if there is a file and no load is parked in it.
     pub(super) written: Option<Total>,
+    /// Of the file's counts, if one is.
+    pub(super) written_hash: Option<u128>,
     /// Why there can be no file.
     pub(super) refusal: Option<String>,
     /// The refusal is for this snapshot alone.
@@ -101,6 +104,7 @@ impl Account {
             banked: None,
             earlier: None,
             written: None,
+            written_hash: None,
             refusal: None,
             is_refused_for_now: false,
             is_shared: false,
@@ -146,6 +150,9 @@ impl Account {
 }
 
 fn total_of(load: &Load) -> Option<Total> {
+    if let Some(Parked::Recalled(total)) = &load.parked {
+        return Some(total.clone());
+    }
     Some(Total {
         frame: load.frame.clone()?,
         counts: load.tally.own.clone()?,

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use tracing::warn;
 
 use super::follower::Follower;
+use super::image::Image;
 use super::sites::at_stake;
 use super::untraced::Request;
 use crate::hold::SiteKind;
@@ -33,7 +34,17 @@ impl Follower {
         self.arm_events(thread);
     }
 
-    pub(super) fn arm_events(&mut self, thread: Thread) {
+    /// For when nothing but the modules can have changed since the last arming.
+    pub(super) fn arm_if_stale(&mut self, thread: Thread) {
+        let is_settled =
+            |image: &Image| !image.has_stale_sites && image.linker.armed_unmap.is_some();
+        if self.is_unguarded || !self.image.as_ref().is_some_and(is_settled) {
+            self.arm_holds(thread);
+        }
+        self.arm_events(thread);
+    }
+
+    fn arm_events(&mut self, thread: Thread) {
         if let Some(image) = &self.image {
             (self.ledger.watch).see_files(thread, image.host.loaded_files());
         }

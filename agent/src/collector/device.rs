@@ -47,6 +47,7 @@ impl Image {
             notifiers.extend((list.notifier != 0).then_some(list.notifier));
             entries.extend(list.entries(&memory)?);
         }
+        self.has_stale_sites |= self.devices.notifiers != notifiers;
         self.devices.notifiers = notifiers;
         Ok(entries)
     }

@@ -140,11 +140,13 @@ impl Follower {
             Job::Read(reason) => {
                 // It may have come to its exec while the agent was suspended.
                 self.is_borrower = self.is_borrower && self.process.is_unexeced_fork();
-                if !self.is_borrower
-                    && self.read_running(reason)
-                    && let Ok(thread) = self.process.live_thread()
+                match (!self.is_borrower)
+                    .then(|| self.read_running(reason))
+                    .flatten()
                 {
-                    self.arm(thread);
+                    Some(thread) if reason == Reason::Interval => self.arm_if_stale(thread),
+                    Some(thread) => self.arm(thread),
+                    None => {}
                 }
             }
         }
@@ -159,6 +161,8 @@ impl Follower {
         if site.is_some_and(is_loaders) && (self.ledger.postpone_publishing() || is_removing) {
             return;
         }
+        // Only the tracer is sure to bring a later reading.
+        self.ledger.may_park = self.is_traced && self.ledger.context.policy.get().is_some();
         self.ledger.publish(!is_near_end);
         if !is_near_end {
             self.prepare_buffers();
@@ -173,8 +177,10 @@ impl Follower {
     /// The last job. A process that has not ended is read as it runs, for `reason`.
     pub(super) fn finish(mut self, end: Option<End>, reason: Reason) -> Manifest {
         self.traps = self.traps.take().filter(|_| end.is_none());
-        let was_read =
-            end.is_none() && !self.is_borrower && !self.has_left && self.read_running(reason);
+        let was_read = end.is_none()
+            && !self.is_borrower
+            && !self.has_left
+            && self.read_running(reason).is_some();
         if !self.is_traced && !self.has_left && matches!(end, Some(End::Signaled { .. })) {
             self.ledger.resume_counting(|_| true);
         }

@@ -26,7 +26,7 @@ pub(super) struct Image {
     pub(super) may_be_continuous: bool,
     /// The host loads that have come since the dynamic linker last finished a change.
     pub(super) came: HashSet<LoadKey>,
-    /// A module with sites of its own has come or gone since they were last armed.
+    /// What has come or gone since the last arming may call for other sites.
     pub(super) has_stale_sites: bool,
     /// The HSA runtime maps the GPU's doorbells and events as it starts.
     pub(super) has_opened_gpu: bool,

@@ -38,6 +38,8 @@ pub(super) struct Ledger {
     pub(super) manifest_is_stale: bool,
     pub(super) state_is_stale: bool,
     pub(super) has_state_file: bool,
+    /// Whether a reading that is in a file may leave the memory.
+    pub(super) may_park: bool,
     pub(super) watch: Watch,
 }
 
@@ -59,6 +61,7 @@ impl Ledger {
             manifest_is_stale: false,
             state_is_stale: false,
             has_state_file: false,
+            may_park: false,
         }
     }
 
@@ -139,6 +142,7 @@ impl Ledger {
     pub(super) fn withdraw(&mut self, key: LoadKey) -> Option<(Name, Load)> {
         let name = self.account_of.remove(&key)?;
         self.finals.remove(&key);
+        self.recall(&name);
         let load = self.accounts[&name].loads.shift_remove(&key)?;
         self.touched.insert(name.clone());
         self.state_is_stale = true;
@@ -180,6 +184,7 @@ impl Ledger {
         let load = &mut account.loads[&key];
         load.frame = Some(copied.frame);
         load.tally.accept(copied.counters, &load.layout)?;
+        load.parked = None;
         account.last_read = Some(copied.began);
         account.entry.read_at = timestamp(copied.time);
         if let Some(reason) = reason {

@@ -108,11 +108,8 @@ impl Follower {
         if is_starting {
             image.host.make_permanent();
         }
-        if is_seen && !is_starting && !self.is_unguarded && image.linker.armed_unmap.is_some() {
-            self.arm_events(thread);
-        } else {
-            self.arm(thread);
-        }
+        image.has_stale_sites |= is_starting || !is_seen;
+        self.arm_if_stale(thread);
         self.is_unguarded |= !self.release(hold, &"a library's load");
         self.ledger.resume_counting(|key| !key.is_on_device());
         self.read_frames_ahead(thread, is_starting);

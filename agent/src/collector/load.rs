@@ -5,6 +5,7 @@ use std::time::{Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
+use super::parking::Parked;
 use super::tally::Tally;
 use crate::module::Layout;
 use crate::process::FileId;
@@ -33,6 +34,7 @@ pub(super) struct Load {
     pub(super) own_header: Option<u64>,
     pub(super) tally: Tally,
     pub(super) frame: Option<Arc<Frame>>,
+    pub(super) parked: Option<Parked>,
 }
 
 /// The bytes of one reading, before anything is worked out from them.
@@ -54,6 +56,7 @@ impl Load {
             own_header: None,
             tally: Tally::default(),
             frame: None,
+            parked: None,
         }
     }
 

@@ -14,6 +14,7 @@ mod linker;
 mod load;
 mod loaders;
 mod meeting;
+mod parking;
 mod pools;
 mod publish;
 mod readings;

@@ -6,6 +6,7 @@ use tracing::debug;
 
 use super::account::{Account, Total};
 use super::ledger::Ledger;
+use super::parking::hash_of;
 use crate::process::Identity;
 use crate::store::{Content, Name, Profile, ProfileEntry, Reason, RefusedModule};
 
@@ -55,6 +56,9 @@ impl Ledger {
 
     /// The last call. It also brings back files that somebody has removed.
     pub(super) fn publish_finally(&mut self) {
+        for name in self.touched.clone() {
+            self.recall(&name);
+        }
         for (name, account) in self
             .accounts
             .iter()
@@ -63,7 +67,7 @@ impl Ledger {
             if let Some(written) = account.written.clone() {
                 self.context
                     .store
-                    .put_if_missing(name.clone(), profile(written, account, &self.process));
+                    .put_if_missing(name.clone(), profile(written, account, &self.process, true));
             }
         }
         let unwritten = self
@@ -94,6 +98,7 @@ impl Ledger {
     }
 
     fn content_of(&mut self, name: &Name) -> Option<Total> {
+        self.recall(name);
         let account = &self.accounts[name];
         let total = account.total().filter(|_| account.refusal.is_none())?;
         let Some(earlier) = &account.earlier else {
@@ -114,12 +119,13 @@ impl Ledger {
 
     fn put_profile(&mut self, name: Name, total: Total, is_last: bool) {
         let account = &mut self.accounts[&name];
-        let has_changed = !account
-            .written
-            .as_ref()
-            .is_some_and(|written| written.is_same_as(&total));
+        let hash = (account.written_hash).map(|_| hash_of(&total, &account.layout));
+        let has_changed = match (&account.written, account.written_hash.take()) {
+            (Some(written), _) => !written.is_same_as(&total),
+            (None, written_hash) => written_hash.is_none() || written_hash != hash,
+        };
         let store = &self.context.store;
-        let content = profile(total.clone(), account, &self.process);
+        let content = profile(total.clone(), account, &self.process, is_last);
         if account.is_shared {
             self.context.shared.if_latest(&name, account.last_read, || {
                 store.put(name.clone(), content);
@@ -130,6 +136,9 @@ impl Ledger {
             store.put_if_missing(name.clone(), content);
         }
         account.written = Some(total);
+        if self.may_park && !is_last {
+            account.park(hash);
+        }
         // An interval in which nothing was counted leaves the folder alone.
         let is_news = has_changed
             || account.entry.reason != Reason::Interval
@@ -145,7 +154,8 @@ impl Ledger {
     }
 
     fn take_back(&mut self, name: Name) {
-        self.accounts[&name].written = None;
+        let account = &mut self.accounts[&name];
+        (account.written, account.written_hash) = (None, None);
         if self.listed.shift_remove(&name).is_some() {
             self.context.store.put(name, Content::Nothing);
             self.manifest_is_stale = true;
@@ -153,11 +163,13 @@ impl Ledger {
     }
 }
 
-fn profile(total: Total, account: &Account, process: &Identity) -> Content {
+fn profile(total: Total, account: &Account, process: &Identity, is_last: bool) -> Content {
     Content::Profile(Profile {
         layout: account.layout.clone(),
         frame: total.frame,
         counts: total.counts,
         state: Name::state(process),
+        // Of a shared file, this process may not write the last.
+        is_periodic: account.entry.reason == Reason::Interval && !account.is_shared && !is_last,
     })
 }

@@ -114,16 +114,10 @@ impl Follower {
         was_held
     }
 
-    /// Reads a process that no thread of is held. Returns false if it could not be seen at all.
-    pub(super) fn read_running(&mut self, reason: Reason) -> bool {
-        let Some(thread) = self
-            .process
-            .live_thread()
-            .ok()
-            .filter(|&thread| self.look(thread))
-        else {
-            return false;
-        };
+    /// Reads a process that no thread of is held. Returns the thread through which it was seen.
+    pub(super) fn read_running(&mut self, reason: Reason) -> Option<Thread> {
+        let thread = self.process.live_thread().ok();
+        let thread = thread.filter(|&thread| self.look(thread))?;
         let copies = self.copy_where(thread, |key| {
             self.ledger
                 .load(key)
@@ -137,7 +131,7 @@ impl Follower {
             || !self.look(thread)
             || !self.process.has_thread(thread)
         {
-            return false;
+            return None;
         }
         self.check_for_misses();
         for (key, copied) in copies {
@@ -156,6 +150,6 @@ impl Follower {
                 Ok(()) => {}
             }
         }
-        true
+        Some(thread)
     }
 }

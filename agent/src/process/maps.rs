@@ -36,7 +36,8 @@ impl Thread {
     pub(crate) fn mappings(self) -> io::Result<Vec<Mapping>> {
         // The file has no size, and each small read makes the kernel find its place again.
         let mut text = Vec::with_capacity(16 << 10);
-        fs::File::open(self.path("maps"))?.read_to_end(&mut text)?;
+        // Through `take`, nothing asks for that size.
+        (fs::File::open(self.path("maps"))?.take(u64::MAX)).read_to_end(&mut text)?;
         if text.is_empty() {
             return Err(nix::Error::ESRCH.into());
         }

@@ -8,6 +8,7 @@ mod launch;
 mod lists;
 mod maps;
 mod memory;
+mod notice;
 mod program;
 mod query;
 mod relay;

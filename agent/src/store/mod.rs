@@ -5,6 +5,7 @@ mod folder;
 mod listing;
 mod manifest;
 mod names;
+mod recycling;
 mod samples;
 mod sums;
 mod writer;

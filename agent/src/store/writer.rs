@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use tracing::{debug, error, info};
 
 use super::budget::Budget;
+use super::recycling::Recycler;
 use super::{Folder, Manifest, Name};
 use crate::module::Layout;
 use crate::profraw;
@@ -27,6 +28,8 @@ pub(crate) struct Profile {
     pub(crate) counts: Arc<Counts>,
     /// With an older state, a later agent would take this file for less than it is.
     pub(crate) state: Name,
+    /// Another like it will follow.
+    pub(crate) is_periodic: bool,
 }
 
 pub(crate) enum Content {
@@ -104,6 +107,8 @@ impl Store {
             queue.unwritten.insert(name.clone(), item.serial);
         }
         queue.waiting.insert(name, item);
+        // The writer would wake only to wait for the lock.
+        drop(queue);
         self.changed.notify_one();
     }
 
@@ -112,6 +117,7 @@ impl Store {
         let mut queue = self.queue();
         let item = queue.item(content, true);
         queue.waiting.entry(name).or_insert(item);
+        drop(queue);
         self.changed.notify_one();
     }
 
@@ -145,7 +151,13 @@ impl Store {
         self.queue.lock().expect("no holder panics")
     }
 
-    fn write(&self, name: &Name, item: &Item, budget: &mut Budget) -> io::Result<()> {
+    fn write(
+        &self,
+        name: &Name,
+        item: &Item,
+        budget: &mut Budget,
+        recycler: &mut Recycler,
+    ) -> io::Result<()> {
         let mut folder = self.folder();
         if let Some(recreated) = folder.recreated() {
             folder = Arc::new(recreated?);
@@ -154,6 +166,15 @@ impl Store {
                 Text::of(folder.path())
             );
             *self.folder.lock().expect("no holder panics") = folder.clone();
+        }
+        let (profile, is_periodic) = match &item.content {
+            Content::Profile(profile) => (Some(profile), profile.is_periodic),
+            other => (None, other.profiles().any(|listed| recycler.has(&listed))),
+        };
+        // Kept drafts would take room that a size limit promises to profiles.
+        let is_recycled = is_periodic && !item.only_if_missing && !budget.has_limit();
+        if !is_recycled {
+            recycler.forget(&folder, name);
         }
         if item.only_if_missing && folder.contains(name) {
             return Ok(());
@@ -172,7 +193,14 @@ impl Store {
         let is_vital = matches!(item.content, Content::Manifest(_) | Content::Encoded(_));
         let bytes = pieces.iter().map(|piece| piece.len() as u64).sum();
         budget.spend(&folder, name, bytes, is_vital)?;
-        folder.write(name, &pieces)?;
+        let written = match is_recycled {
+            true => recycler.write(&folder, name, profile, &pieces),
+            false => folder.write(name, &pieces),
+        };
+        match written {
+            Err(_) if recycler.give_up(&folder) => folder.write(name, &pieces)?,
+            written => written?,
+        }
         debug!("wrote {name}");
         if let (Content::Profile(_), Some(listener)) = (&item.content, self.listener.get()) {
             listener(name);
@@ -186,6 +214,7 @@ impl Store {
         let mut reported = HashSet::new();
         let mut health = Health::default();
         let mut budget = Budget::default();
+        let mut recycler = Recycler::default();
         let mut retried = Instant::now();
         loop {
             self.queue().is_writing = false;
@@ -207,6 +236,9 @@ impl Store {
             budget.set_limit(queue.size_limit);
             queue.is_writing = true;
             drop(queue);
+            if budget.has_limit() {
+                recycler.clear(&self.folder());
+            }
 
             let is_time_to_retry = closed || retried.elapsed() >= RETRY_AFTER;
             let retries = match is_time_to_retry {
@@ -229,7 +261,7 @@ impl Store {
                     .any(|needed| failed.contains_key(&needed))
                 {
                     failed.insert(name, item);
-                } else if let Err(cause) = self.write(&name, &item, &mut budget) {
+                } else if let Err(cause) = self.write(&name, &item, &mut budget, &mut recycler) {
                     let message = format!(
                         "cannot write {name} in {}: {cause}",
                         Text::of(self.folder().path())
@@ -243,6 +275,9 @@ impl Store {
                     health.files_written += 1;
                     budget.note_written(&name);
                 }
+            }
+            if closed {
+                recycler.clear(&self.folder());
             }
             budget.tidy(&self.folder());
             if failed.is_empty() && health.write_error.take().is_some() {
