@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::load::{Load, LoadKey};
-use super::parking::Parked;
+use super::parking::{Parked, Written};
 use crate::module::Layout;
 use crate::reading::{Counts, Frame};
 use crate::store::{HOST, ModuleEntry, Name, ProfileEntry, Reason};
@@ -58,10 +58,8 @@ pub(super) struct Account {
     pub(super) banked: Option<Total>,
     /// What `--since` takes off.
     pub(super) earlier: Option<Total>,
-    /// The file's content, if there is a file and no load is parked in it.
-    pub(super) written: Option<Total>,
-    /// Of the file's counts, if one is.
-    pub(super) written_hash: Option<u128>,
+    /// The file's content, if there is a file.
+    pub(super) written: Option<Written>,
     /// Why there can be no file.
     pub(super) refusal: Option<String>,
     /// The refusal is for this snapshot alone.
@@ -104,7 +102,6 @@ impl Account {
             banked: None,
             earlier: None,
             written: None,
-            written_hash: None,
             refusal: None,
             is_refused_for_now: false,
             is_shared: false,

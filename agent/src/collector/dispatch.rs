@@ -1,7 +1,7 @@
 //! The loop that takes holds from the probes and the tracer, and hands each to its process's
 //! worker. It touches no disk and no target's memory, so it is always free to release a thread.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::future::pending;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,9 +13,10 @@ use nix::sys::signalfd::siginfo;
 use nix::unistd::Pid;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::AbortHandle;
-use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, sleep_until};
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 use tracing::{debug, warn};
 
+use super::chores::{Chore, Turn, Turns};
 use super::follower::Job;
 use super::suspension::{Suspension, next_look};
 use super::worker::{Order, Report, Worker};
@@ -25,7 +26,7 @@ use crate::hold::{
     Tracer, Traps, Watch, check_breakpoints, tracing_drops_privileges,
 };
 use crate::process::{AccessError, Process};
-use crate::store::{End, Manifest, Reason};
+use crate::store::{End, Manifest};
 
 /// How long the file of an unloaded module may wait for those of others.
 const PUBLISH_WITHIN: Duration = Duration::from_millis(100);
@@ -67,10 +68,12 @@ pub(crate) struct Collector {
     pub(super) probes: Option<Probes>,
     has_breakpoints: bool,
     ticks: Option<Interval>,
-    /// When each young process is to get its probes, soonest first.
-    bridged: VecDeque<(Instant, ProcessKey)>,
-    /// When each follower is to publish what it has postponed, soonest first.
-    postponed: VecDeque<(Instant, ProcessKey)>,
+    /// The young processes, which are to get their probes.
+    bridged: Turns,
+    /// Those whose followers have postponed publishing.
+    postponed: Turns,
+    /// Those that have yet to be read for the last tick.
+    unread: Turns,
     pub(super) workers: HashMap<ProcessKey, Arc<Worker>>,
     /// The processes that have not ended.
     pub(super) key_of: HashMap<Pid, ProcessKey>,
@@ -114,8 +117,9 @@ impl Collector {
             has_breakpoints,
             end_watchers: HashMap::new(),
             ticks: None,
-            bridged: VecDeque::new(),
-            postponed: VecDeque::new(),
+            bridged: Turns::default(),
+            postponed: Turns::default(),
+            unread: Turns::default(),
             workers: HashMap::new(),
             key_of: HashMap::new(),
             next_key: 0,
@@ -190,7 +194,7 @@ impl Collector {
         self.key_of.insert(process.pid(), key);
         let traps = match &self.probes {
             Some(probes) if is_young && is_traced && self.settings.mechanism == Mechanism::Auto => {
-                self.bridged.push_back((Instant::now() + BRIDGE_TIME, key));
+                self.bridged.add(key, BRIDGE_TIME);
                 let (breakpoints, probes) = (
                     self.tracer.traps(process.pid()),
                     probes.traps(key, process.clone()),
@@ -237,8 +241,10 @@ impl Collector {
                 () = next_look(&self.suspension) => self.advance_suspension(),
                 Some(report) = self.reports.recv() => self.on_report(report),
                 () = next_tick(&mut self.ticks) => self.on_tick(),
-                key = next_due(&mut self.bridged) => self.give(key, Job::EndBridge),
-                key = next_due(&mut self.postponed) => self.give(key, Job::Publish),
+                turn = self.bridged.next(|| true) => self.give(turn, Chore::EndBridge),
+                turn = self.postponed.next(|| true) => self.give(turn, Chore::Publish),
+                // Readings that came faster than they are written would pile up in memory.
+                turn = self.unread.next(|| self.context.store.keeps_up()) => self.give(turn, Chore::Read),
                 never = self.tracer.resume_in_time() => match never {},
                 () = tokio::task::consume_budget(), if self.is_tracer_ready => self.poll_tracer(),
             };
@@ -258,14 +264,25 @@ impl Collector {
         None
     }
 
-    fn give(&self, key: ProcessKey, job: Job) -> Option<Happening> {
-        self.workers.get(&key)?.post(Order::Do(job));
+    fn give(&mut self, turn: Turn, chore: Chore) -> Option<Happening> {
+        match self.workers.get(&turn.key) {
+            Some(worker) => worker.post(Order::Chore(chore, turn)),
+            None => self.turns_at(chore).end(turn.key),
+        }
         None
     }
 
-    fn on_tick(&self) -> Option<Happening> {
-        for worker in self.workers.values().filter(|worker| !worker.is_behind()) {
-            worker.post(Order::Do(Job::Read(Reason::Interval)));
+    fn turns_at(&mut self, chore: Chore) -> &mut Turns {
+        match chore {
+            Chore::EndBridge => &mut self.bridged,
+            Chore::Publish => &mut self.postponed,
+            Chore::Read => &mut self.unread,
+        }
+    }
+
+    fn on_tick(&mut self) -> Option<Happening> {
+        for (&key, _) in self.workers.iter().filter(|(_, it)| !it.is_behind()) {
+            self.unread.add(key, Duration::ZERO);
         }
         None
     }
@@ -281,12 +298,18 @@ impl Collector {
                 None
             }
             Report::Postponed(key) => {
-                self.postponed
-                    .push_back((Instant::now() + PUBLISH_WITHIN, key));
+                self.postponed.add(key, PUBLISH_WITHIN);
+                None
+            }
+            Report::Done(key, chore) => {
+                self.turns_at(chore).end(key);
                 None
             }
             Report::Gone(key) => self.on_gone(key),
             Report::Finished(key, result) => {
+                for turns in [&mut self.bridged, &mut self.postponed, &mut self.unread] {
+                    turns.end(key);
+                }
                 if let Some(watcher) = self.end_watchers.remove(&key) {
                     watcher.abort();
                 }
@@ -407,15 +430,6 @@ async fn next_arrival(probes: &mut Option<Probes>) -> (ProcessKey, Call, Hold) {
         Some(probes) => probes.next().await.expect("the runtime outlives its loop"),
         None => pending().await,
     }
-}
-
-async fn next_due(queue: &mut VecDeque<(Instant, ProcessKey)>) -> ProcessKey {
-    let Some(&(due, key)) = queue.front() else {
-        return pending().await;
-    };
-    sleep_until(due).await;
-    queue.pop_front();
-    key
 }
 
 async fn next_tick(ticks: &mut Option<Interval>) {

@@ -2,6 +2,7 @@
 
 mod account;
 mod arming;
+mod chores;
 mod continuous;
 mod device;
 mod dispatch;

@@ -13,14 +13,32 @@ use crate::profraw;
 use crate::reading::{Counts, Frame};
 use crate::store::Name;
 
+/// What the store was last given for a file.
+pub(super) enum Written {
+    Kept(Total),
+    Hashed {
+        hash: u128,
+        /// The store has these until it has written them.
+        queued: (Weak<Frame>, Weak<Counts>),
+    },
+}
+
 /// What stands in for a load's last reading.
 pub(super) enum Parked {
-    /// The store has these until it has written them.
-    InFile(Weak<Frame>, Weak<Counts>),
+    InFile,
     Recalled(Total),
 }
 
-pub(super) fn hash_of(total: &Total, layout: &Layout) -> u128 {
+impl Written {
+    pub(super) fn is_same_as(&self, total: &Total, layout: &Layout) -> bool {
+        match self {
+            Self::Kept(kept) => kept.is_same_as(total),
+            Self::Hashed { hash, .. } => *hash == hash_of(total, layout),
+        }
+    }
+}
+
+fn hash_of(total: &Total, layout: &Layout) -> u128 {
     let mut hash = Xxh3Default::new();
     let parts = profraw::encode_counts(layout, &total.frame, &total.counts);
     (parts.iter().flat_map(|(_, pieces)| pieces)).for_each(|piece| hash.update(piece));
@@ -28,41 +46,52 @@ pub(super) fn hash_of(total: &Total, layout: &Layout) -> u128 {
 }
 
 impl Account {
-    /// To be called once the store has been given what is `written`.
-    pub(super) fn park(&mut self, hash: Option<u128>) {
-        let is_on_device = self.is_on_device();
-        let is_all = self.loads.len() == 1 && self.banked.is_none() && self.earlier.is_none();
-        let Some(total) = self.written.take_if(|_| is_all && !self.is_shared) else {
-            return;
-        };
-        self.written_hash = hash.or_else(|| Some(hash_of(&total, &self.layout)));
+    fn park(&mut self) {
+        if let Some(Written::Kept(total)) = &self.written {
+            self.written = Some(Written::Hashed {
+                hash: hash_of(total, &self.layout),
+                queued: (Arc::downgrade(&total.frame), Arc::downgrade(&total.counts)),
+            });
+        }
+        // A GPU's records are the proof that its counters are whole.
+        let keeps_frame = self.is_on_device();
         let load = &mut self.loads[0];
-        load.parked = Some(Parked::InFile(
-            Arc::downgrade(&total.frame),
-            Arc::downgrade(&total.counts),
-        ));
-        load.tally.own = None;
-        let shared = self.layout.unrelocated_records();
-        let is_shared = |frame: &Frame| shared.is_some_and(|it| Arc::ptr_eq(it, &frame.records));
-        load.frame.take_if(|it| !is_on_device && !is_shared(it));
+        (load.parked, load.tally.own) = (Some(Parked::InFile), None);
+        let common = self.layout.unrelocated_records();
+        let is_common = |frame: &Frame| common.is_some_and(|it| Arc::ptr_eq(it, &frame.records));
+        load.frame.take_if(|it| !keeps_frame && !is_common(it));
     }
 }
 
 impl Ledger {
+    /// For an account whose file is up to date.
+    pub(super) fn park_if_possible(&mut self, name: &Name) {
+        let account = &mut self.accounts[name];
+        let goes_on = |key| !self.finals.contains(key);
+        let is_all =
+            account.loads.len() == 1 && account.banked.is_none() && account.earlier.is_none();
+        if self.may_park && is_all && !account.is_shared && account.loads.keys().all(goes_on) {
+            account.park();
+        }
+    }
+
     /// Gets back the last reading of an account's parked load, if no later one has come.
     pub(super) fn recall(&mut self, name: &Name) {
-        let mut loads = self.accounts[name].loads.iter_mut();
-        let Some((key, queued)) = loads.find_map(|(&key, load)| match &load.parked {
-            Some(Parked::InFile(frame, counts)) => {
-                Some((key, frame.upgrade().zip(counts.upgrade())))
-            }
-            _ => None,
-        }) else {
+        let account = &self.accounts[name];
+        let mut loads = account.loads.iter();
+        let Some((&key, _)) = loads.find(|(_, load)| matches!(load.parked, Some(Parked::InFile)))
+        else {
             return;
+        };
+        let queued = match &account.written {
+            Some(Written::Hashed { queued, .. }) => queued.0.upgrade().zip(queued.1.upgrade()),
+            _ => None,
         };
         let total = queued
             .map(|(frame, counts)| Total { frame, counts })
             .or_else(|| self.read_total(name, &self.context.store.folder()));
-        self.accounts[name].loads[&key].parked = total.map(Parked::Recalled);
+        let account = &mut self.accounts[name];
+        account.written.take_if(|_| total.is_none());
+        account.loads[&key].parked = total.map(Parked::Recalled);
     }
 }

@@ -6,7 +6,7 @@ use tracing::debug;
 
 use super::account::{Account, Total};
 use super::ledger::Ledger;
-use super::parking::hash_of;
+use super::parking::Written;
 use crate::process::Identity;
 use crate::store::{Content, Name, Profile, ProfileEntry, Reason, RefusedModule};
 
@@ -56,6 +56,7 @@ impl Ledger {
 
     /// The last call. It also brings back files that somebody has removed.
     pub(super) fn publish_finally(&mut self) {
+        self.may_park = false;
         for name in self.touched.clone() {
             self.recall(&name);
         }
@@ -64,10 +65,11 @@ impl Ledger {
             .iter()
             .filter(|(name, _)| !self.touched.contains(*name))
         {
-            if let Some(written) = account.written.clone() {
-                self.context
-                    .store
-                    .put_if_missing(name.clone(), profile(written, account, &self.process, true));
+            if let Some(Written::Kept(written)) = &account.written {
+                self.context.store.put_if_missing(
+                    name.clone(),
+                    profile(written.clone(), account, &self.process, true),
+                );
             }
         }
         let unwritten = self
@@ -119,11 +121,8 @@ impl Ledger {
 
     fn put_profile(&mut self, name: Name, total: Total, is_last: bool) {
         let account = &mut self.accounts[&name];
-        let hash = (account.written_hash).map(|_| hash_of(&total, &account.layout));
-        let has_changed = match (&account.written, account.written_hash.take()) {
-            (Some(written), _) => !written.is_same_as(&total),
-            (None, written_hash) => written_hash.is_none() || written_hash != hash,
-        };
+        let has_changed = !(account.written.as_ref())
+            .is_some_and(|written| written.is_same_as(&total, &account.layout));
         let store = &self.context.store;
         let content = profile(total.clone(), account, &self.process, is_last);
         if account.is_shared {
@@ -135,9 +134,9 @@ impl Ledger {
         } else if is_last {
             store.put_if_missing(name.clone(), content);
         }
-        account.written = Some(total);
-        if self.may_park && !is_last {
-            account.park(hash);
+        // An account that has banked anything is never parked again.
+        if has_changed || account.banked.is_some() {
+            account.written = Some(Written::Kept(total));
         }
         // An interval in which nothing was counted leaves the folder alone.
         let is_news = has_changed
@@ -147,15 +146,17 @@ impl Ledger {
                 .get(&name)
                 .is_none_or(|listed| listed.incomplete != account.entry.incomplete);
         if is_news {
-            self.listed
-                .insert(name, Arc::<ProfileEntry>::new(account.entry.clone()));
+            self.listed.insert(
+                name.clone(),
+                Arc::<ProfileEntry>::new(account.entry.clone()),
+            );
             self.manifest_is_stale = true;
         }
+        self.park_if_possible(&name);
     }
 
     fn take_back(&mut self, name: Name) {
-        let account = &mut self.accounts[&name];
-        (account.written, account.written_hash) = (None, None);
+        self.accounts[&name].written = None;
         if self.listed.shift_remove(&name).is_some() {
             self.context.store.put(name, Content::Nothing);
             self.manifest_is_stale = true;

@@ -9,6 +9,7 @@ use anyhow::anyhow;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::Context;
+use super::chores::{Chore, Turn};
 use super::follower::{Follower, Job};
 use super::service::{Admission, Followed};
 use super::untraced::Request;
@@ -26,6 +27,7 @@ pub(super) enum Order {
     NoteTracing,
     CheckIn,
     Do(Job),
+    Chore(Chore, Turn),
     Finish(Option<End>),
 }
 
@@ -36,6 +38,7 @@ pub(super) enum Report {
     Request(ProcessKey, Request),
     /// Its follower has postponed publishing.
     Postponed(ProcessKey),
+    Done(ProcessKey, Chore),
     /// A process that is not traced has ended.
     Gone(ProcessKey),
     /// The last report of a process. `None` if it was gone before it could be looked at.
@@ -166,6 +169,16 @@ impl Worker {
                 Order::NoteTracing => follower.is_traced = true,
                 Order::CheckIn => drop(self.reports.send(Report::CheckedIn(self.key))),
                 Order::Do(job) => follower.work(job),
+                Order::Chore(chore, turn) => {
+                    follower.work(match chore {
+                        Chore::EndBridge => Job::EndBridge,
+                        Chore::Publish => Job::Publish,
+                        Chore::Read => Job::Read(Reason::Interval),
+                    });
+                    if turn.is_awaited {
+                        let _ = self.reports.send(Report::Done(self.key, chore));
+                    }
+                }
                 Order::Finish(end) => {
                     return Some(Ok(Some(Box::new(follower.finish(end, Reason::Detach)))));
                 }

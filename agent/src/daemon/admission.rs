@@ -5,19 +5,20 @@ use std::time::Duration;
 
 use collector_common::watch::INSTRUMENTED;
 use nix::unistd::Pid;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
 use tracing::{debug, error, info, warn};
 
 use super::control::{Answer, Reply};
 use super::judge::{self, Judgement};
-use super::{Daemon, Finding};
+use super::{Daemon, Finding, SurveyTurn};
 use crate::collector::{Admission, Tracing};
 use crate::hold::Sighted;
 use crate::process::{AccessError, Process};
 use crate::store::Manifest;
 use crate::text::Text;
 
-const SURVEYED_AT_ONCE: usize = 4;
+/// Each takes a worker while its probes are linked, and holds need the others.
+const SURVEYED_AT_ONCE: usize = 8;
 const SURVEY_PATIENCE: Duration = Duration::from_secs(10);
 /// Files whose processes have all ended before the daemon could look at them.
 const MAX_UNJUDGED: usize = 4096;
@@ -33,10 +34,18 @@ impl Daemon<'_> {
         });
     }
 
-    /// Looks at every process, a few at a time. One whose files hang holds up no other.
+    /// Looks at every process and takes it on, a few at a time. One whose files hang holds up no other.
     pub(super) fn survey(&mut self) {
+        self.listed.clear();
+        self.survey_unlisted();
+    }
+
+    fn survey_unlisted(&mut self) {
         let turns = Arc::new(Semaphore::new(SURVEYED_AT_ONCE));
         for pid in judge::all_pids() {
+            if !self.listed.insert(pid) {
+                continue;
+            }
             self.surveys += 1;
             let (context, filter, findings, turns) = (
                 self.context.clone(),
@@ -51,24 +60,33 @@ impl Daemon<'_> {
                 let admitted = tokio::time::timeout(SURVEY_PATIENCE, look).await;
                 let admitted = admitted
                     .inspect_err(|_| warn!("pid {pid} is left out, since its files do not answer"));
-                findings
-                    .send(Finding::Surveyed(
-                        pid,
-                        admitted.ok().and_then(Result::ok).flatten(),
-                    ))
-                    .is_ok()
+                let admitted = admitted.ok().and_then(Result::ok).flatten();
+                let (turn, is_over) = oneshot::channel();
+                let _ = findings.send(Finding::Surveyed(pid, admitted, turn));
+                let _ = tokio::time::timeout(SURVEY_PATIENCE, is_over).await;
             });
         }
     }
 
-    pub(super) fn on_surveyed(&mut self, pid: Pid, admitted: Option<(Process, u32)>) {
+    pub(super) fn on_surveyed(
+        &mut self,
+        pid: Pid,
+        admitted: Option<(Process, u32)>,
+        turn: SurveyTurn,
+    ) {
         self.surveys -= 1;
         match admitted {
             Some((process, kinds)) if !self.collector.is_following(pid) => {
                 self.admit(process, kinds, None);
+                self.unmet.entry(pid).and_modify(|it| *it = Some(turn));
+                self.has_admitted |= self.collector.is_following(pid);
             }
             None if self.before_reload.remove(&pid) => self.collector.let_go(pid),
             _ => {}
+        }
+        // A child that was forked while its parent awaited its turn is in no list and no sighting.
+        if self.surveys == 0 && std::mem::take(&mut self.has_admitted) {
+            self.survey_unlisted();
         }
     }
 
@@ -141,7 +159,7 @@ impl Daemon<'_> {
             hold: sighted.and_then(|sighted| sighted.hold),
         };
         match self.collector.admit(process, admission) {
-            Ok(()) => drop(self.unmet.insert(pid, is_new)),
+            Ok(()) => drop(self.unmet.insert(pid, None)),
             Err(AccessError::NoProcess(_) | AccessError::NoMemory(_)) if is_new => {
                 self.note_miss(pid);
             }
@@ -161,7 +179,7 @@ impl Daemon<'_> {
         match result {
             Ok(Some(manifest)) => self.note_finished(&manifest),
             Err(cause) if !has_vanished(&cause) => self.fail(cause),
-            _ if was_unmet == Some(true) => self.note_miss(pid),
+            _ if matches!(was_unmet, Some(None)) => self.note_miss(pid),
             _ => {}
         }
         for sighted in self.awaiting.remove(&pid).unwrap_or_default() {

@@ -18,6 +18,7 @@ use collector_common::watch::FileKey;
 use nix::unistd::Pid;
 use sd_notify::NotifyState;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::sync::oneshot;
 use tracing::{info, warn};
 
 pub(crate) use self::config::Config;
@@ -31,6 +32,7 @@ use crate::collector::{Collector, Context, Happening};
 use crate::hold::{Lookout, Sighted};
 use crate::logging;
 use crate::process::Process;
+use crate::reading;
 use crate::store::timestamp;
 use crate::text::Text;
 
@@ -45,9 +47,12 @@ pub(crate) struct Sources {
     pub(crate) socket: Option<PathBuf>,
 }
 
+/// The survey goes on to another process when this is dropped.
+type SurveyTurn = oneshot::Sender<()>;
+
 enum Finding {
     Judged(Judgement),
-    Surveyed(Pid, Option<(Process, u32)>),
+    Surveyed(Pid, Option<(Process, u32)>, SurveyTurn),
 }
 
 struct Daemon<'a> {
@@ -61,10 +66,14 @@ struct Daemon<'a> {
     findings: UnboundedSender<Finding>,
     /// Processes that a survey has yet to look at.
     surveys: usize,
+    /// Those that the survey under way has listed.
+    listed: HashSet<Pid>,
+    /// It has taken a process on since it last listed them.
+    has_admitted: bool,
     /// Those that the last reload's filters may keep out.
     before_reload: HashSet<Pid>,
-    /// Admitted processes of which something can still be missed, and whether each was sighted.
-    unmet: HashMap<Pid, bool>,
+    /// Admitted processes of which something can still be missed. A sighted one has no turn.
+    unmet: HashMap<Pid, Option<SurveyTurn>>,
     /// Sightings of followed processes, held until their followers have answered.
     awaiting: HashMap<Pid, VecDeque<Sighted>>,
     released: HashMap<Pid, Process>,
@@ -112,6 +121,8 @@ pub(crate) async fn serve(
         filter,
         findings,
         surveys: 0,
+        listed: HashSet::new(),
+        has_admitted: false,
         before_reload: HashSet::new(),
         unmet: HashMap::new(),
         awaiting: HashMap::new(),
@@ -144,7 +155,7 @@ pub(crate) async fn serve(
             sighted = daemon.lookout.next() => daemon.on_sighted(sighted),
             Some(finding) = found.recv() => match finding {
                 Finding::Judged(judgement) => daemon.on_judged(judgement),
-                Finding::Surveyed(pid, admitted) => daemon.on_surveyed(pid, admitted),
+                Finding::Surveyed(pid, admitted, turn) => daemon.on_surveyed(pid, admitted, turn),
             },
             Some((request, reply)) = requests.recv() => daemon.answer(request, reply),
             _ = heartbeat.tick() => daemon.check_health()?,
@@ -225,7 +236,7 @@ impl Daemon<'_> {
 
     /// Whether every process that was running when the settings came has been dealt with.
     fn is_settled(&self) -> bool {
-        self.surveys == 0 && self.unmet.values().all(|&was_sighted| was_sighted)
+        self.surveys == 0 && self.unmet.values().all(Option::is_none)
     }
 
     fn announce(&self, word: &str) {
@@ -260,7 +271,17 @@ impl Daemon<'_> {
             self.survey();
         }
         notify(&[NotifyState::Watchdog]);
+        self.give_memory_back();
         Ok(())
+    }
+
+    /// glibc would keep what a burst of work has needed.
+    fn give_memory_back(&mut self) {
+        tokio::task::spawn_blocking(|| {
+            reading::thin_out_buffers();
+            // SAFETY: the call only gives free memory back.
+            unsafe { libc::malloc_trim(0) }
+        });
     }
 
     fn answer(&mut self, request: Request, reply: Reply) {

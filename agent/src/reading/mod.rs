@@ -12,5 +12,5 @@ mod values;
 
 pub(crate) use counts::Counts;
 pub(crate) use read::{Frame, Memory, Place, ReadError, read_counts, read_frame};
-pub(crate) use spare::prepare as prepare_buffers;
+pub(crate) use spare::{prepare as prepare_buffers, thin_out as thin_out_buffers};
 pub(crate) use values::{Seen, Values};

@@ -1,7 +1,7 @@
 //! Buffers for counters that have their pages already. Filling a new one costs a page fault for
 //! each 512 counters, which takes several times as long as the copy.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// The allocator keeps the pages of smaller ones by itself.
@@ -44,6 +44,16 @@ pub(super) fn give_back(buffer: Vec<u8>) {
     let excess = spare.len() - affordable.count();
     let freed: Vec<_> = spare.drain(..excess).collect();
     // A held thread may be waiting for the lock.
+    drop(spare);
+    drop(freed);
+}
+
+/// Frees all buffers but one of each size, which is enough when readings come one at a time.
+pub(crate) fn thin_out() {
+    let mut sizes = HashSet::new();
+    let mut spare = spare();
+    let (kept, freed): (_, VecDeque<_>) = spare.drain(..).partition(|it| sizes.insert(it.len()));
+    *spare = kept;
     drop(spare);
     drop(freed);
 }

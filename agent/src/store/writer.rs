@@ -18,6 +18,7 @@ use crate::profraw;
 use crate::reading::{Counts, Frame};
 use crate::text::Text;
 
+const SHORT_QUEUE: usize = 32;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// Memory for files that cannot be written yet. Past it the oldest are given up.
 const MAX_WAITING_BYTES: usize = 1 << 30;
@@ -59,6 +60,8 @@ struct Queue {
     unwritten: HashMap<Name, u64>,
     size_limit: Option<u64>,
     health: Health,
+    /// The files that the writer has taken, and is not done with.
+    in_hand: usize,
     is_writing: bool,
     closed: bool,
 }
@@ -145,6 +148,12 @@ impl Store {
     pub(crate) fn is_idle(&self) -> bool {
         let queue = self.queue();
         queue.waiting.is_empty() && !queue.is_writing
+    }
+
+    /// Whether few files wait to be tried.
+    pub(crate) fn keeps_up(&self) -> bool {
+        let queue = self.queue();
+        queue.waiting.len() + queue.in_hand < SHORT_QUEUE
     }
 
     fn queue(&self) -> MutexGuard<'_, Queue> {
@@ -234,7 +243,7 @@ impl Store {
                 queue.handed_in,
             );
             budget.set_limit(queue.size_limit);
-            queue.is_writing = true;
+            (queue.is_writing, queue.in_hand) = (true, arrived.len());
             drop(queue);
             if budget.has_limit() {
                 recycler.clear(&self.folder());
@@ -296,7 +305,7 @@ impl Store {
             }
             health.files_waiting = failed.len();
             let mut queue = self.queue();
-            queue.health = health.clone();
+            (queue.health, queue.in_hand) = (health.clone(), 0);
             queue.unwritten.retain(|_, &mut serial| serial > handed_in);
             self.attempted.notify_all();
             if closed {

@@ -3,19 +3,20 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 use procfs::process::Process;
-use profdrain_tests::{Inside, Machine, Signal, Start, profiles};
+use profdrain_tests::{Finished, Inside, Machine, Signal, Start, profiles};
 
 use super::programs::Size;
 use super::target::Target;
 use super::{Bench, Comparison, Unit, median, time};
 
 const PROCESSES: usize = 1000;
-const IDLE_TIME: Duration = Duration::from_secs(5);
+/// One beat of the daemon's heart.
+const IDLE_TIME: Duration = Duration::from_secs(10);
 const SHELL_LOOP: &str = "i=0; while [ $i -lt 100 ]; do /bin/true; i=$((i+1)); done";
 
 fn start(bench: &Bench, machine: &Machine) -> Inside {
@@ -34,11 +35,58 @@ fn family(daemon: &Inside) -> Result<Vec<Process>> {
     Ok(family)
 }
 
+/// Also waits for the kernel to take its probes out, which would slow what comes next. That is
+/// quicker once the targets are gone.
+fn end(daemon: Inside, signal: Signal, targets: Vec<Target>) -> Result<Finished> {
+    let family = family(&daemon)?;
+    let finished = daemon.end(signal);
+    targets.into_iter().try_for_each(Target::finish)?;
+    while family.iter().any(Process::is_alive) {
+        sleep(Duration::from_millis(5));
+    }
+    Ok(finished)
+}
+
+/// The bytes and the share of a core that it takes once it has nothing to do.
+fn at_rest(bench: &Bench, machine: &Machine, daemon: &Inside) -> Result<(f64, f64)> {
+    let mut status = machine.command([&bench.agent]);
+    let status = status.args(["status", "--json"]).succeed();
+    let status: serde_json::Value = serde_json::from_str(&status.stdout)?;
+    let followed = status["followed"].as_array().map_or(0, Vec::len);
+    ensure!(
+        followed == PROCESSES,
+        "the daemon follows {followed} processes"
+    );
+
+    let family = family(daemon)?;
+    let used = || {
+        let clocks = family
+            .iter()
+            .map(|it| clock_getcpuclockid(Pid::from_raw(it.pid)));
+        (clocks.map(|clock| Ok(Duration::from(clock?.now()?)))).sum::<Result<Duration>>()
+    };
+    // The newest processes have yet to get their probes.
+    let (began, mut before) = (Instant::now(), Duration::ZERO);
+    while used()? != before && began.elapsed() < 3 * IDLE_TIME {
+        before = used()?;
+        sleep(Duration::from_millis(500));
+    }
+    // Spare threads end, and the memory that they leave is given back at the next heartbeat.
+    sleep(2 * IDLE_TIME);
+    let before = used()?;
+    sleep(IDLE_TIME);
+    let share = (used()? - before).div_duration_f64(IDLE_TIME);
+    let resident = family
+        .iter()
+        .map(|it| Ok(it.status()?.vmrss.unwrap_or(0) * 1024));
+    Ok((resident.sum::<Result<u64>>()? as f64, share))
+}
+
 pub fn crowd(bench: &Bench) -> Result<Vec<Comparison>> {
     let machine = Machine::new();
     let daemon = start(bench, &machine);
     let program = Size::Standard.program();
-    let start = || {
+    let start_target = || {
         Target::start(
             machine
                 .command([&program])
@@ -48,40 +96,13 @@ pub fn crowd(bench: &Bench) -> Result<Vec<Comparison>> {
     // Each target takes two descriptors.
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
-    let mut targets = (0..PROCESSES)
-        .map(|_| start())
-        .collect::<Result<Vec<_>>>()?;
-    let status = machine
-        .command([&bench.agent])
-        .args(["status", "--json"])
-        .succeed();
-    let status: serde_json::Value = serde_json::from_str(&status.stdout)?;
-    let followed = status["followed"].as_array().map_or(0, Vec::len);
-    ensure!(
-        followed == PROCESSES,
-        "the daemon follows {followed} processes"
-    );
-
-    let family = family(&daemon)?;
-    let used = || {
-        let clocks = family
-            .iter()
-            .map(|it| clock_getcpuclockid(Pid::from_raw(it.pid)));
-        (clocks.map(|clock| Ok(Duration::from(clock?.now()?)))).sum::<Result<Duration>>()
+    let start_targets = || {
+        (0..PROCESSES)
+            .map(|_| start_target())
+            .collect::<Result<Vec<_>>>()
     };
-    // The newest processes have yet to get their probes.
-    let (began, mut before) = (Instant::now(), Duration::ZERO);
-    while used()? != before && began.elapsed() < 6 * IDLE_TIME {
-        before = used()?;
-        sleep(Duration::from_millis(500));
-    }
-    let before = used()?;
-    sleep(IDLE_TIME);
-    let share = (used()? - before).div_duration_f64(IDLE_TIME);
-    let resident = family
-        .iter()
-        .map(|it| Ok(it.status()?.vmrss.unwrap_or(0) * 1024));
-    let resident = resident.sum::<Result<u64>>()?;
+    let mut targets = start_targets()?;
+    let (resident, share) = at_rest(bench, &machine, &daemon)?;
 
     for target in targets.drain(..3) {
         target.ask("pass", 5)?;
@@ -92,13 +113,32 @@ pub fn crowd(bench: &Bench) -> Result<Vec<Comparison>> {
         sleep(Duration::from_millis(50));
     }
     sleep(Duration::from_millis(200));
-    Size::Standard.check(&bench.out(), "host", 5, 3)?;
     // It would write a file for each of the others.
-    daemon.signal(Signal::SIGKILL);
+    let ended = end(daemon, Signal::SIGKILL, targets)?;
+    (Size::Standard.check(&bench.out(), "host", 5, 3)).context(ended.stderr)?;
+
+    // A daemon that comes later reads each process as it meets it.
+    bench.clear_out()?;
+    let targets = start_targets()?;
+    targets[0].ask("pass", 5)?;
+    let daemon = start(bench, &machine);
+    let (resident_after_reading, _) = at_rest(bench, &machine, &daemon)?;
+    let peak = Process::new(daemon.outer_pid)?.status()?.vmhwm.unwrap_or(0) * 1024;
+    end(daemon, Signal::SIGKILL, targets)?;
+    let files = profiles(bench.out(), "host").len();
+    ensure!(files == PROCESSES, "the daemon wrote {files} profiles");
+    Size::Standard.check(&bench.out(), "host", 5, 1)?;
     let name = "the daemon's memory, following 1,000 standard targets";
     Ok(vec![
-        Comparison::amount(name, resident as f64, Unit::Bytes).at_most(50e6),
+        Comparison::amount(name, resident, Unit::Bytes).at_most(50e6),
         Comparison::amount("its share of a core when idle", share, Unit::Share).at_most(0.001),
+        Comparison::amount(
+            "its memory once it has read each",
+            resident_after_reading,
+            Unit::Bytes,
+        )
+        .at_most(50e6),
+        Comparison::amount("its peak while it read them", peak as f64, Unit::Bytes),
     ])
 }
 
@@ -114,11 +154,8 @@ pub fn bystanders(bench: &Bench) -> Result<Vec<Comparison>> {
     };
     let watched = || {
         let daemon = start(bench, &machine);
-        let (times, family) = (measure(), family(&daemon)?);
-        daemon.end(Signal::SIGTERM).assert_code(0);
-        while family.iter().any(Process::is_alive) {
-            sleep(Duration::from_millis(5));
-        }
+        let times = measure();
+        end(daemon, Signal::SIGTERM, Vec::new())?.assert_code(0);
         times
     };
     let [watched, alone] = (bench.interleave([&watched, &measure])?)
