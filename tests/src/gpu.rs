@@ -1,9 +1,10 @@
 //! Which GPU the tests run on: the soft GPU, unless the environment names another.
 
-use std::env;
 use std::ffi::{OsStr, OsString};
+use std::path::Path;
+use std::{env, fs};
 
-use crate::Scratch;
+use crate::{Build, Compiler, Scratch};
 
 /// `$PROFDRAIN_TEST_ARCH`, or the soft GPU's `gfx90a`.
 pub fn gpu_arch() -> String {
@@ -33,5 +34,22 @@ impl Scratch {
         words.extend(options.iter().map(OsString::from));
         words.extend(["--".into(), program.as_ref().into()]);
         words
+    }
+}
+
+/// Writes `0.hsaco`, `1.hsaco` and so on, each a build of its own of `classify.hip`.
+pub fn write_code_objects(count: usize, folder: &Path) {
+    const MARK: &[u8] = b"__hip_cuid_";
+    let build = Build::new(Compiler::Clang22, "classify.hip").coverage();
+    let mut object = fs::read(build.code_object()).unwrap();
+    let marks: Vec<_> = (0..object.len())
+        .filter(|&at| object[at..].starts_with(MARK))
+        .collect();
+    for index in 0..count {
+        // The compiler makes each unit unique in the same way.
+        for mark in &marks {
+            object[mark + MARK.len()..][..4].copy_from_slice(format!("{index:04}").as_bytes());
+        }
+        fs::write(folder.join(format!("{index}.hsaco")), &object).unwrap();
     }
 }

@@ -24,7 +24,7 @@ mod steps;
 
 pub use build::{Build, source_path};
 pub use compiler::{Compiler, prefix, tool};
-pub use gpu::gpu_arch;
+pub use gpu::{gpu_arch, write_code_objects};
 pub use llvm::{Counters, LineCounts, counters, line_counts, merge, profiles};
 pub use machine::{Inside, Machine, child_of};
 pub use manifest::{manifest, manifests, profile_entry};

@@ -5,6 +5,7 @@ use std::fs;
 use profdrain_tests::Compiler::{Clang22, Clang23};
 use profdrain_tests::{
     Build, Need, RawProfile, Scratch, Start, Toolchain, manifest, profiles, require,
+    write_code_objects,
 };
 
 use super::*;
@@ -132,21 +133,11 @@ fn several_processes_merge_into_their_sum() {
 
 #[test]
 fn a_thousand_code_objects_each_get_their_file() {
-    const MARK: &[u8] = b"__hip_cuid_";
     let scratch = Scratch::new();
-    let mut object = fs::read(classify(Clang22).coverage().code_object()).unwrap();
-    let marks: Vec<_> = (0..object.len())
-        .filter(|&at| object[at..].starts_with(MARK))
+    write_code_objects(1000, scratch.path());
+    let script: String = (0..1000)
+        .map(|index| format!("load {index}.hsaco launch "))
         .collect();
-    let mut script = String::new();
-    for index in 0..1000 {
-        // The compiler makes each unit unique in the same way.
-        for mark in &marks {
-            object[mark + MARK.len()..][..4].copy_from_slice(format!("{index:04}").as_bytes());
-        }
-        fs::write(scratch.join(format!("{index}.hsaco")), &object).unwrap();
-        script += &format!("load {index}.hsaco launch ");
-    }
     run(&scratch, loader(), &(script + "kill"))
         .finish()
         .assert_code(137);

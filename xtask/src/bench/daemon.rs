@@ -11,13 +11,16 @@ use procfs::process::Process;
 use profdrain_tests::{Finished, Inside, Machine, Signal, Start, profiles};
 
 use super::programs::Size;
-use super::target::Target;
-use super::{Bench, Comparison, Unit, median, time};
+use super::target::{Target, on_one_core};
+use super::{Bench, Comparison, Unit, median};
 
 const PROCESSES: usize = 1000;
 /// One beat of the daemon's heart.
 const IDLE_TIME: Duration = Duration::from_secs(10);
-const SHELL_LOOP: &str = "i=0; while [ $i -lt 100 ]; do /bin/true; i=$((i+1)); done";
+/// Takes orders as a [`Target`] does.
+const SHELL: &str = "while read order times; do
+    i=0; while [ $i -lt $times ]; do /bin/true; i=$((i+1)); done; echo 0 0
+done";
 
 fn start(bench: &Bench, machine: &Machine) -> Inside {
     let mut command = machine.command([&bench.agent]);
@@ -146,10 +149,14 @@ pub fn bystanders(bench: &Bench) -> Result<Vec<Comparison>> {
     let machine = Machine::new();
     // It is outside the namespace, as the watch is on the system calls of the whole machine.
     let caller = Target::start(&mut bench.command(Size::Small.program()))?;
+    let shell = on_one_core(|| Target::start(&mut machine.command(["sh", "-c", SHELL])))?;
     let measure = || {
-        let shell = || time(&mut machine.command(["sh", "-c", SHELL_LOOP]));
-        let loops = (0..5).map(|_| shell()).collect::<Result<Vec<_>>>()?;
-        let calls = (0..5).map(|_| caller.time("calls", 50_000));
+        let loops = (0..15).map(|_| {
+            let start = Instant::now();
+            shell.ask("fork", 10).map(|_| start.elapsed())
+        });
+        let loops = loops.collect::<Result<Vec<_>>>()?;
+        let calls = (0..3).map(|_| caller.time("calls", 10_000));
         Ok((median(&loops), median(&calls.collect::<Result<Vec<_>>>()?)))
     };
     let watched = || {
@@ -162,12 +169,12 @@ pub fn bystanders(bench: &Bench) -> Result<Vec<Comparison>> {
         .map(|runs| runs.into_iter().unzip::<_, _, Vec<_>, Vec<_>>());
     Ok(vec![
         Comparison::new(
-            ("a shell's 100 forks and execs, with the daemon", &watched.0),
+            ("a shell's 10 forks and execs, with the daemon", &watched.0),
             ("no daemon", &alone.0),
         )
         .at_most(1.02),
         Comparison::new(
-            ("a bystander's 50,000 cheapest system calls", &watched.1),
+            ("a bystander's 10,000 cheapest system calls", &watched.1),
             ("no daemon", &alone.1),
         ),
     ])

@@ -1,5 +1,4 @@
-//! What a target loses while it is followed. One process is attached and let go in turns, so that
-//! both sides have the same addresses and pages.
+//! What a target loses while it is followed.
 
 use std::time::Duration;
 
@@ -7,57 +6,100 @@ use anyhow::Result;
 use profdrain_tests::Compiler;
 
 use super::programs::{self, CONTINUOUS, Size};
-use super::target::Target;
+use super::target::{Target, on_one_core};
 use super::{Bench, Comparison, Unit, median};
 
 /// A round's time is the median of this many, which leaves out a busy moment of the machine.
 const BATCHES: usize = 9;
 
-/// The time of one batch, and the stops in all of them.
-fn batches(target: &Target, order: &'static str, number: u64) -> Result<(Duration, u64)> {
-    let answers = (0..BATCHES).map(|_| target.ask(order, number));
-    let answers = answers.collect::<Result<Vec<_>>>()?;
-    let times: Vec<_> = answers.iter().map(|answer| answer.time()).collect();
-    Ok((median(&times), answers.iter().map(|it| it.stops).sum()))
+/// The pairs of batches in a quarter of a round.
+const PAIRS: usize = 100;
+
+/// The time of one batch.
+fn batches(target: &Target, order: &'static str, number: u64) -> Result<Duration> {
+    let times = (0..BATCHES).map(|_| target.time(order, number));
+    Ok(median(&times.collect::<Result<Vec<_>>>()?))
 }
 
-/// Also gives the stops while followed. The folder has everything that the target has run.
+/// One process is attached and let go in turns. The folder has everything that it has run.
 fn compare(
     bench: &Bench,
     name: &str,
     target: &Target,
     (order, number): (&'static str, u64),
-) -> Result<(Comparison, u64)> {
+) -> Result<Comparison> {
     let [followed, alone] = bench.interleave([
         &|| bench.attached(target, &[], |_| batches(target, order, number)),
         &|| batches(target, order, number),
     ])?;
     bench.attached(target, &[], |_| Ok(()))?;
-    let (followed, stops): (Vec<_>, Vec<_>) = followed.into_iter().unzip();
-    let alone: Vec<_> = alone.into_iter().map(|(time, _)| time).collect();
-    let comparison = Comparison::new((name, &followed), ("not followed", &alone));
-    Ok((comparison, stops.into_iter().sum()))
+    Ok(Comparison::new((name, &followed), ("not followed", &alone)))
+}
+
+/// For differences of a fraction of a percent. The machine's speed drifts by far more, but little
+/// within milliseconds, so two like processes run short batches in turns. Each is the followed one
+/// for half of a round, which cancels what their addresses and pages do to their speed.
+///
+/// Also gives the stops while followed. The folder has everything that both have run.
+fn compare_twins(
+    bench: &Bench,
+    name: &str,
+    twins: &[Target; 2],
+    (order, number): (&'static str, u64),
+) -> Result<(Comparison, u64)> {
+    // The followed one's time as a multiple of the other's, the other's, and the stops.
+    let half = |followed: &Target, alone: &Target| {
+        bench.attached(followed, &[], |_| {
+            let (mut ratios, mut times, mut stops) = ([const { Vec::new() }; 2], Vec::new(), 0);
+            // Going first costs about 1% even with no agent.
+            for (first, ratios) in ratios.iter_mut().enumerate() {
+                for _ in 0..PAIRS {
+                    let mut answers = [[followed, alone], [alone, followed]][first]
+                        .map(|it| it.ask(order, number));
+                    answers.rotate_left(first);
+                    let [answer, other] = answers;
+                    let (answer, time) = (answer?, other?.time());
+                    stops += answer.stops;
+                    ratios.push(answer.time().div_duration_f64(time));
+                    times.push(time);
+                }
+            }
+            let [as_first, as_second] = ratios.map(|ratios| median(&ratios));
+            Ok(((as_first * as_second).sqrt(), median(&times), stops))
+        })
+    };
+    let [one, other] = twins;
+    let [first, second] = bench.interleave([&|| half(one, other), &|| half(other, one)])?;
+    for twin in twins {
+        bench.attached(twin, &[], |_| Ok(()))?;
+    }
+    let stops = first.iter().chain(&second).map(|half| half.2).sum();
+    let rounds = first.into_iter().zip(second).map(|(first, second)| {
+        let alone = (first.1 + second.1) / 2;
+        (alone.mul_f64((first.0 * second.0).sqrt()), alone)
+    });
+    let (followed, alone): (Vec<_>, Vec<_>) = rounds.unzip();
+    let comparison = Comparison::new((name, &followed), ("its twin, not followed", &alone));
+    Ok((comparison.at_most(1.005), stops))
 }
 
 pub fn computing(bench: &Bench) -> Result<Vec<Comparison>> {
-    let target = Target::start(&mut bench.command(Size::Standard.program()))?;
-    let (time, stops) = compare(bench, "a CPU-bound target, followed", &target, ("pass", 10))?;
-    Size::Standard.check(&bench.out(), "host", target.total("pass"), 1)?;
+    let start = || on_one_core(|| Target::start(&mut bench.command(Size::Standard.program())));
+    let twins = [start()?, start()?];
+    let (time, stops) = compare_twins(bench, "a CPU-bound target, followed", &twins, ("pass", 1))?;
+    Size::Standard.check(&bench.out(), "host", twins[0].total("pass"), 2)?;
     let stops = Comparison::amount("its stops meanwhile", stops as f64, Unit::Count);
-    Ok(vec![time.at_most(1.005), stops.at_most(0.0)])
+    Ok(vec![time, stops.at_most(0.0)])
 }
 
 pub fn launching(bench: &Bench) -> Result<Vec<Comparison>> {
     let program = bench.on_gpu(&programs::launches(Compiler::Clang22));
-    let target = Target::start(bench.command(&program[0]).args(&program[1..]))?;
-    let (time, _) = compare(
-        bench,
-        "200 kernel launches, followed",
-        &target,
-        ("launch", 200),
-    )?;
-    programs::check_launches(&bench.out(), target.total("launch"))?;
-    Ok(vec![time.at_most(1.005)])
+    let start = || on_one_core(|| Target::start(bench.command(&program[0]).args(&program[1..])));
+    let twins = [start()?, start()?];
+    let name = "20 kernel launches, followed";
+    let (time, _) = compare_twins(bench, name, &twins, ("launch", 20))?;
+    programs::check_launches(&bench.out(), 2 * twins[0].total("launch"))?;
+    Ok(vec![time])
 }
 
 pub fn churning(bench: &Bench) -> Result<Vec<Comparison>> {
@@ -68,7 +110,7 @@ pub fn churning(bench: &Bench) -> Result<Vec<Comparison>> {
         ("5 forks that end at once, followed", ("fork", 5)),
         ("200 signals handled, followed", ("signal", 200)),
     ];
-    let rows = rows.map(|(name, order)| Ok(compare(bench, name, &target, order)?.0));
+    let rows = rows.map(|(name, order)| compare(bench, name, &target, order));
     // No child's file may have what its parent ran.
     Size::Small.check(&bench.out(), "host", 100, 1)?;
     rows.into_iter().collect()
@@ -78,7 +120,7 @@ pub fn continuous(bench: &Bench) -> Result<Vec<Comparison>> {
     let round = |flags, file| {
         let mut command = bench.command(Size::Standard.program_with(1, flags));
         let target = Target::start(command.env("LLVM_PROFILE_FILE", file))?;
-        Ok(batches(&target, "pass", 10)?.0)
+        batches(&target, "pass", 10)
     };
     let [mapped, plain] = bench
         .interleave([&|| round(&CONTINUOUS, "%cmapped.profraw"), &|| {

@@ -1,12 +1,12 @@
 //! `run` of a target with ten times as much of one thing.
 
 use std::ffi::OsString;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use profdrain_tests::{Compiler, write_code_objects};
 
-use super::programs::Size;
+use super::programs::{self, Size};
 use super::{Bench, Comparison, Unit};
 use crate::workspace::Run;
 
@@ -14,9 +14,9 @@ use crate::workspace::Run;
 const THEN_PEAK: &str = r#""$@" </dev/null >/dev/null && grep VmHWM /proc/$PPID/status"#;
 
 /// The time of the whole command, and the agent's most bytes.
-fn run(bench: &Bench, program: &Path, orders: &str) -> Result<(Duration, f64)> {
+fn run(bench: &Bench, program: &[OsString], orders: &str) -> Result<(Duration, f64)> {
     let mut words = ["sh", "-c", THEN_PEAK, "sh"].map(OsString::from).to_vec();
-    words.push(program.into());
+    words.extend_from_slice(program);
     words.extend(orders.split(' ').map(OsString::from));
     let (mut command, start) = (bench.run(&words)?, Instant::now());
     let (peak, elapsed) = (command.read()?, start.elapsed());
@@ -42,8 +42,8 @@ fn compare(
 }
 
 pub fn tenfold(bench: &Bench) -> Result<Vec<Comparison>> {
-    let (small, out) = (Size::Small.program(), bench.out());
-    let [standard, large] = [1, 10].map(|copies| Size::Standard.program_with(copies, &[]));
+    let (small, out) = ([Size::Small.program().into()], bench.out());
+    let [standard, large] = [1, 10].map(|copies| [Size::Standard.program_with(copies, &[]).into()]);
     let counters = compare(bench, ["2,000,000 counters", "200,000"], |factor| {
         run(
             bench,
@@ -59,6 +59,18 @@ pub fn tenfold(bench: &Bench) -> Result<Vec<Comparison>> {
     })?;
     Size::Small.check(&out, "host", 1, 200)?;
 
+    write_code_objects(2000, bench.folder.path());
+    let loader = bench.on_gpu(&programs::launches(Compiler::Clang22));
+    let names = ["2,000 code objects loaded and unloaded", "200"];
+    let objects = compare(bench, names, |factor| {
+        run(
+            bench,
+            &loader,
+            &format!("load {0} unload {0}", 200 * factor),
+        )
+    })?;
+    programs::check_launches(&out, 2000)?;
+
     let threads = compare(bench, ["1,000 threads", "100"], |factor| {
         run(bench, &small, &format!("pass 3 threads {}", 100 * factor))
     })?;
@@ -68,7 +80,7 @@ pub fn tenfold(bench: &Bench) -> Result<Vec<Comparison>> {
         run(bench, &small, &format!("pass 3 children {}", 20 * factor))
     })?;
     Size::Small.check(&out, "host", 3, 1)?;
-    Ok([counters, modules, threads, processes]
+    Ok([counters, modules, objects, threads, processes]
         .into_iter()
         .flatten()
         .collect())

@@ -10,6 +10,8 @@ use anyhow::{Context, Result, ensure};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 
+const THIS_THREAD: Pid = Pid::from_raw(0);
+
 pub struct Target {
     child: RefCell<Child>,
     answers: RefCell<BufReader<ChildStdout>>,
@@ -25,6 +27,29 @@ impl Answer {
     pub fn time(&self) -> Duration {
         Duration::from_nanos(self.value)
     }
+}
+
+/// The last core that this thread may use, and the others.
+fn split_cores() -> Result<[CpuSet; 2]> {
+    let mut others = sched_getaffinity(THIS_THREAD)?;
+    let core = (0..CpuSet::count()).rfind(|&core| others.is_set(core) == Ok(true));
+    let (core, mut last) = (core.context("no core")?, CpuSet::new());
+    last.set(core)?;
+    others.unset(core)?;
+    Ok([last, others])
+}
+
+fn on_cores<T>(cores: &CpuSet, act: impl FnOnce() -> Result<T>) -> Result<T> {
+    let all = sched_getaffinity(THIS_THREAD)?;
+    sched_setaffinity(THIS_THREAD, cores).context("this row needs two cores")?;
+    let result = act();
+    sched_setaffinity(THIS_THREAD, &all)?;
+    result
+}
+
+/// What `start` starts stays on one core, and always the same, since cores differ in speed.
+pub fn on_one_core<T>(start: impl FnOnce() -> Result<T>) -> Result<T> {
+    on_cores(&split_cores()?[0], start)
 }
 
 impl Target {
@@ -77,17 +102,9 @@ impl Target {
     /// Has it spin during `act`, and gives the longest time for which it did not run. It gets a core
     /// to itself, so that waiting for one does not count.
     pub fn longest_gap<T>(&self, act: impl FnOnce() -> Result<T>) -> Result<(Answer, T)> {
-        let this = Pid::from_raw(0);
-        let all = sched_getaffinity(this)?;
-        let core = (0..CpuSet::count()).rfind(|&core| all.is_set(core) == Ok(true));
-        let (core, mut own, mut others) = (core.context("no core")?, CpuSet::new(), all);
-        own.set(core)?;
-        others.unset(core)?;
+        let [own, others] = split_cores()?;
         sched_setaffinity(self.pid(), &own)?;
-        sched_setaffinity(this, &others).context("this row needs two cores")?;
-        self.ask("spin", 0)?;
-        let result = act();
-        sched_setaffinity(this, &all)?;
+        let result = on_cores(&others, || self.ask("spin", 0).and_then(|_| act()));
         let gap = self.ask("nothing", 0)?;
         self.answer()?;
         self.answer()?;
