@@ -22,6 +22,8 @@ const MAX_CODE_OBJECT_BYTES: u64 = 2 << 30;
 pub(super) struct CodeObjects {
     /// Every listed object, with its load if it is instrumented.
     known: HashMap<ListEntry, Option<LoadKey>>,
+    /// The list as it was last seen, without those that have yet to be known.
+    order: Vec<ListEntry>,
     /// The `r_brk` of each runtime that has started.
     pub(super) notifiers: Vec<u64>,
     /// The end of the list, where the runtime adds.
@@ -45,7 +47,7 @@ impl Image {
         for address in self.device_lists() {
             let list = LoaderList::read(&memory, address)?;
             notifiers.extend((list.notifier != 0).then_some(list.notifier));
-            entries.extend(list.entries(&memory)?);
+            entries.extend(list.entries_since(self.devices.order.iter().copied(), &memory)?);
         }
         self.has_stale_sites |= self.devices.notifiers != notifiers;
         self.devices.notifiers = notifiers;
@@ -55,9 +57,8 @@ impl Image {
     /// A forked child has a copy of its parent's list, and no use of the GPU memory behind it.
     pub(super) fn disown_code_objects(&mut self, thread: Thread) {
         let inherited = self.listed(thread).unwrap_or_default();
-        self.devices
-            .known
-            .extend(inherited.into_iter().map(|entry| (entry, None)));
+        (self.devices.known).extend(inherited.iter().map(|&entry| (entry, None)));
+        self.devices.order = inherited;
     }
 
     /// Opens the loads that have come, and returns those that have left the list.
@@ -76,14 +77,25 @@ impl Image {
                 return Vec::new();
             }
         };
-        let present: HashSet<_> = entries.iter().collect();
-        let went = self
-            .devices
-            .known
-            .extract_if(|entry, _| !present.contains(entry));
-        let went: Vec<_> = went.filter_map(|(_, key)| key).collect();
-        self.devices.last = None;
-        self.open_code_objects(entries, thread, ledger);
+        // A change is one stretch of the list as a rule, so only that is looked into.
+        let order = &mut self.devices.order;
+        let is_same = |(old, new): &(&ListEntry, &ListEntry)| old == new;
+        let start = order.iter().zip(&entries).take_while(is_same).count();
+        let backwards = order[start..]
+            .iter()
+            .rev()
+            .zip(entries[start..].iter().rev());
+        let end = backwards.take_while(is_same).count();
+        let after = order.split_off(order.len() - end);
+        let (old, new) = (order.split_off(start), &entries[start..entries.len() - end]);
+
+        let present: HashSet<_> = new.iter().collect();
+        let went = old.iter().filter(|entry| !present.contains(entry));
+        let went = went.filter_map(|entry| self.devices.known.remove(entry)?);
+        let went: Vec<_> = went.collect();
+        self.open_code_objects(new, thread, ledger);
+        self.devices.order.extend(after);
+        self.devices.last = entries.last().copied();
         went
     }
 
@@ -95,10 +107,15 @@ impl Image {
             .last
             .filter(|_| self.device_lists().count() == 1);
         let added = last.and_then(|last| last.followers(&HostMemory(thread)));
-        added
-            .filter(|added| !added.is_empty())
-            .map(|added| self.open_code_objects(added, thread, ledger))
-            .is_some()
+        let Some(added) = added.filter(|added| !added.is_empty()) else {
+            return false;
+        };
+        self.devices.last = added.last().copied();
+        // A list that runs in a circle leads to some that are known.
+        let is_new = |entry: &ListEntry| !self.devices.known.contains_key(entry);
+        let added: Vec<_> = added.into_iter().filter(is_new).collect();
+        self.open_code_objects(&added, thread, ledger);
+        true
     }
 
     fn key_of(&self, entry: ListEntry) -> LoadKey {
@@ -109,17 +126,20 @@ impl Image {
         }
     }
 
-    fn open_code_objects(&mut self, entries: Vec<ListEntry>, thread: Thread, ledger: &mut Ledger) {
-        for entry in entries {
-            self.devices.last = Some(entry);
-            // A list that names one object twice must not double its counts. A load that is gone
-            // leaves the ledger after this, and its successor is opened at the next look.
-            let is_taken = ledger.load(self.key_of(entry)).is_some();
-            if !is_taken && !self.devices.known.contains_key(&entry) {
+    /// Puts them at the end of the order.
+    fn open_code_objects(&mut self, entries: &[ListEntry], thread: Thread, ledger: &mut Ledger) {
+        for &entry in entries {
+            if !self.devices.known.contains_key(&entry) {
+                // A list that names one object twice must not double its counts. A load that is gone
+                // leaves the ledger after this, and its successor is opened at the next look.
+                if ledger.load(self.key_of(entry)).is_some() {
+                    continue;
+                }
                 let key = self.open_code_object(entry, thread, ledger);
                 self.devices.known.insert(entry, key);
                 self.devices.has_seen_any = true;
             }
+            self.devices.order.push(entry);
         }
     }
 

@@ -39,6 +39,9 @@ pub(crate) struct ListEntry {
     pub(crate) dynamic: u64,
 }
 
+/// The start of a `struct link_map`.
+type Node = [u64; 4];
+
 fn words<const N: usize>(memory: &dyn Memory, address: u64) -> io::Result<[u64; N]> {
     let mut words = [0; N];
     memory.read(address, bytemuck::cast_slice_mut(&mut words))?;
@@ -79,19 +82,53 @@ impl LoaderList {
     pub(crate) fn entries(&self, memory: &dyn Memory) -> io::Result<Vec<ListEntry>> {
         entries_from(memory, self.first)
     }
+
+    /// The same. The nodes of an `earlier` listing that are still there cost no call of their own.
+    pub(crate) fn entries_since(
+        &self,
+        earlier: impl Iterator<Item = ListEntry>,
+        memory: &dyn Memory,
+    ) -> io::Result<Vec<ListEntry>> {
+        let nodes: Vec<_> = earlier.map(|entry| entry.node).collect();
+        let mut contents = vec![[0; 4]; nodes.len()];
+        let into = bytemuck::cast_slice_mut(&mut contents);
+        if memory.gather(&nodes, size_of::<Node>(), into).is_err() {
+            return self.entries(memory);
+        }
+        let mut gathered = nodes.into_iter().zip(contents);
+        let (mut entries, mut node) = (Vec::with_capacity(gathered.len()), self.first);
+        while let Some((_, content)) = gathered.find(|&(address, _)| address == node) {
+            let entry;
+            (entry, node) = ListEntry::of(node, content);
+            entries.push(entry);
+        }
+        let mut rest = entries_from(memory, node)?;
+        if !rest.is_empty() {
+            let seen: HashSet<_> = entries.iter().map(|entry| entry.node).collect();
+            let circle = rest.iter().position(|entry| seen.contains(&entry.node));
+            rest.truncate(circle.unwrap_or(rest.len()));
+        }
+        entries.extend(rest);
+        within_limit(entries.len()).map(|()| entries)
+    }
+}
+
+fn within_limit(entries: usize) -> io::Result<()> {
+    match entries {
+        ..=MAX_ENTRIES => Ok(()),
+        _ => Err(io::Error::other(format!(
+            "the list has more than {MAX_ENTRIES} entries"
+        ))),
+    }
 }
 
 fn entries_from(memory: &dyn Memory, mut node: u64) -> io::Result<Vec<ListEntry>> {
     let mut entries = Vec::new();
     let mut seen = HashSet::new();
     while node != 0 && seen.insert(node) {
-        if entries.len() == MAX_ENTRIES {
-            return Err(io::Error::other(format!(
-                "the list has more than {MAX_ENTRIES} entries"
-            )));
-        }
+        within_limit(entries.len() + 1)?;
         let entry;
-        (entry, node) = ListEntry::read(memory, node)?;
+        (entry, node) = ListEntry::of(node, words(memory, node)?);
         entries.push(entry);
     }
     Ok(entries)
@@ -99,20 +136,19 @@ fn entries_from(memory: &dyn Memory, mut node: u64) -> io::Result<Vec<ListEntry>
 
 impl ListEntry {
     /// Also gives the next node.
-    fn read(memory: &dyn Memory, node: u64) -> io::Result<(Self, u64)> {
-        let [bias, name, dynamic, next] = words(memory, node)?;
+    fn of(node: u64, [bias, name, dynamic, next]: Node) -> (Self, u64) {
         let entry = Self {
             node,
             bias,
             name,
             dynamic,
         };
-        Ok((entry, next))
+        (entry, next)
     }
 
     pub(crate) fn predecessor(&self, memory: &dyn Memory) -> Option<Self> {
         let [.., previous] = words::<5>(memory, self.node).ok()?;
-        Some(Self::read(memory, previous).ok()?.0)
+        Some(Self::of(previous, words(memory, previous).ok()?).0)
     }
 
     /// The entries after this one, or `None` if its node has changed.

@@ -30,6 +30,24 @@ impl Memory for HostMemory {
         }
         Ok(())
     }
+
+    fn gather(&self, addresses: &[u64], len: usize, into: &mut [u8]) -> io::Result<()> {
+        const AT_ONCE: usize = libc::UIO_MAXIOV as usize;
+        for (addresses, into) in addresses
+            .chunks(AT_ONCE)
+            .zip(into.chunks_mut(AT_ONCE * len))
+        {
+            let remote = addresses.iter().map(|&base| RemoteIoVec {
+                base: base as usize,
+                len,
+            });
+            let (remote, wanted) = (remote.collect::<Vec<_>>(), into.len());
+            if process_vm_readv(self.0.0, &mut [IoSliceMut::new(into)], &remote)? != wanted {
+                return Err(Errno::EFAULT.into());
+            }
+        }
+        Ok(())
+    }
 }
 
 impl HostMemory {

@@ -12,6 +12,12 @@ use crate::module::{Layout, Region};
 pub(crate) trait Memory {
     /// Fills all of `into`, or fails.
     fn read(&self, address: u64, into: &mut [u8]) -> io::Result<()>;
+
+    /// Fills `into` with `len` bytes from each address, or fails.
+    fn gather(&self, addresses: &[u64], len: usize, into: &mut [u8]) -> io::Result<()> {
+        let mut pairs = addresses.iter().zip(into.chunks_mut(len));
+        pairs.try_for_each(|(&address, into)| self.read(address, into))
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -68,9 +68,21 @@ pub fn list(bytes: &[u8]) -> bool {
     pages.resize(bytes.len().next_multiple_of(4096), 0);
     let memory = Bytes(&pages);
     let _ = LoaderList::host_state(&memory, 0);
-    let Ok(entries) = LoaderList::read(&memory, 0).and_then(|list| list.entries(&memory)) else {
+    let Ok((list, Ok(entries))) = LoaderList::read(&memory, 0).map(|it| (it, it.entries(&memory)))
+    else {
         return false;
     };
+    let reversed: Vec<_> = entries.iter().rev().copied().collect();
+    let some: Vec<_> = entries.iter().step_by(2).copied().collect();
+    for earlier in [
+        &entries[..],
+        &entries[..entries.len() / 2],
+        &reversed,
+        &some,
+    ] {
+        let again = list.entries_since(earlier.iter().copied(), &memory);
+        assert_eq!(again.unwrap(), entries);
+    }
     let distinct: std::collections::HashSet<_> = entries.iter().collect();
     assert_eq!(distinct.len(), entries.len());
     for name in entries.iter().filter_map(|entry| entry.name(&memory).ok()) {
