@@ -12,6 +12,7 @@ mod hold;
 mod inspect;
 mod logging;
 mod module;
+mod pages;
 mod process;
 mod profraw;
 mod reading;

@@ -4,6 +4,8 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
+use tracing::debug;
+
 use super::follower::Follower;
 use super::image::Image;
 use super::ledger::Ledger;
@@ -49,6 +51,7 @@ impl Follower {
         if !self.look(thread) || self.is_turned_down(thread) {
             return;
         }
+        debug!("{}: reading each library that could go", self.ledger.who());
         let modules = self.image.iter().flat_map(|image| image.host.iter());
         let permanent: HashSet<_> = modules
             .filter(|module| module.is_permanent)

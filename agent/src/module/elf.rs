@@ -10,6 +10,7 @@ use object::read::elf::NoteIterator;
 
 use super::Region;
 use super::layout::MAX_SECTION_BYTES;
+use crate::pages;
 
 /// Notes are small, except for the kernel metadata of a code object, which holds no build id.
 const MAX_NOTE_BYTES: u64 = 1 << 20;
@@ -129,7 +130,7 @@ impl<'a> Elf<'a> {
         if len > MAX_SECTION_BYTES || matches!(self.form, Form::File(size) if end > size) {
             return None;
         }
-        let mut bytes = vec![0; len as usize];
+        let mut bytes = pages::zeroed(len as usize);
         if len != 0 {
             (self.read_at)(offset, &mut bytes).ok()?;
         }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Counts, lists, spare};
 use crate::module::{Layout, Region};
+use crate::pages;
 
 /// A target's address space.
 pub(crate) trait Memory {
@@ -149,7 +150,7 @@ pub(super) fn read_region(memory: &dyn Memory, region: Region, bias: u64) -> io:
 }
 
 pub(super) fn read_bytes(memory: &dyn Memory, address: u64, len: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = vec![0; len as usize];
+    let mut bytes = pages::zeroed(len as usize);
     if len != 0 {
         memory.read(address, &mut bytes)?;
     }

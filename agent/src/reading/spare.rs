@@ -4,6 +4,8 @@
 use std::collections::{HashSet, VecDeque};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use crate::pages;
+
 /// The allocator keeps the pages of smaller ones by itself.
 const LEAST_BYTES: usize = 64 << 10;
 /// For all processes together.
@@ -27,7 +29,7 @@ pub(super) fn take(len: usize) -> Vec<u8> {
         let index = spare.iter().rposition(|buffer| buffer.len() == len)?;
         spare.remove(index)
     };
-    (is_worth_keeping(len).then(kept).flatten()).unwrap_or_else(|| vec![0; len])
+    (is_worth_keeping(len).then(kept).flatten()).unwrap_or_else(|| pages::zeroed(len))
 }
 
 pub(super) fn give_back(buffer: Vec<u8>) {

@@ -201,3 +201,102 @@ fn lease(file: &File) -> nix::Result<()> {
     Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_WRLCK) })
         .map(drop)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::io::Read;
+    use std::path::PathBuf;
+
+    use tempfile::TempDir;
+
+    use super::*;
+    use crate::store::Access;
+
+    struct Place {
+        directory: TempDir,
+        folder: Folder,
+        recycler: Recycler,
+    }
+
+    impl Place {
+        /// Its file says `second`, and the draft `first`.
+        fn new() -> Self {
+            let directory = TempDir::new_in("/dev/shm").unwrap();
+            let mut place = Self {
+                folder: Folder::create(directory.path(), Access::Owner).unwrap(),
+                directory,
+                recycler: Recycler::default(),
+            };
+            place.write("first");
+            place.write("second");
+            place
+        }
+
+        fn path(&self) -> PathBuf {
+            self.directory.path().join("file")
+        }
+
+        /// Returns the inode that now has `text`.
+        fn write(&mut self, text: &str) -> u64 {
+            let (name, pieces) = (Name::parse("file").unwrap(), [text.as_bytes().into()]);
+            (self.recycler.write(&self.folder, &name, None, &pieces)).unwrap();
+            assert_eq!(fs::read_to_string(self.path()).unwrap(), text);
+            self.path().metadata().unwrap().ino()
+        }
+
+        fn write_on(&mut self) {
+            for text in ["third", "fourth", "fifth", "sixth"] {
+                self.write(text);
+            }
+            assert_eq!(self.directory.path().read_dir().unwrap().count(), 2);
+        }
+    }
+
+    #[test]
+    fn two_files_take_turns_whatever_the_length() {
+        let mut place = Place::new();
+        let [a, b, c, d] = ["a longer one", "x", "y", "longer again"].map(|it| place.write(it));
+        assert!(a == c && b == d && a != b);
+        assert!(place.recycler.clear(&place.folder));
+        assert_eq!(place.directory.path().read_dir().unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_reader_keeps_what_it_opened() {
+        let mut place = Place::new();
+        let (mut opened, mut text) = (File::open(place.path()).unwrap(), String::new());
+        place.write_on();
+        opened.read_to_string(&mut text).unwrap();
+        assert_eq!(text, "second");
+    }
+
+    #[test]
+    fn a_reader_keeps_what_it_mapped_and_closed() {
+        let mut place = Place::new();
+        // SAFETY: that nothing changes the file is what this tests.
+        let mapped = unsafe { memmap2::Mmap::map(&File::open(place.path()).unwrap()) }.unwrap();
+        place.write_on();
+        assert_eq!(&mapped[..], b"second");
+    }
+
+    #[test]
+    fn a_link_keeps_what_it_was_made_to() {
+        let mut place = Place::new();
+        let elsewhere = TempDir::new_in("/dev/shm").unwrap();
+        let link = elsewhere.path().join("link");
+        fs::hard_link(place.path(), &link).unwrap();
+        place.write_on();
+        assert_eq!(fs::read_to_string(link).unwrap(), "second");
+    }
+
+    #[test]
+    fn a_file_that_was_changed_or_taken_is_not_used_again() {
+        let mut place = Place::new();
+        let changed = place.path().metadata().unwrap().ino();
+        fs::write(place.path(), "spoilt, and longer").unwrap();
+        assert!(["a", "b", "c"].iter().all(|it| place.write(it) != changed));
+        fs::remove_file(place.path()).unwrap();
+        place.write_on();
+    }
+}
