@@ -3,6 +3,7 @@
 mod collecting;
 mod control;
 mod filters;
+mod memory;
 mod size_limit;
 
 use profdrain_tests::{Inside, Signal};

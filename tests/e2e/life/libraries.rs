@@ -1,6 +1,8 @@
 //! `dlopen` and `dlclose`.
 
+use std::ffi::OsString;
 use std::fs;
+use std::path::PathBuf;
 
 use profdrain_tests::*;
 
@@ -28,6 +30,101 @@ fn three_loads_add_up_in_the_right_one_of_two_look_alike_plugins() {
             "unload"
         );
     });
+}
+
+const READS_ALL: &str = "reading each library that could go";
+
+/// Closes libraries at the end of the linker's list, before the end, and in another namespace.
+/// `launcher` comes before the agent, and `linker` before the program. Returns the agent's log.
+fn close_in_any_order(user: User, launcher: &[PathBuf], linker: &[OsString]) -> String {
+    let (red, blue) = (plugin("libred.so", "1"), plugin("libblue.so", "2"));
+    let script = format!(
+        "open {red} call 1 swap open {blue} call 2 swap close open {red} call 10 swap call 20 close \
+         swap close open {blue} call 200 close mopen {red} call 100 close open {red} call 1000 raise 9"
+    );
+    let scratch = Scratch::for_user(user);
+    let mut run = scratch.command_line(launcher.iter().chain([&scratch.profdrain_path()]));
+    run.args(["run", "-v", "--hold-timeout", "30s", "-o", "out", "--"]);
+    let run = run.args(linker).args(steps(&script)).finish();
+    let calls_in = |start| counters(&profiles(scratch.out(), start))["plugin_work"][0];
+    assert_eq!(
+        ["host.libred", "host.libblue"].map(calls_in),
+        [1111, 222],
+        "{run}"
+    );
+    assert!(!run.stderr.contains("warning"), "{run}");
+    run.stderr
+}
+
+#[test]
+fn closing_a_library_reads_no_other() {
+    let libraries = prefix(Toolchain::Llvm22).join("x86_64-conda-linux-gnu/sysroot/lib64");
+    let linker = libraries.join("ld-linux-x86-64.so.2");
+    let other_glibc = [linker.into(), "--library-path".into(), libraries.into()];
+    for user in User::BOTH {
+        for linker in [&[][..], &other_glibc] {
+            let log = close_in_any_order(user, &[], linker);
+            assert!(!log.contains(READS_ALL), "{log}");
+        }
+    }
+}
+
+#[test]
+fn libraries_are_followed_on_a_kernel_that_only_lists_all_mappings() {
+    let forbid = [Build::new(Compiler::Clang22, "safety/forbid.c").executable()];
+    for user in User::BOTH {
+        close_in_any_order(user, &forbid, &[]);
+    }
+}
+
+#[test]
+fn where_the_linkers_munmap_is_not_recognised_each_library_is_read() {
+    const MUNMAP: [u8; 7] = [0xb8, 11, 0, 0, 0, 0x0f, 0x05];
+    const WITH_PUSH_AND_POP: [u8; 7] = [0x6a, 11, 0x58, 0x90, 0x90, 0x0f, 0x05];
+    let place = Scratch::new();
+    let mut bytes = fs::read("/lib64/ld-linux-x86-64.so.2").unwrap();
+    let at = bytes.windows(7).position(|it| it == MUNMAP).unwrap();
+    bytes[at..][..7].copy_from_slice(&WITH_PUSH_AND_POP);
+    fs::write(place.join("changed"), bytes).unwrap();
+    let linker = place.copy(place.join("changed"), "ld.so");
+    for user in User::BOTH {
+        let log = close_in_any_order(user, &[], &[linker.clone().into()]);
+        assert!(log.contains(READS_ALL), "{log}");
+    }
+}
+
+#[test]
+fn a_library_that_goes_with_another_is_read_too() {
+    let build = plugin_build(Compiler::Clang22).flags(["-Dplugin_work=inner_work"]);
+    let inner = build.named("libinner.so").shared_library();
+    let outer = plugin_build(Compiler::Clang22)
+        .flags(["-DFLAVOUR=({ int inner_work(void); inner_work() + inner_work(); })"])
+        .link(inner)
+        .shared_library();
+    let script = format!(
+        "open {0} call 1 close open {0} call 20 close raise 9",
+        outer.display()
+    );
+    with_each_user(None, &steps(&script), |scratch| {
+        let calls_of = |function| calls(scratch.out(), function);
+        assert_eq!(["plugin_work", "inner_work"].map(calls_of), [21, 42]);
+    });
+}
+
+#[test]
+fn a_closed_plugin_that_counted_in_a_mapped_file_is_read_there() {
+    let build = plugin_build(Compiler::Clang22).flags(["-mllvm", "-runtime-counter-relocation"]);
+    let program = steps_build(Compiler::Clang22).flags(["-DNO_RUNTIME"]);
+    for build in [build.clone(), build.stripped()] {
+        let script = format!(
+            "open {} call 7 close raise 9",
+            build.shared_library().display()
+        );
+        let words = steps_of(program.executable(), &script);
+        with_each_user(Some("%cown.profraw"), &words, |scratch| {
+            assert_eq!(calls(scratch.out(), "plugin_work"), 7);
+        });
+    }
 }
 
 #[test]
@@ -62,9 +159,8 @@ fn a_library_of_another_llvm_release_keeps_its_own_version() {
     );
 }
 
-#[test]
-fn three_hundred_libraries_get_a_file_each() {
-    const LIBRARIES: u64 = 300;
+/// Steps that open `lib1.so`, `lib2.so` and so on, and call each as often as its number says.
+fn open_many(count: u64, libraries: &Scratch) -> String {
     const MARK: u32 = 0x7e57_1dea;
     let build =
         plugin_build(Compiler::Clang22).flags([format!("-Wl,--build-id=0x{MARK:08x}{MARK:08x}")]);
@@ -73,14 +169,30 @@ fn three_hundred_libraries_get_a_file_each() {
         .windows(4)
         .position(|window| window == MARK.to_be_bytes())
         .unwrap();
-    let libraries = Scratch::new();
     let mut script = String::new();
-    for number in 1..=LIBRARIES {
+    for number in 1..=count {
         bytes[id..][..8].copy_from_slice(&number.to_be_bytes());
         let path = libraries.join(format!("lib{number}.so"));
         fs::write(&path, &bytes).unwrap();
         script += &format!("open {} call {number} ", path.display());
     }
+    script
+}
+
+#[test]
+fn the_file_of_one_library_among_many_does_not_wait_for_the_end() {
+    let scratch = Scratch::new();
+    let script = open_many(100, &scratch) + "close read";
+    let mut run = scratch.profdrain_run_with(&["-v"], steps(&script)).start();
+    run.wait_for_stderr("wrote host.lib100_so");
+    assert_eq!(calls(scratch.out(), "plugin_work"), 100);
+}
+
+#[test]
+fn three_hundred_libraries_get_a_file_each() {
+    const LIBRARIES: u64 = 300;
+    let libraries = Scratch::new();
+    let script = open_many(LIBRARIES, &libraries);
     with_each_user(None, &steps(&(script + "raise 9")), |scratch| {
         for number in 1..=LIBRARIES {
             let file = &profiles(scratch.out(), &format!("host.lib{number}_so."))[0];

@@ -65,7 +65,9 @@ fn four_breakpoints_serve_a_hip_program_that_merges_a_pool() {
 #[test]
 fn where_breakpoints_are_forbidden_the_tracer_collects_and_says_what_it_misses() {
     let scratch = Scratch::for_user(User::Nobody);
-    let forbid = Build::new(Compiler::Clang22, "safety/forbid_perf.c").executable();
+    let forbid = Build::new(Compiler::Clang22, "safety/forbid.c")
+        .flags(["-DPERF"])
+        .executable();
     let mut command = scratch.command(forbid);
     command
         .arg(scratch.profdrain_path())

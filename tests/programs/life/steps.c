@@ -6,6 +6,8 @@
 //   thread ...      a new thread does the rest leave-first ...  the same, after the first has ended
 //   exec ...        run the rest in a new image   spawn|vfork ... end   do so in a child
 //   open PATH, call N, close                   use a plugin
+//   mopen PATH      open it in a new namespace   swap   turn to the other of two plugins
+//   raw-exec PATH   run it, without going through libc's execve
 //   atexit N, destructor N                     work at the exit
 //   dump, write, reset                         call the profile runtime
 //   spin N          start N threads that count for ever, in spin()
@@ -18,6 +20,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -28,7 +31,7 @@ void __llvm_profile_reset_counters(void);
 #endif
 
 static char *program;
-static void *plugin;
+static void *plugin, *other_plugin;
 static int at_exit, in_destructor;
 static pthread_t first_thread;
 static volatile int sink;
@@ -105,6 +108,8 @@ static void *live(void *steps) {
     } else if (IS("exec")) {
       step[-1] = program;
       execv(program, step - 1);
+    } else if (IS("raw-exec")) {
+      syscall(SYS_execve, *step, step, environ);
     } else if (IS("bad-exec")) {
       execl("/nonexistent", "", NULL);
     } else if (IS("spawn") || IS("vfork")) {
@@ -121,6 +126,13 @@ static void *live(void *steps) {
     } else if (IS("open")) {
       if (!(plugin = dlopen(*step++, RTLD_NOW)))
         exit(90);
+    } else if (IS("mopen")) {
+      if (!(plugin = dlmopen(LM_ID_NEWLM, *step++, RTLD_NOW)))
+        exit(90);
+    } else if (IS("swap")) {
+      void *current = plugin;
+      plugin = other_plugin;
+      other_plugin = current;
     } else if (IS("call")) {
       for (int times = atoi(*step++); times--;)
         ((int (*)(void))dlsym(plugin, "plugin_work"))();
@@ -164,6 +176,7 @@ static void *live(void *steps) {
 int main(int count, char **words) {
   (void)count;
   (void)plugin;
+  (void)other_plugin;
   program = words[0];
   live(words + 1);
 }
