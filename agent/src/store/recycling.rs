@@ -159,8 +159,11 @@ impl Recycler {
     /// Removes every draft, and tells whether there was one.
     pub(super) fn clear(&mut self, folder: &Folder) -> bool {
         self.bytes = 0;
-        let drafts = self.pairs.drain().filter_map(|(_, pair)| pair.draft);
-        drafts.map(|(draft, _)| folder.remove(&draft)).count() > 0
+        let drafts: Vec<_> = self.pairs.drain().filter_map(|it| it.1.draft).collect();
+        for (draft, _) in &drafts {
+            let _ = folder.remove(draft);
+        }
+        !drafts.is_empty()
     }
 
     /// Like [`Self::clear`], and keeps none again.

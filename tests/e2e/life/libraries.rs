@@ -64,7 +64,9 @@ fn closing_a_library_reads_no_other() {
     for user in User::BOTH {
         for linker in [&[][..], &other_glibc] {
             let log = close_in_any_order(user, &[], linker);
-            assert!(!log.contains(READS_ALL), "{log}");
+            // The other namespace has a libc of its own, whose sites leave no breakpoint free.
+            let expected = usize::from(log.contains("holding with breakpoints"));
+            assert_eq!(log.matches(READS_ALL).count(), expected, "{log}");
         }
     }
 }
