@@ -38,10 +38,11 @@ impl Written {
     }
 }
 
+/// That of the file's bytes.
 fn hash_of(total: &Total, layout: &Layout) -> u128 {
     let mut hash = Xxh3Default::new();
-    let parts = profraw::encode_counts(layout, &total.frame, &total.counts);
-    (parts.iter().flat_map(|(_, pieces)| pieces)).for_each(|piece| hash.update(piece));
+    let pieces = profraw::encode(layout, &total.frame, &total.counts);
+    pieces.iter().for_each(|piece| hash.update(piece));
     hash.digest128()
 }
 

@@ -68,7 +68,7 @@ impl Ledger {
             if let Some(Written::Kept(written)) = &account.written {
                 self.context.store.put_if_missing(
                     name.clone(),
-                    profile(written.clone(), account, &self.process, true),
+                    profile(written.clone(), account, &self.process),
                 );
             }
         }
@@ -124,7 +124,7 @@ impl Ledger {
         let has_changed = !(account.written.as_ref())
             .is_some_and(|written| written.is_same_as(&total, &account.layout));
         let store = &self.context.store;
-        let content = profile(total.clone(), account, &self.process, is_last);
+        let content = profile(total.clone(), account, &self.process);
         if account.is_shared {
             self.context.shared.if_latest(&name, account.last_read, || {
                 store.put(name.clone(), content);
@@ -164,13 +164,11 @@ impl Ledger {
     }
 }
 
-fn profile(total: Total, account: &Account, process: &Identity, is_last: bool) -> Content {
+fn profile(total: Total, account: &Account, process: &Identity) -> Content {
     Content::Profile(Profile {
         layout: account.layout.clone(),
         frame: total.frame,
         counts: total.counts,
         state: Name::state(process),
-        // Of a shared file, this process may not write the last.
-        is_periodic: account.entry.reason == Reason::Interval && !account.is_shared && !is_last,
     })
 }

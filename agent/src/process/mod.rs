@@ -8,7 +8,6 @@ mod launch;
 mod lists;
 mod maps;
 mod memory;
-mod notice;
 mod program;
 mod query;
 mod relay;

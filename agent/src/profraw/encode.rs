@@ -7,32 +7,12 @@ use super::values;
 use crate::module::Layout;
 use crate::reading::{Counts, Frame};
 
-type Pieces<'a> = Vec<Cow<'a, [u8]>>;
-
 /// The file, in pieces for `writev`. No piece is empty.
-pub(crate) fn encode<'a>(layout: &'a Layout, frame: &'a Frame, counts: &'a Counts) -> Pieces<'a> {
-    let pieces = parts(layout, frame, counts).into_iter().flatten();
-    pieces.filter(|piece| !piece.is_empty()).collect()
-}
-
-/// The two stretches of the file that depend on the counts alone, each with its offset. The second
-/// is the file's end.
-pub(crate) fn encode_counts<'a>(
+pub(crate) fn encode<'a>(
     layout: &'a Layout,
     frame: &'a Frame,
     counts: &'a Counts,
-) -> [(u64, Pieces<'a>); 2] {
-    let mut end = 0;
-    let [_, counters, _, values] = parts(layout, frame, counts).map(|pieces| {
-        let offset = end;
-        end += pieces.iter().map(|piece| piece.len() as u64).sum::<u64>();
-        (offset, pieces)
-    });
-    [counters, values]
-}
-
-/// The header and the records; the counters; the names; the values.
-fn parts<'a>(layout: &'a Layout, frame: &'a Frame, counts: &'a Counts) -> [Pieces<'a>; 4] {
+) -> Vec<Cow<'a, [u8]>> {
     let frame = counts.latest_frame(frame);
     let header = Header::of(layout, frame.bias);
     let zeros = |len: u64| Cow::Borrowed(&[0; 8][..len as usize]);
@@ -44,25 +24,23 @@ fn parts<'a>(layout: &'a Layout, frame: &'a Frame, counts: &'a Counts) -> [Piece
         start.extend(id);
         start.extend(&*pad(id));
     }
-    let records = records(layout, frame, header[Field::UniformCountersDelta]);
-    [
-        vec![start.into(), records],
-        vec![
-            Cow::from(&counts.counters),
-            zeros(header[Field::PaddingAfterCounters]),
-            Cow::from(&counts.bitmap),
-            pad(&counts.bitmap),
-            Cow::from(&counts.uniform),
-        ],
-        vec![
-            layout.names().into(),
-            pad(layout.names()),
-            Cow::from(&frame.vtables),
-            layout.vtable_names().into(),
-            pad(layout.vtable_names()),
-        ],
-        vec![values::encode(layout, &counts.values).into()],
-    ]
+    let mut pieces = vec![
+        start.into(),
+        records(layout, frame, header[Field::UniformCountersDelta]),
+        Cow::from(&counts.counters),
+        zeros(header[Field::PaddingAfterCounters]),
+        Cow::from(&counts.bitmap),
+        pad(&counts.bitmap),
+        Cow::from(&counts.uniform),
+        layout.names().into(),
+        pad(layout.names()),
+        Cow::from(&frame.vtables),
+        layout.vtable_names().into(),
+        pad(layout.vtable_names()),
+        values::encode(layout, &counts.values).into(),
+    ];
+    pieces.retain(|piece| !piece.is_empty());
+    pieces
 }
 
 /// The header gives the uniform counters' distance in the file, so the records must do the same.

@@ -10,7 +10,7 @@ mod values;
 mod version;
 
 pub(crate) use decode::{Continuous, HEADER_BYTES, continuous_offsets, decode, decode_file};
-pub(crate) use encode::{encode, encode_counts};
+pub(crate) use encode::encode;
 pub(crate) use header::MAGIC;
 pub(crate) use record::{
     RecordShape, VALUE_KINDS, VTABLE_BYTES, ValueKind, vtable_extents, word_at,

@@ -32,10 +32,6 @@ impl Budget {
         }
     }
 
-    pub(super) fn has_limit(&self) -> bool {
-        self.limit.is_some()
-    }
-
     pub(super) fn keep_out_of_sums(&mut self, manifests: impl Iterator<Item = Name>) {
         self.unsettled = manifests.collect();
     }

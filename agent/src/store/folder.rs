@@ -1,16 +1,12 @@
 //! A folder in which files appear whole, and in which no link is followed.
 
-use std::fs::{DirBuilder, File, Metadata, OpenOptions, Permissions};
+use std::fs::{DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, IoSlice, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use nix::fcntl::{AtFlags, OFlag, RenameFlags, openat, renameat2};
-use nix::sys::stat::{Mode, fstatat};
-use nix::sys::statfs::{
-    BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, TMPFS_MAGIC, XFS_SUPER_MAGIC, fstatfs,
-};
+use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 use nix::unistd::{AccessFlags, eaccess};
 use tempfile::NamedTempFile;
 
@@ -52,24 +48,11 @@ fn open_folder(path: &Path, flags: i32) -> io::Result<File> {
         .open(path)
 }
 
-fn open_file(parent: &File, name: &Name, access: OFlag) -> io::Result<File> {
-    let flags = access | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
-    Ok(openat(parent, name.file.as_str(), flags, Mode::empty())?.into())
-}
-
-/// Only a regular file is replaced in this way.
-fn exchange(parent: &File, draft: &str, name: &str) -> io::Result<()> {
-    let old = fstatat(parent, name, AtFlags::AT_SYMLINK_NOFOLLOW)?;
-    if old.st_mode & libc::S_IFMT != libc::S_IFREG {
-        return Err(io::ErrorKind::InvalidInput.into());
-    }
-    Ok(renameat2(
-        parent,
-        draft,
-        parent,
-        name,
-        RenameFlags::RENAME_EXCHANGE,
-    )?)
+fn open_file(path: &Path) -> io::Result<File> {
+    OpenOptions::new()
+        .read(true)
+        .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY)
+        .open(path)
 }
 
 fn path_of(handle: &File) -> PathBuf {
@@ -155,104 +138,61 @@ impl Folder {
         })
     }
 
-    /// Calls `act` with the folder that holds `name`.
-    fn at_parent<T>(&self, name: &Name, act: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
-        match name.subfolder {
-            Some(subfolder) => act(&open_folder(
-                &path_of(&self.handle).join(subfolder),
-                libc::O_NOFOLLOW,
-            )?),
-            None => act(&self.handle),
-        }
-    }
-
-    /// The same, with a path to it.
+    /// Calls `act` with a path to the folder that holds `name`.
     fn in_parent<T>(&self, name: &Name, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
-        self.at_parent(name, |parent| act(&path_of(parent)))
+        let top = path_of(&self.handle);
+        match name.subfolder {
+            Some(subfolder) => act(&path_of(&open_folder(
+                &top.join(subfolder),
+                libc::O_NOFOLLOW,
+            )?)),
+            None => act(&top),
+        }
     }
 
     /// Writes `pieces` under a hidden name, then gives the file its own.
     pub(crate) fn write(&self, name: &Name, pieces: &[impl AsRef<[u8]>]) -> io::Result<()> {
-        self.write_and_keep(name, pieces, false).map(drop)
-    }
-
-    /// Also describes the new file. With `keeps_old`, the one that it replaces stays as a draft.
-    pub(super) fn write_and_keep(
-        &self,
-        name: &Name,
-        pieces: &[impl AsRef<[u8]>],
-        keeps_old: bool,
-    ) -> io::Result<(Metadata, Option<Name>)> {
-        self.write_and(name, pieces, |mut draft, parent| {
-            let found = draft.as_file().metadata()?;
-            let hidden = Name {
-                subfolder: name.subfolder,
-                file: draft
-                    .path()
-                    .file_name()
-                    .unwrap_or_default()
-                    .display()
-                    .to_string(),
-            };
+        self.write_and(name, pieces, |draft, path| {
             // ext4 and btrfs send a file to the disk when it is renamed over another, which takes
-            // longer than writing it. After an exchange the draft is the old file.
-            if exchange(parent, &hidden.file, &name.file).is_err() {
-                draft.persist(path_of(parent).join(&name.file))?;
-                return Ok((found, None));
+            // longer than writing it. After an exchange the draft is the old file, and goes.
+            let exchange = RenameFlags::RENAME_EXCHANGE;
+            if !(path.symlink_metadata().is_ok_and(|old| old.is_file())
+                && renameat2(AT_FDCWD, draft.path(), AT_FDCWD, path, exchange).is_ok())
+            {
+                draft.persist(path)?;
             }
-            draft.disable_cleanup(keeps_old);
-            Ok((found, keeps_old.then_some(hidden)))
+            Ok(())
         })
     }
 
-    /// Has a draft and the file beside it take each other's names.
-    pub(super) fn exchange(&self, draft: &Name, name: &Name) -> io::Result<()> {
-        self.at_parent(name, |parent| exchange(parent, &draft.file, &name.file))
-    }
-
-    pub(super) fn open_to_write(&self, name: &Name) -> io::Result<File> {
-        self.at_parent(name, |parent| open_file(parent, name, OFlag::O_WRONLY))
-    }
-
-    /// Whether this kernel knows of everybody who has one of the files open.
-    pub(super) fn has_only_local_readers(&self) -> bool {
-        let local = [
-            EXT4_SUPER_MAGIC,
-            XFS_SUPER_MAGIC,
-            BTRFS_SUPER_MAGIC,
-            TMPFS_MAGIC,
-        ];
-        fstatfs(&self.handle).is_ok_and(|found| local.contains(&found.filesystem_type()))
-    }
-
-    fn write_and<T>(
+    fn write_and(
         &self,
         name: &Name,
         pieces: &[impl AsRef<[u8]>],
-        put_in_place: impl FnOnce(NamedTempFile, &File) -> io::Result<T>,
-    ) -> io::Result<T> {
+        put_in_place: impl FnOnce(NamedTempFile, &Path) -> io::Result<()>,
+    ) -> io::Result<()> {
         if let Some(subfolder) = name.subfolder {
             self.access
                 .make_folder(&path_of(&self.handle).join(subfolder))?;
         }
-        self.at_parent(name, |parent| {
+        self.in_parent(name, |parent| {
             let draft = tempfile::Builder::new()
                 .prefix(".draft")
                 .permissions(Permissions::from_mode(self.access.mode(0o666)))
-                .tempfile_in(path_of(parent))
+                .tempfile_in(parent)
                 // The path that tempfile adds to its errors would mean nothing to a user.
                 .map_err(|cause| io::Error::from(cause.kind()))?;
             write_together(draft.as_file(), pieces)?;
             // A network file system reports a failed write when a descriptor is closed.
             nix::unistd::close(draft.as_file().try_clone()?)?;
-            put_in_place(draft, parent)
+            put_in_place(draft, &parent.join(&name.file))
         })
     }
 
     /// The content of a regular file, or `None` if there is no such name.
     pub(crate) fn read(&self, name: &Name) -> io::Result<Option<Vec<u8>>> {
-        let read = self.at_parent(name, |parent| {
-            let mut file = open_file(parent, name, OFlag::O_RDONLY)?;
+        let read = self.in_parent(name, |parent| {
+            let mut file = open_file(&parent.join(&name.file))?;
             let found = file.metadata()?;
             if !found.is_file() || found.len() > MAX_FILE_BYTES {
                 return Err(io::Error::other("not a regular file of at most 8 GiB"));
@@ -299,11 +239,12 @@ impl Folder {
 
     /// Like [`Self::write`], and the file outlasts a power cut.
     pub(super) fn write_durably(&self, name: &Name, pieces: &[impl AsRef<[u8]>]) -> io::Result<()> {
-        self.write_and(name, pieces, |draft, parent| {
+        self.write_and(name, pieces, |draft, path| {
             draft.as_file().sync_all()?;
-            draft.persist(path_of(parent).join(&name.file))?;
-            parent.sync_all()
-        })
+            draft.persist(path)?;
+            Ok(())
+        })?;
+        self.in_parent(name, |parent| File::open(parent)?.sync_all())
     }
 
     pub(crate) fn remove(&self, name: &Name) -> io::Result<()> {
@@ -324,7 +265,7 @@ impl Folder {
 }
 
 /// One call lets the kernel take its pages in large runs.
-pub(super) fn write_together(mut file: &File, pieces: &[impl AsRef<[u8]>]) -> io::Result<()> {
+fn write_together(mut file: &File, pieces: &[impl AsRef<[u8]>]) -> io::Result<()> {
     let pieces = (pieces.iter().map(AsRef::as_ref)).filter(|piece| !piece.is_empty());
     let mut pieces: Vec<_> = pieces.map(IoSlice::new).collect();
     let mut rest = &mut pieces[..];

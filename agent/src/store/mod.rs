@@ -5,7 +5,6 @@ mod folder;
 mod listing;
 mod manifest;
 mod names;
-mod recycling;
 mod samples;
 mod sums;
 mod writer;

@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 use tracing::{debug, error, info};
 
 use super::budget::Budget;
-use super::recycling::Recycler;
 use super::{Folder, Manifest, Name};
 use crate::module::Layout;
 use crate::profraw;
@@ -29,8 +28,6 @@ pub(crate) struct Profile {
     pub(crate) counts: Arc<Counts>,
     /// With an older state, a later agent would take this file for less than it is.
     pub(crate) state: Name,
-    /// Another like it will follow.
-    pub(crate) is_periodic: bool,
 }
 
 pub(crate) enum Content {
@@ -160,13 +157,7 @@ impl Store {
         self.queue.lock().expect("no holder panics")
     }
 
-    fn write(
-        &self,
-        name: &Name,
-        item: &Item,
-        budget: &mut Budget,
-        recycler: &mut Recycler,
-    ) -> io::Result<()> {
+    fn write(&self, name: &Name, item: &Item, budget: &mut Budget) -> io::Result<()> {
         let mut folder = self.folder();
         if let Some(recreated) = folder.recreated() {
             folder = Arc::new(recreated?);
@@ -175,15 +166,6 @@ impl Store {
                 Text::of(folder.path())
             );
             *self.folder.lock().expect("no holder panics") = folder.clone();
-        }
-        let (profile, is_periodic) = match &item.content {
-            Content::Profile(profile) => (Some(profile), profile.is_periodic),
-            other => (None, other.profiles().any(|listed| recycler.has(&listed))),
-        };
-        // Kept drafts would take room that a size limit promises to profiles.
-        let is_recycled = is_periodic && !item.only_if_missing && !budget.has_limit();
-        if !is_recycled {
-            recycler.forget(&folder, name);
         }
         if item.only_if_missing && folder.contains(name) {
             return Ok(());
@@ -202,14 +184,7 @@ impl Store {
         let is_vital = matches!(item.content, Content::Manifest(_) | Content::Encoded(_));
         let bytes = pieces.iter().map(|piece| piece.len() as u64).sum();
         budget.spend(&folder, name, bytes, is_vital)?;
-        let written = match is_recycled {
-            true => recycler.write(&folder, name, profile, &pieces),
-            false => folder.write(name, &pieces),
-        };
-        match written {
-            Err(_) if recycler.give_up(&folder) => folder.write(name, &pieces)?,
-            written => written?,
-        }
+        folder.write(name, &pieces)?;
         debug!("wrote {name}");
         if let (Content::Profile(_), Some(listener)) = (&item.content, self.listener.get()) {
             listener(name);
@@ -223,7 +198,6 @@ impl Store {
         let mut reported = HashSet::new();
         let mut health = Health::default();
         let mut budget = Budget::default();
-        let mut recycler = Recycler::default();
         let mut retried = Instant::now();
         loop {
             self.queue().is_writing = false;
@@ -245,9 +219,6 @@ impl Store {
             budget.set_limit(queue.size_limit);
             (queue.is_writing, queue.in_hand) = (true, arrived.len());
             drop(queue);
-            if budget.has_limit() {
-                recycler.clear(&self.folder());
-            }
 
             let is_time_to_retry = closed || retried.elapsed() >= RETRY_AFTER;
             let retries = match is_time_to_retry {
@@ -270,7 +241,7 @@ impl Store {
                     .any(|needed| failed.contains_key(&needed))
                 {
                     failed.insert(name, item);
-                } else if let Err(cause) = self.write(&name, &item, &mut budget, &mut recycler) {
+                } else if let Err(cause) = self.write(&name, &item, &mut budget) {
                     let message = format!(
                         "cannot write {name} in {}: {cause}",
                         Text::of(self.folder().path())
@@ -284,9 +255,6 @@ impl Store {
                     health.files_written += 1;
                     budget.note_written(&name);
                 }
-            }
-            if closed {
-                recycler.clear(&self.folder());
             }
             budget.tidy(&self.folder());
             if failed.is_empty() && health.write_error.take().is_some() {

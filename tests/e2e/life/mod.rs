@@ -5,7 +5,6 @@ mod libraries;
 mod places;
 mod pools;
 mod real_program;
-mod rewrites;
 mod runtime_calls;
 mod snapshots;
 

@@ -4,13 +4,13 @@ use std::path::Path;
 
 use profdrain_tests::*;
 
-pub(super) fn server(scratch: &Scratch, program: &Path, script: &str) -> Process {
+fn server(scratch: &Scratch, program: &Path, script: &str) -> Process {
     let mut server = scratch.command_line(steps_of(program, script)).start();
     server.wait_for_stdout("up");
     server
 }
 
-pub(super) fn request(server: &mut Process, times: u32) {
+fn request(server: &mut Process, times: u32) {
     server.write_line(&times.to_string());
     server.wait_for_stdout("served");
 }

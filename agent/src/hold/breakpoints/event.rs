@@ -10,6 +10,10 @@ use perf_event_open_sys::{bindings, ioctls, perf_event_open};
 
 use crate::process::Thread;
 
+const F_SETSIG: i32 = 10;
+const F_SETOWN_EX: i32 = 15;
+const F_OWNER_TID: i32 = 0;
+
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub(crate) enum BreakpointError {
     #[error(
@@ -61,12 +65,14 @@ impl Breakpoint {
         attributes.set_exclude_hv(1);
         let tid = thread.0.as_raw();
         let flags = bindings::PERF_FLAG_FD_CLOEXEC.into();
-        // SAFETY: the attributes have the kernel's layout and outlive the call, and nothing else
-        // owns the new descriptor.
+        // SAFETY: the attributes and the owner have the kernel's layouts and outlive the calls, and
+        // nothing else owns the new descriptor.
         let event = unsafe {
             let opened = Errno::result(perf_event_open(&raw mut attributes, tid, -1, -1, flags))?;
             let event = File::from_raw_fd(opened);
-            thread.take_notices_of(&event, libc::SIGCONT)?;
+            let owner = [F_OWNER_TID, tid];
+            Errno::result(libc::fcntl(opened, F_SETOWN_EX, owner.as_ptr()))?;
+            Errno::result(libc::fcntl(opened, F_SETSIG, libc::SIGCONT))?;
             Errno::result(libc::fcntl(opened, libc::F_SETFL, libc::O_ASYNC))?;
             Errno::result(ioctls::ENABLE(event.as_raw_fd(), 0))?;
             event
