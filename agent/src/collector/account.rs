@@ -56,6 +56,8 @@ pub(super) struct Account {
     pub(super) loads: IndexMap<LoadKey, Load>,
     /// What the loads that are gone have run.
     pub(super) banked: Option<Total>,
+    /// One of those is not in `banked` yet, but only in the file.
+    pub(super) is_banked_in_file: bool,
     /// What `--since` takes off.
     pub(super) earlier: Option<Total>,
     /// The file's content, if there is a file.
@@ -100,6 +102,7 @@ impl Account {
             entry,
             loads: IndexMap::new(),
             banked: None,
+            is_banked_in_file: false,
             earlier: None,
             written: None,
             refusal: None,
@@ -116,7 +119,14 @@ impl Account {
 
     /// Keeps the last reading of a load that is gone.
     pub(super) fn bank(&mut self, load: &Load) {
-        self.banked = self.sum(self.banked.clone().into_iter().chain(total_of(load)));
+        self.is_banked_in_file |= load.is_in_file();
+        if let Some(total) = total_of(load) {
+            self.bank_total(total);
+        }
+    }
+
+    pub(super) fn bank_total(&mut self, total: Total) {
+        self.banked = self.sum(self.banked.clone().into_iter().chain([total]));
     }
 
     pub(super) fn total(&self) -> Option<Total> {

@@ -1,5 +1,5 @@
-//! Jobs for which no thread of a target waits. They are handed out a few at a time: all at once,
-//! those of a thousand processes would take every worker, and holds would queue behind them.
+//! Jobs that no hold asks for. They are handed out a few at a time: all at once, those of a thousand
+//! processes would take every worker, and holds would queue behind them.
 
 use std::collections::{HashSet, VecDeque};
 use std::future::pending;
@@ -19,6 +19,12 @@ pub(super) enum Chore {
     EndBridge,
     Publish,
     Read,
+    ReadParked,
+}
+
+impl Chore {
+    pub(super) const ALL: [Self; 4] =
+        [Self::EndBridge, Self::Publish, Self::Read, Self::ReadParked];
 }
 
 /// The processes that are to do one chore.

@@ -74,6 +74,8 @@ pub(crate) struct Collector {
     postponed: Turns,
     /// Those that have yet to be read for the last tick.
     unread: Turns,
+    /// The same, where a reading leaves the memory once it is written.
+    unread_parked: Turns,
     pub(super) workers: HashMap<ProcessKey, Arc<Worker>>,
     /// The processes that have not ended.
     pub(super) key_of: HashMap<Pid, ProcessKey>,
@@ -120,6 +122,7 @@ impl Collector {
             bridged: Turns::default(),
             postponed: Turns::default(),
             unread: Turns::default(),
+            unread_parked: Turns::default(),
             workers: HashMap::new(),
             key_of: HashMap::new(),
             next_key: 0,
@@ -243,8 +246,9 @@ impl Collector {
                 () = next_tick(&mut self.ticks) => self.on_tick(),
                 turn = self.bridged.next(|| true) => self.give(turn, Chore::EndBridge),
                 turn = self.postponed.next(|| true) => self.give(turn, Chore::Publish),
-                // Readings that came faster than they are written would pile up in memory.
-                turn = self.unread.next(|| self.context.store.keeps_up()) => self.give(turn, Chore::Read),
+                turn = self.unread.next(|| true) => self.give(turn, Chore::Read),
+                // These would pile up in memory if they came faster than they are written.
+                turn = self.unread_parked.next(|| self.context.store.keeps_up()) => self.give(turn, Chore::ReadParked),
                 never = self.tracer.resume_in_time() => match never {},
                 () = tokio::task::consume_budget(), if self.is_tracer_ready => self.poll_tracer(),
             };
@@ -277,12 +281,17 @@ impl Collector {
             Chore::EndBridge => &mut self.bridged,
             Chore::Publish => &mut self.postponed,
             Chore::Read => &mut self.unread,
+            Chore::ReadParked => &mut self.unread_parked,
         }
     }
 
     fn on_tick(&mut self) -> Option<Happening> {
         for (&key, _) in self.workers.iter().filter(|(_, it)| !it.is_behind()) {
-            self.unread.add(key, Duration::ZERO);
+            let is_traced = !self.end_watchers.contains_key(&key);
+            match self.context.parks_readings(is_traced) {
+                true => self.unread_parked.add(key, Duration::ZERO),
+                false => self.unread.add(key, Duration::ZERO),
+            }
         }
         None
     }
@@ -307,8 +316,8 @@ impl Collector {
             }
             Report::Gone(key) => self.on_gone(key),
             Report::Finished(key, result) => {
-                for turns in [&mut self.bridged, &mut self.postponed, &mut self.unread] {
-                    turns.end(key);
+                for chore in Chore::ALL {
+                    self.turns_at(chore).end(key);
                 }
                 if let Some(watcher) = self.end_watchers.remove(&key) {
                     watcher.abort();

@@ -161,8 +161,7 @@ impl Follower {
         if site.is_some_and(is_loaders) && (self.ledger.postpone_publishing() || is_removing) {
             return;
         }
-        // Only the tracer is sure to bring a later reading.
-        self.ledger.may_park = self.is_traced && self.ledger.context.policy.get().is_some();
+        self.ledger.may_park = self.ledger.context.parks_readings(self.is_traced);
         self.ledger.publish(!is_near_end);
         if !is_near_end {
             self.prepare_buffers();

@@ -142,7 +142,6 @@ impl Ledger {
     pub(super) fn withdraw(&mut self, key: LoadKey) -> Option<(Name, Load)> {
         let name = self.account_of.remove(&key)?;
         self.finals.remove(&key);
-        self.recall(&name);
         let load = self.accounts[&name].loads.shift_remove(&key)?;
         self.touched.insert(name.clone());
         self.state_is_stale = true;

@@ -60,6 +60,11 @@ impl Load {
         }
     }
 
+    /// Whether only its account's file has its last reading.
+    pub(super) fn is_in_file(&self) -> bool {
+        matches!(self.parked, Some(Parked::InFile))
+    }
+
     pub(super) fn read_frame(&self, memory: &dyn Memory) -> Result<Arc<Frame>, ReadError> {
         let frame = reading::read_frame(memory, &self.layout, self.place.bias)?;
         Ok(match &self.frame {

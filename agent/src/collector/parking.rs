@@ -4,14 +4,19 @@
 
 use std::sync::{Arc, Weak};
 
-use xxhash_rust::xxh3::Xxh3Default;
+use tracing::warn;
+use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
 
+use super::Context;
 use super::account::{Account, Total};
 use super::ledger::Ledger;
 use crate::module::Layout;
 use crate::profraw;
 use crate::reading::{Counts, Frame};
-use crate::store::Name;
+use crate::store::{Folder, Name};
+
+const UNREADABLE: &str = "its file could not be read back, so later counts were not added to it";
+const REMOVED: &str = "its file was removed, and had the only copy of an earlier reading";
 
 /// What the store was last given for a file.
 pub(super) enum Written {
@@ -36,6 +41,20 @@ impl Written {
             Self::Hashed { hash, .. } => *hash == hash_of(total, layout),
         }
     }
+
+    /// `None` if the file cannot be read, or has anything else.
+    fn fetch(&self, name: &Name, folder: &Folder) -> Option<Total> {
+        let (hash, (frame, counts)) = match self {
+            Self::Kept(total) => return Some(total.clone()),
+            Self::Hashed { hash, queued } => (hash, queued),
+        };
+        let (frame, counts) = frame.upgrade().zip(counts.upgrade()).or_else(|| {
+            let file = folder.read(name).ok()?.filter(|it| xxh3_128(it) == *hash)?;
+            let (_, frame, counts) = profraw::decode_file(&file)?;
+            Some((frame.into(), counts.into()))
+        })?;
+        Some(Total { frame, counts })
+    }
 }
 
 /// That of the file's bytes.
@@ -44,6 +63,13 @@ fn hash_of(total: &Total, layout: &Layout) -> u128 {
     let pieces = profraw::encode(layout, &total.frame, &total.counts);
     pieces.iter().for_each(|piece| hash.update(piece));
     hash.digest128()
+}
+
+impl Context {
+    /// Only the tracer is sure to bring a later reading.
+    pub(super) fn parks_readings(&self, is_traced: bool) -> bool {
+        is_traced && self.policy.get().is_some()
+    }
 }
 
 impl Account {
@@ -76,23 +102,38 @@ impl Ledger {
         }
     }
 
-    /// Gets back the last reading of an account's parked load, if no later one has come.
-    pub(super) fn recall(&mut self, name: &Name) {
+    /// Gets back what only an account's file has. If that fails the file must stay as it is: this
+    /// returns false, and the manifest says so.
+    pub(super) fn recall(&mut self, name: &Name) -> bool {
         let account = &self.accounts[name];
         let mut loads = account.loads.iter();
-        let Some((&key, _)) = loads.find(|(_, load)| matches!(load.parked, Some(Parked::InFile)))
-        else {
-            return;
-        };
-        let queued = match &account.written {
-            Some(Written::Hashed { queued, .. }) => queued.0.upgrade().zip(queued.1.upgrade()),
-            _ => None,
-        };
-        let total = queued
-            .map(|(frame, counts)| Total { frame, counts })
-            .or_else(|| self.read_total(name, &self.context.store.folder()));
+        let parked = loads.find_map(|(&key, load)| load.is_in_file().then_some(key));
+        if parked.is_none() && !account.is_banked_in_file {
+            return true;
+        }
+        let folder = self.context.store.folder();
+        let recalled = (account.written.as_ref()).and_then(|it| it.fetch(name, &folder));
         let account = &mut self.accounts[name];
-        account.written.take_if(|_| total.is_none());
-        account.loads[&key].parked = total.map(Parked::Recalled);
+        match (recalled, parked) {
+            (Some(total), Some(key)) => account.loads[&key].parked = Some(Parked::Recalled(total)),
+            (Some(total), None) => account.bank_total(total),
+            (None, None) if folder.lacks(name) => {
+                (account.written, account.entry.incomplete) = (None, Some(REMOVED.into()));
+                warn!(
+                    "{}: {REMOVED}",
+                    self.which(&self.accounts[name].entry.module)
+                );
+            }
+            (None, _) => {
+                if let Some(listed) = self.listed.get_mut(name) {
+                    let cause = account.entry.incomplete.as_deref().unwrap_or(UNREADABLE);
+                    Arc::make_mut(listed).incomplete = Some(cause.into());
+                    self.manifest_is_stale = true;
+                }
+                return false;
+            }
+        }
+        self.accounts[name].is_banked_in_file = false;
+        true
     }
 }

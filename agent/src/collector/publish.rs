@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use indexmap::IndexSet;
 use tracing::debug;
 
 use super::account::{Account, Total};
@@ -24,7 +25,7 @@ impl Ledger {
     /// Writes what has changed. A process that is about to end needs no state for a later agent.
     pub(super) fn publish(&mut self, keep_state: bool) {
         self.postponed = 0;
-        let touched = std::mem::take(&mut self.touched);
+        let touched = self.take_touched();
         let totals: Vec<_> = touched
             .into_iter()
             .map(|name| (self.content_of(&name), name))
@@ -54,16 +55,14 @@ impl Ledger {
         }
     }
 
-    /// The last call. It also brings back files that somebody has removed.
+    /// The last call. It also brings back removed files whose content is still in memory.
     pub(super) fn publish_finally(&mut self) {
         self.may_park = false;
-        for name in self.touched.clone() {
-            self.recall(&name);
-        }
+        let touched = self.take_touched();
         for (name, account) in self
             .accounts
             .iter()
-            .filter(|(name, _)| !self.touched.contains(*name))
+            .filter(|(name, _)| !touched.contains(*name))
         {
             if let Some(Written::Kept(written)) = &account.written {
                 self.context.store.put_if_missing(
@@ -84,7 +83,7 @@ impl Ledger {
                     .or_insert(RefusedModule { module, cause });
             }
         }
-        for name in std::mem::take(&mut self.touched) {
+        for name in touched {
             match self.content_of(&name) {
                 Some(total) => self.put_profile(name, total, true),
                 None => self.take_back(name),
@@ -99,8 +98,14 @@ impl Ledger {
         }
     }
 
+    /// Those whose files are to be written or taken back.
+    fn take_touched(&mut self) -> IndexSet<Name> {
+        let mut touched = std::mem::take(&mut self.touched);
+        touched.retain(|name| self.accounts[name].refusal.is_some() || self.recall(name));
+        touched
+    }
+
     fn content_of(&mut self, name: &Name) -> Option<Total> {
-        self.recall(name);
         let account = &self.accounts[name];
         let total = account.total().filter(|_| account.refusal.is_none())?;
         let Some(earlier) = &account.earlier else {
@@ -134,7 +139,7 @@ impl Ledger {
         } else if is_last {
             store.put_if_missing(name.clone(), content);
         }
-        // An account that has banked anything is never parked again.
+        // One that has banked anything is not parked again, and a hash could not restore its file.
         if has_changed || account.banked.is_some() {
             account.written = Some(Written::Kept(total));
         }

@@ -240,7 +240,7 @@ impl Ledger {
         self.accounts[name].banked = total.or_else(|| self.read_total(name, folder));
     }
 
-    pub(super) fn read_total(&mut self, name: &Name, folder: &Folder) -> Option<Total> {
+    fn read_total(&mut self, name: &Name, folder: &Folder) -> Option<Total> {
         let decoded = folder
             .read(name)
             .ok()

@@ -173,7 +173,7 @@ impl Worker {
                     follower.work(match chore {
                         Chore::EndBridge => Job::EndBridge,
                         Chore::Publish => Job::Publish,
-                        Chore::Read => Job::Read(Reason::Interval),
+                        Chore::Read | Chore::ReadParked => Job::Read(Reason::Interval),
                     });
                     if turn.is_awaited {
                         let _ = self.reports.send(Report::Done(self.key, chore));

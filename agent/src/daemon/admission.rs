@@ -10,7 +10,7 @@ use tracing::{debug, error, info, warn};
 
 use super::control::{Answer, Reply};
 use super::judge::{self, Judgement};
-use super::{Daemon, Finding, SurveyTurn};
+use super::{Daemon, Finding, SurveyTurn, Unmet};
 use crate::collector::{Admission, Tracing};
 use crate::hold::Sighted;
 use crate::process::{AccessError, Process};
@@ -19,6 +19,8 @@ use crate::text::Text;
 
 /// Each takes a worker while its probes are linked, and holds need the others.
 const SURVEYED_AT_ONCE: usize = 8;
+/// A server that is not traced can have a new child in every listing.
+const MAX_LISTINGS: u8 = 3;
 const SURVEY_PATIENCE: Duration = Duration::from_secs(10);
 /// Files whose processes have all ended before the daemon could look at them.
 const MAX_UNJUDGED: usize = 4096;
@@ -34,13 +36,15 @@ impl Daemon<'_> {
         });
     }
 
-    /// Looks at every process and takes it on, a few at a time. One whose files hang holds up no other.
+    /// Looks at every process and takes it on, a few at a time. One whose files hang loses its turn.
     pub(super) fn survey(&mut self) {
         self.listed.clear();
+        self.listings = 0;
         self.survey_unlisted();
     }
 
     fn survey_unlisted(&mut self) {
+        self.listings += 1;
         let turns = Arc::new(Semaphore::new(SURVEYED_AT_ONCE));
         for pid in judge::all_pids() {
             if !self.listed.insert(pid) {
@@ -78,14 +82,19 @@ impl Daemon<'_> {
         match admitted {
             Some((process, kinds)) if !self.collector.is_following(pid) => {
                 self.admit(process, kinds, None);
-                self.unmet.entry(pid).and_modify(|it| *it = Some(turn));
+                self.unmet
+                    .entry(pid)
+                    .and_modify(|it| *it = Unmet::Surveyed { _turn: turn });
                 self.has_admitted |= self.collector.is_following(pid);
             }
             None if self.before_reload.remove(&pid) => self.collector.let_go(pid),
             _ => {}
         }
         // A child that was forked while its parent awaited its turn is in no list and no sighting.
-        if self.surveys == 0 && std::mem::take(&mut self.has_admitted) {
+        if self.surveys == 0
+            && std::mem::take(&mut self.has_admitted)
+            && self.listings < MAX_LISTINGS
+        {
             self.survey_unlisted();
         }
     }
@@ -159,7 +168,7 @@ impl Daemon<'_> {
             hold: sighted.and_then(|sighted| sighted.hold),
         };
         match self.collector.admit(process, admission) {
-            Ok(()) => drop(self.unmet.insert(pid, None)),
+            Ok(()) => drop(self.unmet.insert(pid, Unmet::Sighted)),
             Err(AccessError::NoProcess(_) | AccessError::NoMemory(_)) if is_new => {
                 self.note_miss(pid);
             }
@@ -179,7 +188,7 @@ impl Daemon<'_> {
         match result {
             Ok(Some(manifest)) => self.note_finished(&manifest),
             Err(cause) if !has_vanished(&cause) => self.fail(cause),
-            _ if matches!(was_unmet, Some(None)) => self.note_miss(pid),
+            _ if matches!(was_unmet, Some(Unmet::Sighted)) => self.note_miss(pid),
             _ => {}
         }
         for sighted in self.awaiting.remove(&pid).unwrap_or_default() {

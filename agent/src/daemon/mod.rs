@@ -50,6 +50,12 @@ pub(crate) struct Sources {
 /// The survey goes on to another process when this is dropped.
 type SurveyTurn = oneshot::Sender<()>;
 
+/// How the daemon came to know a process that it has admitted and not yet met.
+enum Unmet {
+    Sighted,
+    Surveyed { _turn: SurveyTurn },
+}
+
 enum Finding {
     Judged(Judgement),
     Surveyed(Pid, Option<(Process, u32)>, SurveyTurn),
@@ -70,10 +76,11 @@ struct Daemon<'a> {
     listed: HashSet<Pid>,
     /// It has taken a process on since it last listed them.
     has_admitted: bool,
+    listings: u8,
     /// Those that the last reload's filters may keep out.
     before_reload: HashSet<Pid>,
-    /// Admitted processes of which something can still be missed. A sighted one has no turn.
-    unmet: HashMap<Pid, Option<SurveyTurn>>,
+    /// Admitted processes of which something can still be missed.
+    unmet: HashMap<Pid, Unmet>,
     /// Sightings of followed processes, held until their followers have answered.
     awaiting: HashMap<Pid, VecDeque<Sighted>>,
     released: HashMap<Pid, Process>,
@@ -123,6 +130,7 @@ pub(crate) async fn serve(
         surveys: 0,
         listed: HashSet::new(),
         has_admitted: false,
+        listings: 0,
         before_reload: HashSet::new(),
         unmet: HashMap::new(),
         awaiting: HashMap::new(),
@@ -236,7 +244,7 @@ impl Daemon<'_> {
 
     /// Whether every process that was running when the settings came has been dealt with.
     fn is_settled(&self) -> bool {
-        self.surveys == 0 && self.unmet.values().all(Option::is_none)
+        self.surveys == 0 && self.unmet.values().all(|it| matches!(it, Unmet::Sighted))
     }
 
     fn announce(&self, word: &str) {
@@ -271,17 +279,8 @@ impl Daemon<'_> {
             self.survey();
         }
         notify(&[NotifyState::Watchdog]);
-        self.give_memory_back();
+        give_memory_back();
         Ok(())
-    }
-
-    /// glibc would keep what a burst of work has needed.
-    fn give_memory_back(&mut self) {
-        tokio::task::spawn_blocking(|| {
-            reading::thin_out_buffers();
-            // SAFETY: the call only gives free memory back.
-            unsafe { libc::malloc_trim(0) }
-        });
     }
 
     fn answer(&mut self, request: Request, reply: Reply) {
@@ -311,4 +310,13 @@ impl Daemon<'_> {
         };
         let _ = reply.send(Ok(answer));
     }
+}
+
+/// glibc would keep what a burst of work has needed.
+fn give_memory_back() {
+    tokio::task::spawn_blocking(|| {
+        reading::thin_out_buffers();
+        // SAFETY: the call only gives free memory back.
+        unsafe { libc::malloc_trim(0) }
+    });
 }

@@ -209,6 +209,12 @@ impl Folder {
             .is_ok_and(|found| found.is_file())
     }
 
+    /// Unlike `!contains`, not when the folder cannot tell.
+    pub(crate) fn lacks(&self, name: &Name) -> bool {
+        let found = self.in_parent(name, |parent| parent.join(&name.file).symlink_metadata());
+        matches!(unless_missing(found), Ok(None))
+    }
+
     /// The bytes in one file, or 0.
     pub(super) fn size_of(&self, name: &Name) -> u64 {
         self.in_parent(name, |parent| parent.join(&name.file).symlink_metadata())

@@ -245,3 +245,14 @@ fn a_process_that_ends_before_it_can_be_held_is_counted_as_missed() {
     daemon.end(Signal::SIGTERM).assert_code(0);
     assert_eq!(calls_by_file(machine.scratch.out(), "work"), [7]);
 }
+
+#[test]
+fn a_server_that_forks_all_the_time_does_not_keep_it_from_being_ready() {
+    require!(Need::Ebpf);
+    let machine = Machine::new();
+    let server = machine.start(steps("work 3 say up breed"));
+    let _daemon = machine.daemon(&["--no-trace"]);
+    let status = machine.status();
+    let mut followed = status["followed"].as_array().unwrap().iter();
+    assert!(followed.any(|it| it["process"]["pid"] == server.pid()));
+}

@@ -58,6 +58,23 @@ fn a_module_that_goes_unread_keeps_its_file_or_is_reported() {
 }
 
 #[test]
+fn a_file_that_cannot_be_read_back_is_neither_removed_nor_built_on() {
+    require!(Need::Ebpf);
+    let machine = Machine::new();
+    let out = machine.scratch.out();
+    let (daemon, mut target) = read_once(&machine, "work 3 say up read raw-exec /bin/true");
+    let file = profiles(&out, "host").remove(0);
+    let half = fs::read(&file).map(|bytes| bytes[..bytes.len() / 2].to_vec());
+    let half = half.unwrap();
+    fs::write(&file, &half).unwrap();
+    target.process.write_line("");
+    target.process.wait().assert_code(0);
+    daemon.end(Signal::SIGTERM).assert_code(0);
+    assert_eq!(fs::read(&file).unwrap(), half);
+    assert!(profile_entry(&out, "host")["incomplete"].is_string());
+}
+
+#[test]
 fn a_file_that_was_removed_comes_back_at_the_end() {
     require!(Need::Ebpf);
     let machine = Machine::new();

@@ -11,6 +11,7 @@
 //   atexit N, destructor N                     work at the exit
 //   dump, write, reset                         call the profile runtime
 //   spin N          start N threads that count for ever, in spin()
+//   breed           for ever, fork children that live for a moment
 //   setsid, bad-exec, raise N, abort, _exit, exit N
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -155,6 +156,11 @@ static void *live(void *steps) {
     } else if (IS("spin")) {
       for (int threads = atoi(*step++); threads--;)
         pthread_create(&thread, NULL, spin_for_ever, NULL);
+    } else if (IS("breed")) {
+      for (signal(SIGCHLD, SIG_IGN); fork() != 0;)
+        usleep(2000);
+      usleep(100000);
+      _exit(0);
     } else if (IS("setsid")) {
       setsid();
     } else if (IS("raise")) {

@@ -44,7 +44,9 @@ fn end(daemon: Inside, signal: Signal, targets: Vec<Target>) -> Result<Finished>
     let family = family(&daemon)?;
     let finished = daemon.end(signal);
     targets.into_iter().try_for_each(Target::finish)?;
+    let began = Instant::now();
     while family.iter().any(Process::is_alive) {
+        ensure!(began.elapsed() < 30 * IDLE_TIME, "a keeper does not end");
         sleep(Duration::from_millis(5));
     }
     Ok(finished)
@@ -81,7 +83,7 @@ fn at_rest(bench: &Bench, machine: &Machine, daemon: &Inside) -> Result<(f64, f6
     let share = (used()? - before).div_duration_f64(IDLE_TIME);
     let resident = family
         .iter()
-        .map(|it| Ok(it.status()?.vmrss.unwrap_or(0) * 1024));
+        .map(|it| Ok(it.status()?.vmrss.context("a keeper has ended")? * 1024));
     Ok((resident.sum::<Result<u64>>()? as f64, share))
 }
 
@@ -126,7 +128,8 @@ pub fn crowd(bench: &Bench) -> Result<Vec<Comparison>> {
     targets[0].ask("pass", 5)?;
     let daemon = start(bench, &machine);
     let (resident_after_reading, _) = at_rest(bench, &machine, &daemon)?;
-    let peak = Process::new(daemon.outer_pid)?.status()?.vmhwm.unwrap_or(0) * 1024;
+    let peak = Process::new(daemon.outer_pid)?.status()?.vmhwm;
+    let peak = peak.context("the daemon has ended")? * 1024;
     end(daemon, Signal::SIGKILL, targets)?;
     let files = profiles(bench.out(), "host").len();
     ensure!(files == PROCESSES, "the daemon wrote {files} profiles");
