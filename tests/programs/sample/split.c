@@ -1,9 +1,12 @@
 // Spends 90% of its time in `heavy` and 10% in `light`. The tests rely on the line numbers.
 static volatile unsigned long sink;
 
+// A processor takes a timer's interrupt late, so `mix` must be long to get most of the samples.
+#define ROUND(x) x = (x ^ x >> 7) * 0x9e3779b97f4a7c15
+
 static inline __attribute__((always_inline)) unsigned long mix(unsigned long x) {
   x ^= x >> 13;
-  x *= 0x9e3779b97f4a7c15;
+  ROUND(x), ROUND(x), ROUND(x), ROUND(x);
   return x ^ x >> 29;
 }
 
@@ -29,7 +32,7 @@ __attribute__((noinline)) void light(long n) {
 
 void split(void) {
   for (int round = 0; round < 50; round++) {
-    heavy(9 * 300000);
-    light(1 * 300000);
+    heavy(9 * 100000);
+    light(1 * 100000);
   }
 }
