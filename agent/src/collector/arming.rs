@@ -34,11 +34,14 @@ impl Follower {
         self.arm_events(thread);
     }
 
-    /// For when nothing but the modules can have changed since the last arming.
+    /// Choosing the sites takes time for each module, and most libraries change nothing.
     pub(super) fn arm_if_stale(&mut self, thread: Thread) {
         let is_settled =
             |image: &Image| !image.has_stale_sites && image.linker.armed_unmap.is_some();
-        if self.is_unguarded || !self.image.as_ref().is_some_and(is_settled) {
+        if self.is_unguarded
+            || !self.image.as_ref().is_some_and(is_settled)
+            || self.traps.as_ref().is_some_and(|traps| traps.is_outdated())
+        {
             self.arm_holds(thread);
         }
         self.arm_events(thread);
@@ -72,7 +75,8 @@ impl Follower {
             .filter(|site| !lacking_addresses.contains(&site.address));
         let unmap = armed.clone().find(|site| site.kind == SiteKind::Unmap);
         image.linker.armed_unmap = unmap.map(|site| site.address);
-        image.has_stale_sites = false;
+        image.has_stale_sites = lacking.iter().any(|(site, _)| site.needed);
+        image.armed = armed.clone().map(|site| site.address).collect();
         let mut is_guarded = false;
         for site in armed {
             is_guarded |= matches!(site.kind, SiteKind::PoolOpen | SiteKind::Merge);

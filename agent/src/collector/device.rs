@@ -44,10 +44,12 @@ impl Image {
     pub(super) fn listed(&mut self, thread: Thread) -> io::Result<Vec<ListEntry>> {
         let memory = HostMemory(thread);
         let (mut entries, mut notifiers) = (Vec::new(), Vec::new());
+        let mut earlier = self.devices.order.as_slice();
         for address in self.device_lists() {
             let list = LoaderList::read(&memory, address)?;
             notifiers.extend((list.notifier != 0).then_some(list.notifier));
-            entries.extend(list.entries_since(self.devices.order.iter().copied(), &memory)?);
+            entries
+                .extend(list.entries_since(std::mem::take(&mut earlier).iter().copied(), &memory)?);
         }
         self.has_stale_sites |= self.devices.notifiers != notifiers;
         self.devices.notifiers = notifiers;

@@ -26,6 +26,8 @@ pub(super) struct Image {
     pub(super) may_be_continuous: bool,
     /// The host loads that have come since the dynamic linker last finished a change.
     pub(super) came: HashSet<LoadKey>,
+    /// The addresses of the sites. A probe must not outlive its module.
+    pub(super) armed: Vec<u64>,
     /// What has come or gone since the last arming may call for other sites.
     pub(super) has_stale_sites: bool,
     /// The HSA runtime maps the GPU's doorbells and events as it starts.
@@ -52,6 +54,7 @@ impl Image {
             claimed: HashSet::new(),
             may_be_continuous: false,
             came: HashSet::new(),
+            armed: Vec::new(),
             has_stale_sites: false,
             has_opened_gpu: false,
             is_starting: false,
@@ -108,7 +111,8 @@ impl Image {
         let changes = (self.host).update(thread, self.id, range, mappings, &ledger.context.files);
         ledger.watch.see_image(self.id, &ledger.process);
         for module in changes.went {
-            self.has_stale_sites |= module.shapes_sites(ledger);
+            self.has_stale_sites |=
+                module.shapes_sites(ledger) || self.armed.iter().any(|&site| module.contains(site));
             self.came.remove(&module.key);
             ledger.close(module.key, Reason::Unload);
         }

@@ -1,5 +1,5 @@
-//! The holds at which the dynamic linker changes what is loaded. Each looks only at the libraries
-//! that come or go, so that it takes no longer in a process that has many.
+//! The holds at which the dynamic linker changes what is loaded. As a rule each looks only at the
+//! libraries that come or go, and at all mappings where there is any doubt of which those are.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -13,11 +13,15 @@ use crate::hold::{Call, Hold};
 use crate::process::{HostMemory, ListEntry, ListState, LoaderList, MappingQuery, Thread};
 use crate::store::Reason;
 
+/// For more libraries in one change, all mappings are listed.
+const MOST_LIBRARIES: usize = 64;
+
 #[derive(Default)]
 pub(super) struct Linker {
-    /// The end of the first namespace's list, where libraries are added. It is only a hint of where
-    /// to look: the mappings say what is there.
+    /// The end of the first namespace's list, if every library has been seen. New ones follow it.
     last: Option<ListEntry>,
+    /// What stood before it when an addition began. A filter (`DT_AUXILIARY`) can have it moved.
+    before_last: Option<ListEntry>,
     pub(super) is_removing: bool,
     /// What the removal under way has unmapped, or is about to.
     leaving: Vec<Range<u64>>,
@@ -32,10 +36,25 @@ impl Follower {
         let state = self.image.as_ref().and_then(|image| {
             LoaderList::host_state(&HostMemory(thread), image.host_list(call.address)?).ok()
         });
+        // The state may then be that of a later change, and an earlier one is unseen.
+        if !hold.is_waiting() || self.traps.as_ref().is_some_and(|it| it.may_have_missed()) {
+            self.forget_list();
+        }
         match state {
-            Some(ListState::Adding) => {}
+            Some(ListState::Adding) => {
+                if let Some(Image { linker, .. }) = &mut self.image {
+                    let memory = HostMemory(thread);
+                    linker.before_last = linker.last.and_then(|last| last.predecessor(&memory));
+                }
+            }
             Some(ListState::Deleting) => self.before_removal(call.address, hold, thread),
             _ => self.after_change(call.address, hold, thread),
+        }
+    }
+
+    fn forget_list(&mut self) {
+        if let Some(image) = &mut self.image {
+            image.linker.last = None;
         }
     }
 
@@ -100,7 +119,7 @@ impl Follower {
         let Some(image) = &mut self.image else {
             return;
         };
-        if !is_seen {
+        if !is_seen && MappingQuery::is_offered() {
             let memory = HostMemory(thread);
             image.linker.last = image.host_list(notifier).and_then(|list| {
                 let entries = LoaderList::read(&memory, list).ok()?.entries(&memory);
@@ -113,7 +132,10 @@ impl Follower {
         }
         image.has_stale_sites |= is_starting || !is_seen;
         self.arm_if_stale(thread);
-        self.is_unguarded |= !self.release(hold, &"a library's load");
+        if !self.release(hold, &"a library's load") {
+            self.is_unguarded = true;
+            self.forget_list();
+        }
         self.ledger.resume_counting(|key| !key.is_on_device());
         self.read_frames_ahead(thread, is_starting);
     }
@@ -140,8 +162,13 @@ impl Image {
             has_removed && leaving.is_empty() && self.sees_unmaps_by(notifier);
         let last = self.linker.last.take()?;
         self.host_list(notifier)?;
-        let mut added = last.followers(&HostMemory(thread))?;
+        let memory = HostMemory(thread);
+        let mut added = last.followers(&memory)?;
+        if added.len() + leaving.len() > MOST_LIBRARIES {
+            return None;
+        }
         if let Some(&newest) = added.last() {
+            (last.predecessor(&memory) == self.linker.before_last).then_some(())?;
             // Its node may have been freed unseen, and given to the first of them.
             added.push(last);
             self.linker.last = Some(newest);

@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use collector_common::POOL_MODE;
 
 use super::follower::Follower;
+use super::image::Image;
 use super::load::{Copied, LoadKey};
 use crate::hold::{Call, Hold, SiteKind};
 use crate::process::{HostMemory, Thread};
@@ -18,6 +19,15 @@ use crate::store::Reason;
 const MAX_POOL_BYTES: u64 = 4 << 30;
 
 const MISSED: &str = "its runtime merged a pool (%m) into the counters while it was not held";
+
+/// An address in the runtime that merges.
+fn caller_of(call: Call, thread: Thread) -> Option<u64> {
+    let mut caller = call.address.to_le_bytes();
+    if call.kind == SiteKind::PoolOpen {
+        HostMemory(thread).read(call.stack, &mut caller).ok()?;
+    }
+    Some(u64::from_le_bytes(caller))
+}
 
 impl Follower {
     pub(super) fn on_merge(&mut self, call: Call, hold: Hold, thread: Thread) {
@@ -31,11 +41,17 @@ impl Follower {
         {
             return;
         }
+        let caller = caller_of(call, thread);
+        let is_known = |image: &Image| caller.is_some_and(|it| image.host.at(it).is_some());
+        // The linker's holds can miss a load.
+        if !self.image.as_ref().is_some_and(is_known) {
+            self.look(thread);
+        }
         let pool = self.read_pool(call, thread);
         let merge = pool
             .as_ref()
             .ok()
-            .and_then(|pool| self.whose(pool, call, thread));
+            .and_then(|pool| self.whose(pool, caller?));
         let copied = merge.as_ref().map(|(key, _)| self.copy(*key, thread));
         if let (SiteKind::PoolOpen, Ok(pool)) = (call.kind, &pool)
             && (pool.is_empty() || merge.is_some())
@@ -120,13 +136,9 @@ impl Follower {
     }
 
     /// The load that will merge `pool`. Look-alike modules share a pool, and then the caller tells.
-    fn whose(&self, pool: &[u8], call: Call, thread: Thread) -> Option<(LoadKey, Counts)> {
+    fn whose(&self, pool: &[u8], caller: u64) -> Option<(LoadKey, Counts)> {
         let host = &self.image.as_ref()?.host;
-        let mut caller = call.address.to_le_bytes();
-        if call.kind == SiteKind::PoolOpen {
-            HostMemory(thread).read(call.stack, &mut caller).ok()?;
-        }
-        host.at(u64::from_le_bytes(caller))
+        host.at(caller)
             .into_iter()
             .chain(host.iter())
             .find_map(|module| {

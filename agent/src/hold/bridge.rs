@@ -78,6 +78,10 @@ impl Traps for Bridge {
         self.breakpoints.is_some()
     }
 
+    fn is_outdated(&self) -> bool {
+        self.breakpoints.is_some() && self.minds_sigcont()
+    }
+
     fn note_exec(&mut self) {
         self.probes.note_exec();
     }

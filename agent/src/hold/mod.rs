@@ -54,6 +54,11 @@ impl Hold {
         self.0.thread()
     }
 
+    /// Whether the thread has waited all the time until now.
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.0.is_waiting()
+    }
+
     /// Lets the thread go. False means that it had gone on already, so that what was read since
     /// the hold began cannot be trusted.
     pub(crate) fn release(self) -> bool {
@@ -94,6 +99,11 @@ pub(crate) trait Traps: Send {
     /// From the next arming on, uses nothing that is meant for a young process alone. Returns
     /// whether that arming would change anything.
     fn end_bridge(&mut self) -> bool {
+        false
+    }
+
+    /// Whether arming the same sites again would change anything.
+    fn is_outdated(&self) -> bool {
         false
     }
 

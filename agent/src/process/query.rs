@@ -6,10 +6,14 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::LazyLock;
 
 use nix::errno::Errno;
 
 use super::{FileId, Mapping, Thread};
+
+/// Far more than a library has.
+const MOST_IN_A_ROW: usize = 64;
 
 const WRITABLE: u64 = 0x02;
 const EXECUTABLE: u64 = 0x04;
@@ -45,13 +49,27 @@ impl MappingQuery {
         File::open(thread.path("maps")).map(Self)
     }
 
-    /// The mappings of files from the one at `address` on, in order, while they are wanted.
+    pub(crate) fn is_offered() -> bool {
+        static IS_OFFERED: LazyLock<bool> = LazyLock::new(|| {
+            let own = File::open("/proc/thread-self/maps").map(MappingQuery);
+            own.is_ok_and(|own| own.next(0, 0).is_ok())
+        });
+        *IS_OFFERED
+    }
+
+    /// The mappings of files from the one at `address` on, in order, while they are wanted. Many
+    /// are refused, since a target's list says how far to go.
     pub(crate) fn onwards(
         &self,
         address: u64,
-        is_wanted: impl FnMut(&Mapping) -> bool,
+        mut is_wanted: impl FnMut(&Mapping) -> bool,
     ) -> io::Result<Vec<Mapping>> {
-        self.list(address, 0, is_wanted)
+        let mut room = 0..=MOST_IN_A_ROW;
+        let mappings = self.list(address, 0, |it| is_wanted(it) && room.next().is_some())?;
+        match mappings.len() {
+            ..=MOST_IN_A_ROW => Ok(mappings),
+            _ => Err(Errno::E2BIG.into()),
+        }
     }
 
     pub(crate) fn shared_and_writable(&self) -> io::Result<Vec<Mapping>> {

@@ -4,6 +4,7 @@ mod faults;
 mod holds;
 mod job_control;
 mod lies;
+mod linker;
 mod modes;
 mod privileges;
 mod sanitizers;
