@@ -15,6 +15,9 @@ use crate::text::Text;
 
 /// The largest file that is read back.
 const MAX_FILE_BYTES: u64 = 8 << 30;
+/// The kernel takes pages in runs as long as a write. Short ones cost more calls, and one of 2 MiB
+/// is often memory that a virtual machine has handed back, which takes milliseconds to get again.
+const BYTES_A_WRITE: usize = 256 << 10;
 
 /// Who may read what is created, within the umask.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -270,13 +273,18 @@ impl Folder {
     }
 }
 
-/// One call lets the kernel take its pages in large runs.
 fn write_together(mut file: &File, pieces: &[impl AsRef<[u8]>]) -> io::Result<()> {
     let pieces = (pieces.iter().map(AsRef::as_ref)).filter(|piece| !piece.is_empty());
     let mut pieces: Vec<_> = pieces.map(IoSlice::new).collect();
     let mut rest = &mut pieces[..];
     while !rest.is_empty() {
-        match file.write_vectored(rest) {
+        let mut room = BYTES_A_WRITE;
+        let run = rest.iter().map_while(|piece| {
+            let len = piece.len().min(room);
+            room -= len;
+            (len > 0).then(|| IoSlice::new(&piece[..len]))
+        });
+        match file.write_vectored(&run.collect::<Vec<_>>()) {
             Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
             Ok(written) => IoSlice::advance_slices(&mut rest, written),
             Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
