@@ -13,6 +13,7 @@ use super::options::{self, Output, Versions};
 use super::outcome::Outcome;
 use crate::collector::{Context, HOW_TO_INSTRUMENT};
 use crate::daemon::{self, DEFAULT_SOCKET, Request};
+use crate::pages;
 use crate::process::Process;
 use crate::store::{Access, Folder, Writer};
 
@@ -38,6 +39,7 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
+    pages::keep_when_freed();
     let since = args
         .since
         .as_deref()

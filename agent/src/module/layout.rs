@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Refusal;
+use crate::pages;
 use crate::profraw::{RecordShape, VALUE_KINDS, VTABLE_BYTES, ValueKind, VersionWord};
 
 /// The longest profile section that is read. Chromium's longest has a few hundred megabytes.
@@ -160,7 +161,7 @@ impl Layout {
             build_id: contents.build_id,
         };
         let shape = layout.record_shape();
-        layout.records.reserve(contents.records.len() / shape.bytes);
+        layout.records = pages::with_capacity(contents.records.len() / shape.bytes);
         let mut first_site = 0;
         for (index, bytes) in contents.records.chunks_exact(shape.bytes).enumerate() {
             let record = layout.parse_record(index, bytes);

@@ -26,6 +26,7 @@ const MAX_CANDIDATES: usize = 1 << 14;
 /// Part of an error message that only `__llvm_profile_merge_from_buffer` prints.
 const MERGE_MESSAGE: &[u8] = b"not support profile merging at runtime";
 
+const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
 const SYSCALL: [u8; 2] = [0x0f, 0x05];
 
 /// `__llvm_profile_get_version`.
@@ -71,10 +72,15 @@ pub(super) fn linker_unmap(elf: &Elf<'_>) -> Option<Function> {
     let [address] = code::find(elf, &body).take(2).collect::<Vec<_>>()[..] else {
         return None;
     };
-    let function = FunctionStarts::of(elf)?.onwards(address).next()?;
+    let start = FunctionStarts::of(elf)?.onwards(address).next()?.address;
+    // Every process has a linker, and the decoder would first have to build its tables.
+    let is_first = match address - start {
+        0 => true,
+        4 => elf.value_at(start) == Some(ENDBR64),
+        _ => false,
+    };
     let kind = SiteKind::Unmap;
-    let first = *essence(&instructions(elf, function)).first()?;
-    (first.ip() == address).then_some(Function { kind, address })
+    is_first.then_some(Function { kind, address })
 }
 
 fn version_getter(elf: &Elf<'_>) -> Option<VersionGetter> {
