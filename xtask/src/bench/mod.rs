@@ -48,6 +48,8 @@ const ROWS: &[(&str, Measure)] = &[
 
 /// They get a third of the runs.
 const SLOW_ROWS: [&str; 3] = ["tenfold", "hip", "churn"];
+/// They get five times the runs, since their goals lie within the spread of single ones.
+const NOISY_ROWS: [&str; 2] = ["holds", "bystanders"];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -186,7 +188,7 @@ pub fn run(options: &Options) -> Result<()> {
     let agent = path::absolute(options.agent.clone().unwrap_or(built.join("profdrain")))?;
     let load = fs::read_to_string("/proc/loadavg")?;
     println!(
-        "Medians of {} runs, or of a third as many in slow rows; the load average was {} at the start.\n\n{}",
+        "Medians of {} runs, a third as many in slow rows and five times as many in noisy ones; the load average was {} at the start.\n\n{}",
         options.runs,
         load.split(' ').next().unwrap_or_default(),
         comparison::HEADING
@@ -200,7 +202,11 @@ pub fn run(options: &Options) -> Result<()> {
             agent: agent.clone(),
             softgpu: built.join("softgpu"),
             folder: TempDir::with_prefix("profdrain-bench-")?,
-            runs: usize::from(options.runs).div_ceil(if SLOW_ROWS.contains(name) { 3 } else { 1 }),
+            runs: match usize::from(options.runs) {
+                runs if SLOW_ROWS.contains(name) => runs.div_ceil(3),
+                runs if NOISY_ROWS.contains(name) => 5 * runs,
+                runs => runs,
+            },
         });
         for comparison in comparisons.with_context(|| format!("in the row {name}"))? {
             println!("{comparison}");
