@@ -2,13 +2,14 @@
 //! `mmap` for execution, so the end of those system calls is where a process is taken on.
 
 use core::ffi::c_void;
-use core::mem::{MaybeUninit, offset_of};
+use core::mem::MaybeUninit;
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, pt_regs};
 use aya_ebpf::helpers::bpf_get_current_uid_gid;
 use aya_ebpf::helpers::generated::{
-    bpf_get_current_cgroup_id, bpf_get_current_task, bpf_probe_read_kernel,
+    bpf_get_current_cgroup_id, bpf_get_current_task, bpf_get_current_task_btf,
+    bpf_probe_read_kernel, bpf_task_pt_regs,
 };
 use aya_ebpf::macros::{map, raw_tracepoint};
 use aya_ebpf::maps::{Array, HashMap, RingBuf};
@@ -66,8 +67,7 @@ fn watch_and_hold(context: RawTracePointContext) -> i32 {
         sighting.ticket = ticket;
         send(&sighting)
     };
-    let stack = field(arguments(&context).0, offset_of!(pt_regs, rsp) as u32);
-    match hold::wait_after(report, stack) {
+    match hold::wait_after(report, registers().rsp) {
         Waited::Released => {}
         Waited::TimedOut => raise(UNANSWERED),
         Waited::NoRoom => raise(OVERFLOWED),
@@ -102,30 +102,27 @@ fn raise(flag: u32) {
     }
 }
 
-/// The address of the thread's registers, and the call's result.
+/// The tracepoint gives them too, but with no type, so that each would take a helper's call to read.
 #[inline(always)]
-fn arguments(context: &RawTracePointContext) -> (u64, u64) {
-    let words = context.as_ptr().cast::<u64>();
-    // SAFETY: the context is the tracepoint's two arguments.
-    unsafe { (*words, *words.add(1)) }
+fn registers() -> &'static pt_regs {
+    // SAFETY: the current thread's registers stay where they are, and the verifier checks each read.
+    unsafe { &*(bpf_task_pt_regs(bpf_get_current_task_btf()) as *const pt_regs) }
 }
 
 /// The descriptor that a system call has just mapped as code, or -1 after an exec. Every system
 /// call of the machine passes here, so most leave by their result alone.
 #[inline(always)]
 fn mapped_descriptor(context: &RawTracePointContext) -> Option<i64> {
-    let (registers, result) = arguments(context);
+    // SAFETY: the context is the tracepoint's two arguments, of which the result is the second.
+    let result = unsafe { *context.as_ptr().cast::<u64>().add(1) };
     if !result.is_multiple_of(PAGE) {
         return None;
     }
-    let register = |offset: usize| field::<u64>(registers, offset as u32);
-    match register(offset_of!(pt_regs, orig_rax)) {
+    let registers = registers();
+    match registers.orig_rax {
         SYS_EXECVE | SYS_EXECVEAT => Some(-1),
-        SYS_MMAP
-            if register(offset_of!(pt_regs, rdx)) & PROT_EXEC != 0
-                && register(offset_of!(pt_regs, r10)) & MAP_ANONYMOUS == 0 =>
-        {
-            Some((register(offset_of!(pt_regs, r8)) as u32).into())
+        SYS_MMAP if registers.rdx & PROT_EXEC != 0 && registers.r10 & MAP_ANONYMOUS == 0 => {
+            Some((registers.r8 as u32).into())
         }
         _ => None,
     }
@@ -138,9 +135,8 @@ fn sight(context: &RawTracePointContext) -> Option<Sighting> {
     let offsets = &watching.offsets;
     // SAFETY: the helper takes nothing.
     let task = unsafe { bpf_get_current_task() };
-    let executable = field(field(task, offsets.task_memory), offsets.memory_program);
     let file = if descriptor < 0 {
-        executable
+        executable_of(task, offsets)
     } else {
         let table = field(field(task, offsets.task_files), offsets.files_table);
         field(
@@ -158,6 +154,7 @@ fn sight(context: &RawTracePointContext) -> Option<Sighting> {
     }
 
     let pid = pid_in(watching.namespace, task, offsets).filter(|&pid| pid != watching.daemon)?;
+    let executable = executable_of(task, offsets);
     let program = ProgramKey {
         file: file_key(executable, offsets),
         path: path_key(executable, offsets),
@@ -181,6 +178,11 @@ fn sight(context: &RawTracePointContext) -> Option<Sighting> {
         kind,
         descriptor,
     })
+}
+
+#[inline(always)]
+fn executable_of(task: u64, offsets: &Offsets) -> u64 {
+    field(field(task, offsets.task_memory), offsets.memory_program)
 }
 
 #[inline(always)]
