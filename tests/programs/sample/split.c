@@ -1,7 +1,7 @@
 // Spends 90% of its time in `heavy` and 10% in `light`. The tests rely on the line numbers.
 static volatile unsigned long sink;
 
-// A processor takes a timer's interrupt late, so `mix` must be long to get most of the samples.
+// A processor takes a timer's interrupt late, so only a long block is sure to get its samples.
 #define ROUND(x) x = (x ^ x >> 7) * 0x9e3779b97f4a7c15
 
 static inline __attribute__((always_inline)) unsigned long mix(unsigned long x) {
@@ -12,7 +12,7 @@ static inline __attribute__((always_inline)) unsigned long mix(unsigned long x) 
 
 #define SPIN(n)                                                                                    \
   unsigned long x = sink;                                                                          \
-  _Pragma("nounroll") for (long i = 1; i <= n; i++)
+  _Pragma("nounroll") for (long i = 1; i <= n; i++, ROUND(x), ROUND(x))
 
 __attribute__((noinline)) void heavy(long n) {
   SPIN(n) {
