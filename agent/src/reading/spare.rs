@@ -70,8 +70,7 @@ pub(crate) fn prepare(lens: impl Iterator<Item = usize>) {
             ready.swap_remove(index);
         } else if bytes + len <= MOST_BYTES {
             bytes += len;
-            // Zeros would come without their pages.
-            give_back(vec![1; len]);
+            give_back(pages::zeroed(len));
         }
     }
 }
