@@ -144,7 +144,7 @@ fn kernel(no_probes: Option<&ProbesError>) -> Check {
 fn ebpf(no_probes: Option<&ProbesError>) -> Check {
     let (found, remedy) = match no_probes {
         None => return Check::ok("eBPF", "the probes load"),
-        Some(cause @ ProbesError::NoRights) => (
+        Some(cause @ ProbesError::NoRights { .. }) => (
             cause.to_string(),
             "use sudo; in a container, `--cap-add BPF --cap-add PERFMON`",
         ),

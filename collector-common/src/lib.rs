@@ -35,10 +35,12 @@ pub enum SiteKind {
     Reset,
     /// The `munmap` that glibc's dynamic linker has for itself.
     Unmap,
+    /// `prctl`, with which a program starts to restrict its own system calls.
+    Sandbox,
 }
 
 impl SiteKind {
-    const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::Exit,
         Self::ImmediateExit,
         Self::Exec,
@@ -52,6 +54,7 @@ impl SiteKind {
         Self::Merge,
         Self::Reset,
         Self::Unmap,
+        Self::Sandbox,
     ];
 }
 

@@ -293,6 +293,7 @@ impl Follower {
             SiteKind::PoolOpen | SiteKind::Merge => {
                 self.on_merge(call, hold, thread);
             }
+            SiteKind::Sandbox => {}
             SiteKind::Reset => {
                 let module = self
                     .image

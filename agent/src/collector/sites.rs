@@ -81,7 +81,7 @@ impl Image {
                             SiteKind::Merge => (!has_libc, merges),
                             SiteKind::Reset => (has_foreign_counts, false),
                             SiteKind::Unmap => (counts_on_host, false),
-                            SiteKind::DeviceLoader => (false, false),
+                            SiteKind::DeviceLoader | SiteKind::Sandbox => (false, false),
                         };
                         module.site(kind, address, needed).filter(|_| wanted)
                     }),
@@ -150,5 +150,6 @@ pub(super) fn at_stake(kind: SiteKind) -> &'static str {
         SiteKind::Exit | SiteKind::ImmediateExit => "what it runs after the last reading",
         SiteKind::Reset => "a reset of its counters",
         SiteKind::LeakCheck => "its leak check",
+        SiteKind::Sandbox => "what it runs once it restricts its system calls",
     }
 }

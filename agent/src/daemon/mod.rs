@@ -29,7 +29,7 @@ use self::judge::Judgement;
 pub(crate) use self::status::Status;
 use self::status::Totals;
 use crate::collector::{Collector, Context, Happening};
-use crate::hold::{Lookout, Sighted};
+use crate::hold::{Lookout, Sighted, StartHold};
 use crate::logging;
 use crate::process::Process;
 use crate::reading;
@@ -102,7 +102,7 @@ pub(crate) async fn serve(
 ) -> anyhow::Result<()> {
     let wants_holds = config.hold_at_start.unwrap_or(true);
     let lookout = Lookout::start(wants_holds.then_some(hold_timeout))?;
-    if wants_holds && !lookout.can_hold() {
+    if wants_holds && lookout.start_hold() == StartHold::None {
         warn!(
             "this kernel cannot hold a process at the end of a system call, so a short one may be missed, and `status` counts those"
         );
@@ -301,7 +301,7 @@ impl Daemon<'_> {
                     pid: std::process::id(),
                     started: timestamp(self.started),
                     folder: folder.to_string_lossy().into_owned(),
-                    holds_at_start: self.lookout.can_hold(),
+                    holds_at_start: self.lookout.start_hold() != StartHold::None,
                     followed,
                     totals: self.totals.clone(),
                     health: self.context.store().health(),

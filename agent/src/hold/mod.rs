@@ -16,7 +16,7 @@ pub(crate) use bridge::{BRIDGE_TIME, Bridge};
 pub(crate) use collector_common::SiteKind;
 pub(crate) use mechanism::{Choice, Mechanism};
 pub(crate) use probes::events::{EventLinks, EventProbes, Passages};
-pub(crate) use probes::lookout::{Lookout, Sighted};
+pub(crate) use probes::lookout::{Lookout, Sighted, StartHold};
 pub(crate) use probes::{Probes, ProbesError, keep_links};
 pub(crate) use tracer::{Traced, Tracer, Watch};
 

@@ -48,8 +48,19 @@ pub(crate) struct Sighted {
     pub(crate) hold: Option<Hold>,
 }
 
+/// Where a starting process waits for the daemon.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum StartHold {
+    /// At the end of the system call that maps the file.
+    Tracepoint,
+    /// At a uprobe in its dynamic linker, or at the entry of a static executable.
+    #[allow(dead_code, reason = "no program waits there yet")]
+    Linker,
+    None,
+}
+
 pub(crate) struct Lookout {
-    can_hold: bool,
+    start_hold: StartHold,
     watching: Watching,
     settings: Array<MapData, Plain<Watching>>,
     patience: Array<MapData, u64>,
@@ -86,7 +97,7 @@ impl Lookout {
 
         let sightings = object.take_map("WATCH_SIGHTINGS")?;
         let mut lookout = Self {
-            can_hold: false,
+            start_hold: StartHold::None,
             watching,
             settings: object.take_map("WATCHING")?,
             patience: object.take_map("PATIENCE")?,
@@ -113,14 +124,23 @@ impl Lookout {
         if holding.is_none() {
             attach("watch", Hook::Tracepoint).context("the watch over new processes")?;
         }
-        lookout.can_hold = holding.is_some();
+        if holding.is_some() {
+            lookout.start_hold = StartHold::Tracepoint;
+        }
         lookout.set_patience(patience.unwrap_or_default());
         Ok(lookout)
     }
 
-    /// Whether a process waits until its sighting is dropped.
-    pub(crate) fn can_hold(&self) -> bool {
-        self.can_hold
+    /// Loads and attaches what the daemon would, and reports and holds nobody. Call it within a
+    /// tokio runtime.
+    #[allow(dead_code, reason = "`doctor` is about to call it")]
+    pub(crate) fn check() -> Result<StartHold, ProbesError> {
+        Ok(Self::start(Some(Duration::ZERO))?.start_hold)
+    }
+
+    /// Whether and where a process waits until its sighting is dropped.
+    pub(crate) fn start_hold(&self) -> StartHold {
+        self.start_hold
     }
 
     fn set_patience(&mut self, patience: Duration) {
@@ -193,7 +213,7 @@ impl Lookout {
             cgroup: sighting.cgroup,
             kind: (sighting.kind != UNKNOWN).then_some(sighting.kind),
             descriptor: (sighting.descriptor >= 0).then_some(sighting.descriptor as RawFd),
-            hold: self.can_hold.then(|| Hold::new(waiting())),
+            hold: (self.start_hold != StartHold::None).then(|| Hold::new(waiting())),
         }
     }
 }

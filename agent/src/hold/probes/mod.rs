@@ -8,6 +8,7 @@ pub(super) mod lookout;
 mod object;
 mod priority;
 mod syscall;
+mod trial;
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -30,12 +31,27 @@ use crate::process::{Process, Thread};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ProbesError {
-    #[error("eBPF needs root, or the capabilities BPF and PERFMON")]
-    NoRights,
+    /// `needed` has the capabilities' names without `CAP_`.
+    #[error("eBPF needs root, or the capabilities {}", listed(needed))]
+    NoRights { needed: &'static [&'static str] },
     #[error("this kernel cannot tie a waiting uprobe to one process, as Linux 6.10 and later can")]
     OldKernel,
+    /// The message has the cause, which as a source would be printed again.
     #[error("cannot load the eBPF probes: {0:#}")]
-    Other(#[from] anyhow::Error),
+    Other(anyhow::Error),
+}
+
+impl From<anyhow::Error> for ProbesError {
+    fn from(cause: anyhow::Error) -> Self {
+        Self::Other(cause)
+    }
+}
+
+fn listed(names: &[&str]) -> String {
+    match names {
+        [others @ .., last] if !others.is_empty() => format!("{} and {last}", others.join(", ")),
+        _ => names.concat(),
+    }
 }
 
 /// Lets aya copy a shared type to and from a map.
@@ -115,6 +131,13 @@ impl Probes {
     /// Whether somebody has killed the process that owns the links.
     pub(crate) fn are_gone(&self) -> bool {
         self.loaded.keeper.is_gone()
+    }
+
+    /// Whether a link is made in microseconds and closed beside others, as a multi-link is. Perf
+    /// events close one after another, and no other can be opened meanwhile.
+    #[allow(dead_code, reason = "the collector is about to choose by it")]
+    pub(crate) fn links_are_cheap(&self) -> bool {
+        true
     }
 
     pub(crate) fn traps(&self, key: ProcessKey, process: Arc<Process>) -> Box<dyn Traps> {

@@ -101,7 +101,9 @@ impl Object {
 
 fn explain(cause: io::Error) -> ProbesError {
     match cause.raw_os_error() {
-        Some(libc::EPERM) => ProbesError::NoRights,
+        Some(libc::EPERM) => ProbesError::NoRights {
+            needed: &["BPF", "PERFMON"],
+        },
         Some(libc::EINVAL | libc::ENOSYS | libc::E2BIG) => ProbesError::OldKernel,
         _ => ProbesError::Other(cause.into()),
     }
