@@ -10,7 +10,7 @@ use std::process::Command;
 use profdrain_toolchains::{Toolchain, cache_dir};
 use tempfile::TempDir;
 
-use crate::{Compiler, Start, gpu_arch, prefix, tool};
+use crate::{Compiler, Start, gpu_arch, host, prefix, tool};
 
 /// A file in `tests/programs`. An absolute path stays as it is.
 pub fn source_path(name: impl AsRef<Path>) -> PathBuf {
@@ -267,34 +267,43 @@ impl Build {
 }
 
 /// Runs `command -o NAME` unless its result is in the cache, which every user can read.
-fn cached(mut command: Command, name: &str, contents: impl Hash) -> PathBuf {
+fn cached(command: Command, name: &str, contents: impl Hash) -> PathBuf {
     let mut hasher = DefaultHasher::new();
     (format!("{command:?}"), name, contents).hash(&mut hasher);
     let programs = cache_dir().unwrap().join("programs");
     let folder = programs.join(format!("{:016x}", hasher.finish()));
     let result = folder.join(name);
     if !result.exists() {
-        fs::create_dir_all(&programs).unwrap();
-        let draft = TempDir::new_in(&programs).unwrap();
-        fs::set_permissions(&draft, Permissions::from_mode(0o755)).unwrap();
-        command
-            .arg("-o")
-            .arg(draft.path().join(name))
-            .env_remove("LD_LIBRARY_PATH");
-        // No deadline, because SQLite takes minutes on a loaded machine.
-        let output = command.output().unwrap();
-        let messages = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.success(), "{command:?}\n{messages}");
-        // Renaming fails harmlessly when another test built the same thing meanwhile.
-        if let Err(error) = fs::rename(&draft, &folder) {
-            assert!(
-                result.exists(),
-                "cannot create {}: {error}",
-                folder.display()
-            );
-        }
+        let outcome = host::build(&command, &result).unwrap_or_else(|| build(command, &result));
+        outcome.unwrap_or_else(|messages| panic!("{messages}"));
     }
     result
+}
+
+/// Runs `command -o RESULT` so that the result's folder appears whole or not at all.
+pub(crate) fn build(mut command: Command, result: &Path) -> Result<(), String> {
+    let folder = result.parent().unwrap();
+    let programs = folder.parent().unwrap();
+    fs::create_dir_all(programs).unwrap();
+    let draft = TempDir::new_in(programs).unwrap();
+    fs::set_permissions(&draft, Permissions::from_mode(0o755)).unwrap();
+    command
+        .arg("-o")
+        .arg(draft.path().join(result.file_name().unwrap()))
+        .env_remove("LD_LIBRARY_PATH");
+    // No deadline, because SQLite takes minutes on a loaded machine.
+    let output = command.output().unwrap();
+    if !output.status.success() {
+        let messages = String::from_utf8_lossy(&output.stderr);
+        return Err(format!("{command:?}\n{messages}"));
+    }
+    match fs::rename(&draft, folder) {
+        // Renaming fails harmlessly when another test built the same thing meanwhile.
+        Err(error) if !result.exists() => {
+            Err(format!("cannot create {}: {error}", folder.display()))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn joined(flag: &str, path: &Path) -> OsString {

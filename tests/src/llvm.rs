@@ -9,7 +9,7 @@ use std::process::Command;
 use profdrain_toolchains::Toolchain;
 use tempfile::NamedTempFile;
 
-use crate::{RawProfile, Start, source_path, tool};
+use crate::{RawProfile, Start, host, source_path, tool};
 
 /// Each function's counters by its name. Functions that share a name are `NAME#HASH`.
 pub type Counters = BTreeMap<String, Vec<u64>>;
@@ -50,14 +50,11 @@ fn reader_of(files: &[PathBuf]) -> Option<Toolchain> {
 #[track_caller]
 pub fn merge(files: &[PathBuf], options: &[&str], output: &Path) {
     let llvm = reader_of(files).expect("no llvm-profdata reads raw version 11");
-    let merged = Command::new(tool(llvm, "llvm-profdata"))
-        .arg("merge")
-        .args(options)
-        .args(files)
-        .arg("-o")
-        .arg(output)
-        .succeed();
-    assert!(merged.stderr.is_empty(), "{merged}");
+    let mut command = Command::new(tool(llvm, "llvm-profdata"));
+    command.arg("merge").args(options);
+    let messages = host::convert(&command, files, output)
+        .unwrap_or_else(|| command.args(files).arg("-o").arg(output).succeed().stderr);
+    assert!(messages.is_empty(), "{command:?} of {files:?}\n{messages}");
 }
 
 /// The counters of files of one raw version, summed by llvm-profdata or, for 11, by [`RawProfile`].

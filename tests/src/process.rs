@@ -4,20 +4,25 @@ use std::io::{Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{fmt, mem, thread};
 
 use nix::sys::signal::{self, Signal};
 use nix::unistd::{Pid, setpgid};
 
-/// Only there so that a hang fails with its output; a loaded machine must never reach it.
-const DEADLINE: Duration = Duration::from_secs(120);
+use crate::deadline;
+
 const STDOUT: usize = 0;
 const STDERR: usize = 1;
 
 /// Runs a [`Command`] with its three streams piped to the test.
 pub trait Start {
+    /// Any process of its user may trace it, even under Yama's `ptrace_scope` 1. That does not
+    /// pass to its children, so `profdrain run` gains nothing by it.
     fn start(&mut self) -> Process;
+
+    /// Like [`Self::start`], but Yama's rules apply to it as to any program.
+    fn start_under_yama(&mut self) -> Process;
 
     /// Runs it to its end with empty input.
     #[track_caller]
@@ -35,6 +40,17 @@ pub trait Start {
 impl Start for Command {
     #[track_caller]
     fn start(&mut self) -> Process {
+        let allow_tracers = || {
+            // SAFETY: the call takes no pointer. It fails only on a kernel without Yama.
+            unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::PR_SET_PTRACER_ANY, 0, 0, 0) };
+            Ok(())
+        };
+        // SAFETY: prctl is async-signal-safe.
+        unsafe { self.pre_exec(allow_tracers) }.start_under_yama()
+    }
+
+    #[track_caller]
+    fn start_under_yama(&mut self) -> Process {
         let lead_a_group = || {
             // It fails only if the test made the child lead a session, and so a group.
             let _ = setpgid(Pid::from_raw(0), Pid::from_raw(0));
@@ -220,7 +236,7 @@ impl Process {
     /// Fails at the deadline, or as soon as the child has ended and closed both streams.
     #[track_caller]
     fn wait_until<T>(&mut self, awaited: &str, mut found: impl FnMut(&mut Self) -> Option<T>) -> T {
-        let deadline = Instant::now() + DEADLINE;
+        let deadline = Instant::now() + deadline();
         loop {
             if let Some(value) = found(self) {
                 return value;

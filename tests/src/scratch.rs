@@ -11,7 +11,7 @@ use std::{env, thread};
 use nix::unistd::geteuid;
 use tempfile::TempDir;
 
-use crate::{Process, Start};
+use crate::{Process, Start, patience};
 
 const NOBODY: u32 = 65534;
 
@@ -121,6 +121,7 @@ impl Scratch {
         let mut command = self.profdrain();
         command
             .arg("run")
+            .args(patience(options))
             .args(options)
             .arg("-o")
             .arg(self.out())
@@ -134,6 +135,7 @@ impl Scratch {
         let mut command = self.profdrain();
         command
             .arg("attach")
+            .args(patience(options))
             .args(options)
             .arg("-o")
             .arg(self.out());
@@ -165,7 +167,8 @@ impl Scratch {
     }
 
     fn reachable(&self, file: PathBuf) -> PathBuf {
-        if !self.user.is_another() {
+        let is_open = |path: &Path| path.metadata().unwrap().permissions().mode() & 0o001 != 0;
+        if !self.user.is_another() || file.ancestors().all(is_open) {
             return file;
         }
         let copy = self.join(".bin").join(file.file_name().unwrap());

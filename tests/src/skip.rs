@@ -4,35 +4,62 @@ use std::io::{self, Write};
 use std::{env, fs, thread};
 
 use nix::unistd::geteuid;
+use procfs::KernelVersion;
 use profdrain_toolchains::{Error, Toolchain};
+
+/// The [`Need`]s that this machine is known to lack, by name and with commas between. If it is set,
+/// any other skip is a failure.
+pub const LACKS_VARIABLE: &str = "PROFDRAIN_TEST_LACKS";
 
 /// Returns from the test, with the reason shown, unless this machine meets the [`Need`].
 #[macro_export]
 macro_rules! require {
     ($need:expr) => {
-        if let Some(reason) = $crate::Need::unmet($need) {
-            return $crate::skip(&reason);
+        if $crate::Need::skips($need) {
+            return;
         }
     };
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Need {
     Root,
-    /// The rights to load and attach the probes.
+    /// The rights to load eBPF programs, which are all that the daemon needs.
     Ebpf,
+    /// Those rights, and a kernel with sleepable uprobes.
+    Probes,
+    /// The daemon can hold a process as it starts.
+    HoldAtStart,
+    /// A user without privileges may set the processor's breakpoints through perf events.
+    Breakpoints,
     /// A toolchain that not every distribution has.
     Toolchain(Toolchain),
 }
 
 impl Need {
+    /// For a test that expects one thing or another, and skips on no machine.
+    pub fn is_met(self) -> bool {
+        self.unmet().is_none()
+    }
+
     /// Why this machine falls short, if it does.
     pub fn unmet(self) -> Option<String> {
+        let unless = |is_met: bool, reason: &str| (!is_met).then(|| reason.into());
         match self {
-            Self::Root => (!geteuid().is_root()).then(|| "needs root".into()),
-            Self::Ebpf => {
-                (!is_system_administrator()).then(|| "needs eBPF rights (CAP_SYS_ADMIN)".into())
-            }
+            Self::Root => unless(geteuid().is_root(), "needs root"),
+            Self::Ebpf => unless(
+                is_system_administrator(),
+                "needs eBPF rights (CAP_SYS_ADMIN)",
+            ),
+            // The agent tries the feature. Going by the version keeps the tests independent of it.
+            Self::Probes | Self::HoldAtStart => Self::Ebpf.unmet().or_else(|| {
+                let is_new = KernelVersion::current().unwrap() >= KernelVersion::new(6, 0, 0);
+                unless(is_new, "needs sleepable uprobes (Linux 6.0)")
+            }),
+            Self::Breakpoints => unless(
+                sysctl("kernel/perf_event_paranoid").is_some_and(|level| level <= 2),
+                "needs perf events for every user (kernel.perf_event_paranoid 2 or less)",
+            ),
             Self::Toolchain(toolchain) => match toolchain.prefix() {
                 Ok(_) => None,
                 Err(Error::Unavailable(reason)) => Some(reason),
@@ -40,6 +67,24 @@ impl Need {
             },
         }
     }
+
+    /// Whether the test must return, in which case the reason has been shown. See [`require!`].
+    pub fn skips(self) -> bool {
+        let Some(reason) = self.unmet() else {
+            return false;
+        };
+        let lacks = env::var(LACKS_VARIABLE).unwrap_or_default();
+        match lacks.split(',').any(|name| name == format!("{self:?}")) {
+            true => announce(&reason),
+            false => skip(&reason),
+        }
+        true
+    }
+}
+
+fn sysctl(name: &str) -> Option<i32> {
+    let text = fs::read_to_string(format!("/proc/sys/{name}")).ok()?;
+    Some(text.trim().parse().unwrap())
 }
 
 /// Capabilities count for eBPF only in the first user namespace, which maps every id.
@@ -59,6 +104,14 @@ pub fn skip(reason: &str) {
         env::var_os("CI").is_none_or(|ci| ci != "true"),
         "nothing may skip in CI, but: {reason}"
     );
+    assert!(
+        env::var_os(LACKS_VARIABLE).is_none(),
+        "{LACKS_VARIABLE} does not foresee this skip: {reason}"
+    );
+    announce(reason);
+}
+
+fn announce(reason: &str) {
     let line = format!(
         "SKIPPED {}: {reason}\n",
         thread::current().name().unwrap_or("a test")

@@ -9,6 +9,7 @@ mod lint;
 mod probes;
 mod stress;
 mod test;
+mod test_kernels;
 mod test_packages;
 mod toolchain;
 mod workspace;
@@ -25,6 +26,8 @@ enum Task {
     Demo(demo::Options),
     /// Build everything and run every test
     Test(test::Options),
+    /// Run the collection, safety and daemon tests under Debian's stock kernels, in QEMU
+    TestKernels(test_kernels::Options),
     /// Measure speed beside a peer
     Bench(bench::Options),
     /// Kill the agent and its target at random instants
@@ -50,6 +53,7 @@ fn main() -> ExitCode {
         match Task::parse() {
             Task::Demo(options) => demo::run(&options),
             Task::Test(options) => test::run(&options),
+            Task::TestKernels(options) => test_kernels::run(&options),
             Task::Bench(options) => bench::run(&options),
             Task::Fuzz(options) => fuzz::run(&options),
             Task::Stress(options) => stress::run(&options),

@@ -44,7 +44,7 @@ pub fn run(options: &Options) -> Result<()> {
 /// Tests would install what they use, but with their progress interleaved and their clocks running.
 fn install_toolchains() -> Result<()> {
     for toolchain in Toolchain::ALL {
-        if lint::OWN_TOOLCHAINS.contains(toolchain) {
+        if lint::OWN_TOOLCHAINS.contains(toolchain) || Toolchain::KERNELS.contains(toolchain) {
             continue;
         }
         match toolchain.prefix() {

@@ -4,6 +4,7 @@
 //! To add one, give it a [`Toolchain`] variant and a recipe in `recipe.rs`.
 
 mod cache;
+mod kernel;
 mod recipe;
 mod step;
 

@@ -1,6 +1,6 @@
 //! What each toolchain is made of.
 
-use crate::step::Step::{self, Alias, Borrow, Conda, Crate, CrateSource, Debian, Link};
+use crate::step::Step::{self, Alias, Borrow, Conda, Crate, CrateSource, Debian, Kernel, Link};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Toolchain {
@@ -31,7 +31,29 @@ pub enum Toolchain {
     /// The glibc of RHEL 8, which released binaries are linked against, in `sysroot`.
     Glibc,
     Openmpi,
+    Apptainer,
+    /// Debian 11's kernel as `vmlinuz`, and in `modules` what a guest loads.
+    Linux510,
+    /// Debian 12's kernel, likewise.
+    Linux61,
+    /// Debian 12's build of Debian 13's kernel, likewise.
+    Linux612,
 }
+
+/// What a guest needs to reach the host's files.
+const GUEST_MODULES: &[&str] = &[
+    "virtio_ring",
+    "virtio",
+    "virtio_pci_legacy_dev",
+    "virtio_pci_modern_dev",
+    "virtio_pci",
+    "virtio_console",
+    "netfs",
+    "fscache",
+    "9pnet",
+    "9pnet_virtio",
+    "9p",
+];
 
 impl Toolchain {
     pub const ALL: &[Self] = &[
@@ -50,7 +72,12 @@ impl Toolchain {
         Self::Sqlite,
         Self::Glibc,
         Self::Openmpi,
+        Self::Apptainer,
+        Self::Linux510,
+        Self::Linux61,
+        Self::Linux612,
     ];
+    pub const KERNELS: &[Self] = &[Self::Linux510, Self::Linux61, Self::Linux612];
 
     /// The variant's name in lower case.
     pub fn name(self) -> String {
@@ -142,6 +169,22 @@ impl Toolchain {
             Self::Ispc => &[Conda(&["ispc=1.17.0"])],
             Self::Perf => &[Conda(&["linux-perf=6.3.10"])],
             Self::Openmpi => &[Conda(&["openmpi=5.0.11"])],
+            Self::Apptainer => &[Conda(&["apptainer=1.4.5"])],
+            Self::Linux510 => &[Kernel {
+                suite: "bullseye",
+                metapackage: "linux-image-amd64",
+                modules: GUEST_MODULES,
+            }],
+            Self::Linux61 => &[Kernel {
+                suite: "bookworm-security",
+                metapackage: "linux-image-amd64",
+                modules: GUEST_MODULES,
+            }],
+            Self::Linux612 => &[Kernel {
+                suite: "bookworm-security",
+                metapackage: "linux-image-6.12-amd64",
+                modules: GUEST_MODULES,
+            }],
             Self::Glibc => &[
                 Conda(&["sysroot_linux-64=2.28", "libgcc"]),
                 Link {

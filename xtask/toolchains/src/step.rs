@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::{fs, io};
 
 use crate::cache::{cache_dir, cannot_write};
-use crate::{Error, Toolchain};
+use crate::{Error, Toolchain, kernel};
 
 #[derive(Debug)]
 pub(crate) enum Step {
@@ -14,6 +14,13 @@ pub(crate) enum Step {
     Conda(&'static [&'static str]),
     /// Unpacks exactly these packages of the machine's distribution.
     Debian(&'static [&'static str]),
+    /// Takes the kernel that a Debian metapackage stands for now, since exact versions leave the
+    /// mirrors, and those of the modules that it does not have built in.
+    Kernel {
+        suite: &'static str,
+        metapackage: &'static str,
+        modules: &'static [&'static str],
+    },
     /// Links to another toolchain's programs, where conda-forge has none of this release.
     Borrow(Toolchain, &'static [&'static str]),
     Link {
@@ -42,6 +49,11 @@ impl Step {
         match *self {
             Self::Conda(packages) => conda(prefix, packages),
             Self::Debian(packages) => debian(prefix, packages),
+            Self::Kernel {
+                suite,
+                metapackage,
+                modules,
+            } => kernel::install(prefix, suite, metapackage, modules),
             Self::Borrow(lender, programs) => programs
                 .iter()
                 .try_for_each(|name| link(&prefix.join("bin").join(name), &lender.program(name)?)),
@@ -163,7 +175,7 @@ fn alias(path: &Path, command: &str) -> io::Result<()> {
     fs::set_permissions(path, fs::Permissions::from_mode(0o755))
 }
 
-fn run(command: &mut Command) -> Result<(), Error> {
+pub(crate) fn run(command: &mut Command) -> Result<(), Error> {
     let result = command.stdin(Stdio::null()).stdout(io::stderr()).status();
     let command = format!("{command:?}");
     match result {

@@ -1,0 +1,145 @@
+//! Booting a kernel in QEMU for one shell script.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::os::unix::net::UnixListener;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::Signal;
+use profdrain_tests::{SLOW_VARIABLE, host};
+use profdrain_toolchains::cache_dir;
+use tempfile::TempDir;
+
+use super::initramfs;
+use super::kernel::Kernel;
+use crate::workspace;
+
+const QEMU: &str = "qemu-system-x86_64";
+/// Starts the last line of a job, before its exit status.
+const END: &str = "the guest's job ended with status ";
+
+/// Runs a bash script as root in the checkout, and hands over each line that it prints. Fails
+/// unless the script succeeds in time.
+pub fn run(
+    kernel: Kernel,
+    script: &str,
+    timeout: Duration,
+    mut on_line: impl FnMut(&str),
+) -> Result<()> {
+    let has_kvm = File::options().write(true).open("/dev/kvm").is_ok();
+    let folder = TempDir::with_prefix("profdrain-guest-")?;
+    let folder = folder.path();
+    let prefix = kernel.toolchain().prefix()?;
+    let initramfs = initramfs::pack(folder, &prefix, &job(script, has_kvm)?)?;
+    let listener = UnixListener::bind(folder.join("host"))?;
+    thread::spawn(move || {
+        let served = listener
+            .accept()
+            .and_then(|(port, _)| host::serve(&port, &port));
+        if let Err(error) = served {
+            eprintln!("cannot serve the guest: {error}");
+        }
+    });
+
+    let qemu = qemu(&prefix.join("vmlinuz"), &initramfs, has_kvm)
+        .current_dir(folder)
+        .spawn()
+        .with_context(|| format!("cannot start {QEMU}; install qemu-system-x86"))?;
+    let mut qemu = Running(qemu);
+    let output = BufReader::new(qemu.0.stdout.take().expect("stdout is piped"));
+    let (sender, lines) = mpsc::channel();
+    thread::spawn(move || {
+        let mut lines = output.split(b'\n').map_while(Result::ok);
+        lines.try_for_each(|line| sender.send(line))
+    });
+
+    let deadline = Instant::now() + timeout;
+    let failure = loop {
+        let line = match lines.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+            Ok(line) => line,
+            Err(RecvTimeoutError::Timeout) => break "ran out of time",
+            Err(RecvTimeoutError::Disconnected) => break "stopped before its job had ended",
+        };
+        let line = String::from_utf8_lossy(&line);
+        let Some((rest, status)) = line.split_once(END) else {
+            on_line(&line);
+            continue;
+        };
+        if !rest.is_empty() {
+            on_line(rest);
+        }
+        ensure!(status == "0", "on Linux {kernel}, {END}{status}");
+        return Ok(());
+    };
+    let console = fs::read(folder.join("console")).unwrap_or_default();
+    let console = String::from_utf8_lossy(&console);
+    bail!("the guest with Linux {kernel} {failure}. Its console:\n{console}")
+}
+
+fn job(script: &str, has_kvm: bool) -> Result<String> {
+    let quoted = |path: &Path| anyhow::Ok(shlex::try_quote(&path.to_string_lossy())?.into_owned());
+    let slow = match has_kvm {
+        true => String::new(),
+        false => format!("{SLOW_VARIABLE}=1"),
+    };
+    Ok(format!(
+        "export PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/tmp PROFDRAIN_CACHE={cache}\n\
+         export {port}=/dev/host {slow}\n\
+         cd {checkout} && bash -c {script}\n\
+         echo \"{END}$?\"\n",
+        cache = quoted(&cache_dir()?)?,
+        port = host::PORT_VARIABLE,
+        checkout = quoted(workspace::root())?,
+        script = shlex::try_quote(script)?,
+    ))
+}
+
+fn qemu(image: &Path, initramfs: &Path, has_kvm: bool) -> Command {
+    let cores = thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 8));
+    let mut qemu = Command::new(QEMU);
+    qemu.args(match has_kvm {
+        true => ["-accel", "kvm", "-cpu", "host"],
+        // With no AVX, which is slow to emulate, and no flaw that the kernel would work around.
+        false => [
+            "-accel",
+            "tcg",
+            "-cpu",
+            "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt",
+        ],
+    });
+    qemu.args(["-nodefaults", "-no-reboot", "-display", "none", "-m", "4G"])
+        .args(["-smp", &cores.to_string()])
+        .args(["-kernel".as_ref(), image, "-initrd".as_ref(), initramfs])
+        .args(["-append", "console=ttyS0 quiet oops=panic panic=-1"])
+        .args(["-serial", "file:console"])
+        .arg("-virtfs")
+        .arg("local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap")
+        .args(["-device", "virtio-serial"])
+        .args(["-chardev", "stdio,id=output,signal=off"])
+        .args(["-device", "virtserialport,chardev=output,name=output"])
+        .args(["-chardev", "socket,id=host,path=host"])
+        .args(["-device", "virtserialport,chardev=host,name=host"])
+        // At the end of its input QEMU would close the port.
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped());
+    // SAFETY: prctl is async-signal-safe.
+    unsafe { qemu.pre_exec(|| Ok(set_pdeathsig(Signal::SIGKILL)?)) };
+    qemu
+}
+
+/// A guest has nothing to save, so it is never shut down.
+struct Running(Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}

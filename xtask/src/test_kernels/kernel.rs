@@ -1,0 +1,32 @@
+//! The kernels that guests boot.
+
+use std::fmt;
+
+use clap::ValueEnum;
+use profdrain_toolchains::Toolchain;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Kernel {
+    #[value(name = "5.10")]
+    Linux510,
+    #[value(name = "6.1")]
+    Linux61,
+    #[value(name = "6.12")]
+    Linux612,
+}
+
+impl Kernel {
+    pub fn toolchain(self) -> Toolchain {
+        match self {
+            Self::Linux510 => Toolchain::Linux510,
+            Self::Linux61 => Toolchain::Linux61,
+            Self::Linux612 => Toolchain::Linux612,
+        }
+    }
+}
+
+impl fmt::Display for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}

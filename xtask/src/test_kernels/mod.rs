@@ -1,0 +1,128 @@
+//! `cargo xtask test-kernels`: the end-to-end tests under Debian's stock kernels.
+
+mod guest;
+mod initramfs;
+mod kernel;
+mod outcome;
+mod pass;
+mod plan;
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use profdrain_toolchains::Toolchain;
+use serde_json::Value;
+
+use self::kernel::Kernel;
+use self::outcome::Outcome;
+use self::pass::{Pass, User};
+use crate::workspace::{self, Run};
+
+/// Starts the line that a guest prints before each pass.
+const HEADING: &str = "== Testing on ";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The kernels to boot, one after another
+    #[arg(
+        long = "kernel",
+        value_delimiter = ',',
+        default_value = "5.10,6.1,6.12"
+    )]
+    kernels: Vec<Kernel>,
+    /// Who runs the tests
+    #[arg(long = "user", value_delimiter = ',', default_value = "root,nobody")]
+    users: Vec<User>,
+    /// Yama's ptrace_scope
+    #[arg(long = "scope", value_delimiter = ',', default_value = "0,1", value_parser = clap::value_parser!(u8).range(0..=1))]
+    scopes: Vec<u8>,
+    /// Run only a few tests of each kind
+    #[arg(long, conflicts_with = "filters")]
+    core: bool,
+    /// Run this bash command as root in the checkout, in place of tests. $E2E is the test program
+    #[arg(long, value_name = "COMMAND", conflicts_with_all = ["core", "filters", "users", "scopes"])]
+    shell: Option<String>,
+    /// How long each guest may run
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+    /// Parts of the names of the tests to run [default: the collection, safety and daemon tests]
+    filters: Vec<String>,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let kernels = options.kernels.iter().map(|kernel| kernel.toolchain());
+    // A guest cannot install anything.
+    for toolchain in kernels.chain([Toolchain::Llvm22, Toolchain::Rocm6]) {
+        toolchain.prefix()?;
+    }
+    let tests = build()?;
+    match &options.shell {
+        Some(command) => run_shell(options, command, &tests),
+        None => run_tests(options, &tests),
+    }
+}
+
+/// Builds what `cargo xtask test` does, and gives the path of the end-to-end tests.
+fn build() -> Result<PathBuf> {
+    let messages = workspace::cargo("build")
+        .args(["--workspace", "--lib", "--bins", "--tests"])
+        .arg("--message-format=json-render-diagnostics")
+        .read()?;
+    messages
+        .lines()
+        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+        .filter(|message| message["target"]["name"] == "e2e")
+        .find_map(|message| message["executable"].as_str().map(PathBuf::from))
+        .context("cargo built no end-to-end tests")
+}
+
+fn run_shell(options: &Options, command: &str, tests: &Path) -> Result<()> {
+    let tests = tests.to_string_lossy();
+    let script = format!("export E2E={}\n{command}", shlex::try_quote(&tests)?);
+    options.kernels.iter().try_for_each(|&kernel| {
+        eprintln!("== Booting Linux {kernel}");
+        guest::run(kernel, &script, options.timeout, |line| println!("{line}"))
+    })
+}
+
+fn run_tests(options: &Options, tests: &Path) -> Result<()> {
+    let (mut summary, mut is_success, mut passed) = (String::new(), true, 0);
+    for &kernel in &options.kernels {
+        let passes = plan::passes(options, kernel);
+        let mut outcomes = Vec::new();
+        eprintln!("== Booting Linux {kernel}");
+        let ended = guest::run(kernel, &script(&passes, tests)?, options.timeout, |line| {
+            println!("{line}");
+            if line.starts_with(HEADING) {
+                outcomes.push(Outcome::default());
+            } else if let Some(outcome) = outcomes.last_mut() {
+                outcome.read(line);
+            }
+        });
+        if let Err(error) = ended {
+            eprintln!("error: {error:#}");
+            is_success = false;
+        }
+        outcomes.resize_with(passes.len(), Outcome::default);
+        for (pass, outcome) in passes.iter().zip(outcomes) {
+            writeln!(summary, "{pass}: {outcome}")?;
+            is_success &= outcome.is_success();
+            passed += outcome.passed();
+        }
+    }
+    print!("\n{summary}");
+    ensure!(is_success, "a pass failed, did not finish or had no test");
+    ensure!(passed > 0, "every test skipped");
+    Ok(())
+}
+
+fn script(passes: &[Pass], tests: &Path) -> Result<String> {
+    let mut script = String::from("uname -rv; status=0\n");
+    for pass in passes {
+        writeln!(script, "echo '{HEADING}{pass}'")?;
+        writeln!(script, "{} || status=1", pass.command(tests)?)?;
+    }
+    Ok(script + "exit $status")
+}

@@ -1,0 +1,80 @@
+//! One run of the test program in a guest: by whom, under which settings, and what may skip.
+
+use std::fmt;
+use std::path::Path;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use profdrain_tests::{LACKS_VARIABLE, Need};
+
+use super::kernel::Kernel;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum User {
+    Root,
+    Nobody,
+}
+
+pub struct Pass {
+    pub kernel: Kernel,
+    pub user: User,
+    /// Yama's `ptrace_scope`.
+    pub scope: u8,
+    /// For the test program.
+    pub arguments: Vec<String>,
+}
+
+impl Pass {
+    /// Stated here and not found out in the guest, so that a broken guest cannot pass by skipping.
+    fn lacks(&self) -> Vec<Need> {
+        let mut lacks = vec![Need::Breakpoints];
+        if self.user == User::Nobody {
+            lacks.extend([Need::Root, Need::Ebpf]);
+        }
+        if self.user == User::Nobody || self.kernel == Kernel::Linux510 {
+            lacks.extend([Need::Probes, Need::HoldAtStart]);
+        }
+        lacks
+    }
+
+    /// A shell command that succeeds if the tests do.
+    pub fn command(&self, tests: &Path) -> Result<String> {
+        let lacks: Vec<_> = self
+            .lacks()
+            .iter()
+            .map(|need| format!("{need:?}"))
+            .collect();
+        let lacks = format!("{LACKS_VARIABLE}={}", lacks.join(","));
+        let tests = tests.to_string_lossy();
+        let mut words = vec!["env", &lacks];
+        if self.user == User::Nobody {
+            words.extend([
+                "setpriv",
+                "--reuid=65534",
+                "--regid=65534",
+                "--clear-groups",
+            ]);
+        }
+        words.push(&tests);
+        words.extend(self.arguments.iter().map(String::as_str));
+        Ok(format!(
+            "echo {} >/proc/sys/kernel/yama/ptrace_scope && {}",
+            self.scope,
+            shlex::try_join(words)?
+        ))
+    }
+}
+
+impl fmt::Display for Pass {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let user = match self.user {
+            User::Root => "root",
+            User::Nobody => "nobody",
+        };
+        write!(
+            f,
+            "Linux {}, {user}, ptrace_scope {}",
+            self.kernel, self.scope
+        )
+    }
+}
