@@ -3,6 +3,7 @@
 //! The product is the command line. This library exists for the binary, and offers no other
 //! interface.
 
+mod advice;
 mod collector;
 mod commands;
 mod daemon;

@@ -19,9 +19,10 @@ impl Follower {
             .is_some_and(|traps| traps.may_have_missed())
         {
             self.spoil_merging_loads();
+            self.note_gap("a thread may have passed a hold unseen");
             if self.warned_of.insert("missed") {
                 warn!(
-                    "{} may have passed a probe unseen, so what it unloaded may be missing",
+                    "{} may have passed a hold unseen, so what it unloaded may be missing",
                     self.ledger.who()
                 );
             }
@@ -38,10 +39,7 @@ impl Follower {
     pub(super) fn arm_if_stale(&mut self, thread: Thread) {
         let is_settled =
             |image: &Image| !image.has_stale_sites && image.linker.armed_unmap.is_some();
-        if self.is_unguarded
-            || !self.image.as_ref().is_some_and(is_settled)
-            || self.traps.as_ref().is_some_and(|traps| traps.is_outdated())
-        {
+        if self.is_unguarded || !self.image.as_ref().is_some_and(is_settled) {
             self.arm_holds(thread);
         }
         self.arm_events(thread);
@@ -59,15 +57,14 @@ impl Follower {
         };
         let Some(traps) = &mut self.traps else {
             self.is_unguarded = true;
+            image.gaps.note("nothing holds it when it unloads code");
             if image.checks_for_leaks() {
                 self.request.get_or_insert(Request::Watch(None));
             }
             return;
         };
-        if !self.is_traced {
-            traps.end_bridge();
-        }
-        let wanted = image.wanted_sites(thread, &self.ledger, self.is_traced);
+        let mut wanted = image.wanted_sites(thread, &self.ledger, self.is_traced);
+        wanted.retain(|site| site.kind != SiteKind::Sandbox || traps.minds_sandbox());
         let lacking = traps.arm(&wanted, &|site| image.host.open_file_of(site, thread));
         let lacking_addresses: HashSet<_> = lacking.iter().map(|(site, _)| site.address).collect();
         let armed = wanted
@@ -90,19 +87,19 @@ impl Follower {
             }
         }
         self.is_unguarded = !is_guarded;
+        if lacking.is_empty() || self.process.has_ended() || image.memory.is_gone() {
+            return;
+        }
+        let has_gpu_runtime = image.device_lists().next().is_some();
         for (site, cause) in &lacking {
             if site.kind == SiteKind::LeakCheck {
                 self.request.get_or_insert(Request::Watch(None));
-            } else if site.needed
-                && image.is_of_interest()
-                && !self.process.has_ended()
-                && self.warned_of.insert(at_stake(site.kind))
-            {
-                warn!(
-                    "{}: may miss {}: {cause}",
-                    self.ledger.who(),
-                    at_stake(site.kind)
-                );
+            } else if site.needed {
+                image.gaps.note_lack_of(site.kind, has_gpu_runtime, cause);
+                let stake = at_stake(site.kind);
+                if image.is_of_interest() && self.warned_of.insert(stake) {
+                    warn!("{}: may miss {stake}: {cause}", self.ledger.who());
+                }
             }
         }
     }

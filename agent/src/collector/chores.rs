@@ -16,15 +16,13 @@ const ASK_AGAIN_AFTER: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy)]
 pub(super) enum Chore {
-    EndBridge,
     Publish,
     Read,
     ReadParked,
 }
 
 impl Chore {
-    pub(super) const ALL: [Self; 4] =
-        [Self::EndBridge, Self::Publish, Self::Read, Self::ReadParked];
+    pub(super) const ALL: [Self; 3] = [Self::Publish, Self::Read, Self::ReadParked];
 }
 
 /// The processes that are to do one chore.

@@ -7,14 +7,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::ensure;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signalfd::siginfo;
 use nix::unistd::Pid;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
-use tracing::{debug, warn};
+use tracing::warn;
 
 use super::chores::{Chore, Turn, Turns};
 use super::follower::Job;
@@ -22,8 +21,8 @@ use super::suspension::{Suspension, next_look};
 use super::worker::{Order, Report, Worker};
 use super::{Context, Signals};
 use crate::hold::{
-    BRIDGE_TIME, Bridge, Call, Choice, Hold, Mechanism, Probes, ProcessKey, SiteKind, Traced,
-    Tracer, Traps, Watch, check_breakpoints, tracing_drops_privileges,
+    Call, Choice, Hold, Mechanism, Probes, ProcessKey, SiteKind, Traced, Tracer, Watch, Wishes,
+    tracing_drops_privileges,
 };
 use crate::process::{AccessError, Process};
 use crate::store::{End, Manifest};
@@ -33,10 +32,7 @@ const PUBLISH_WITHIN: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
-    pub(crate) mechanism: Mechanism,
-    /// Without the tracer, the probes work alone.
-    pub(crate) trace: bool,
-    pub(crate) hold_timeout: Duration,
+    pub(crate) holds: Wishes,
     pub(crate) interval: Option<Duration>,
 }
 
@@ -65,11 +61,8 @@ pub(crate) struct Collector {
     pub(super) command: Option<Pid>,
     pub(super) suspension: Option<Suspension>,
     pub(super) waker_pid: Option<u32>,
-    pub(super) probes: Option<Probes>,
-    has_breakpoints: bool,
+    pub(super) choice: Choice,
     ticks: Option<Interval>,
-    /// The young processes, which are to get their probes.
-    bridged: Turns,
     /// Those whose followers have postponed publishing.
     postponed: Turns,
     /// Those that have yet to be read for the last tick.
@@ -95,31 +88,20 @@ impl Collector {
         // Each followed process takes a few descriptors.
         let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
-        let (probes, has_breakpoints) = choose(settings)?;
-        debug!(
-            "holding with {}",
-            match (&probes, has_breakpoints) {
-                (Some(_), _) if settings.trace => "probes and the tracer",
-                (Some(_), _) => "probes alone",
-                (None, true) => "breakpoints and the tracer",
-                (None, false) => "the tracer alone",
-            }
-        );
+        let choice = Choice::make(settings.holds)?;
         let (report, reports) = unbounded_channel();
         let mut collector = Self {
             context,
             signals,
-            tracer: Tracer::new(settings.hold_timeout),
+            tracer: Tracer::new(settings.holds.hold_timeout, choice.has_patches()),
             is_tracer_ready: true,
             command: None,
             suspension: None,
             waker_pid: None,
             settings,
-            probes,
-            has_breakpoints,
+            choice,
             end_watchers: HashMap::new(),
             ticks: None,
-            bridged: Turns::default(),
             postponed: Turns::default(),
             unread: Turns::default(),
             unread_parked: Turns::default(),
@@ -144,7 +126,7 @@ impl Collector {
 
     /// Follows a running process, and what it starts from now on. [`Happening::Met`] follows.
     pub(crate) fn attach(&mut self, process: Process) -> Result<(), AccessError> {
-        self.attach_with(process, self.settings.trace)
+        self.attach_with(process, self.settings.holds.trace)
     }
 
     /// The same, with or without the tracer whatever the settings say. Without, it needs probes.
@@ -160,7 +142,11 @@ impl Collector {
         candidates: Vec<PathBuf>,
     ) -> Result<(), AccessError> {
         let pid = child.pid();
-        self.follow(child, self.settings.trace, Order::AwaitExec(candidates))?;
+        self.follow(
+            child,
+            self.settings.holds.trace,
+            Order::AwaitExec(candidates),
+        )?;
         self.command = Some(pid);
         self.guard_exec(pid);
         Ok(())
@@ -195,18 +181,8 @@ impl Collector {
         let (key, process) = (ProcessKey(self.next_key), Arc::new(process));
         self.next_key += 1;
         self.key_of.insert(process.pid(), key);
-        let traps = match &self.probes {
-            Some(probes) if is_young && is_traced && self.settings.mechanism == Mechanism::Auto => {
-                self.bridged.add(key, BRIDGE_TIME);
-                let (breakpoints, probes) = (
-                    self.tracer.traps(process.pid()),
-                    probes.traps(key, process.clone()),
-                );
-                Some(Box::new(Bridge::new(process.clone(), breakpoints, probes)) as Box<dyn Traps>)
-            }
-            Some(probes) => Some(probes.traps(key, process.clone())),
-            None => (self.has_breakpoints && is_traced).then(|| self.tracer.traps(process.pid())),
-        };
+        let tracer = is_traced.then_some(&mut self.tracer);
+        let traps = (self.choice).traps(key, &process, is_young, tracer, &self.context.files);
         let worker = Worker::new(
             key,
             process,
@@ -239,17 +215,16 @@ impl Collector {
         loop {
             let happening = tokio::select! {
                 biased;
-                arrived = next_arrival(&mut self.probes) => self.on_call(arrived),
+                arrived = next_arrival(&mut self.choice.probes) => self.on_call(arrived),
                 signal = self.signals.next() => self.on_signal(signal),
                 () = next_look(&self.suspension) => self.advance_suspension(),
                 Some(report) = self.reports.recv() => self.on_report(report),
                 () = next_tick(&mut self.ticks) => self.on_tick(),
-                turn = self.bridged.next(|| true) => self.give(turn, Chore::EndBridge),
                 turn = self.postponed.next(|| true) => self.give(turn, Chore::Publish),
                 turn = self.unread.next(|| true) => self.give(turn, Chore::Read),
                 // These would pile up in memory if they came faster than they are written.
                 turn = self.unread_parked.next(|| self.context.store.keeps_up()) => self.give(turn, Chore::ReadParked),
-                never = self.tracer.resume_in_time() => match never {},
+                pid = self.tracer.resume_in_time() => self.on_pausing(pid),
                 () = tokio::task::consume_budget(), if self.is_tracer_ready => self.poll_tracer(),
             };
             if let Some(happening) = happening {
@@ -278,7 +253,6 @@ impl Collector {
 
     fn turns_at(&mut self, chore: Chore) -> &mut Turns {
         match chore {
-            Chore::EndBridge => &mut self.bridged,
             Chore::Publish => &mut self.postponed,
             Chore::Read => &mut self.unread,
             Chore::ReadParked => &mut self.unread_parked,
@@ -348,28 +322,13 @@ impl Collector {
                 borrows_memory,
                 hold,
             } => {
-                match Process::open(pid) {
-                    Ok(_) if self.is_leaving => return None,
-                    Ok(process) => self.hire(process, true, true),
-                    Err(cause) => {
-                        warn!("cannot follow a new process: {cause}");
-                        self.tracer.let_go(pid);
-                        return None;
-                    }
-                };
-                if borrows_memory || self.probes.is_none() && !self.has_breakpoints {
-                    self.guard_exec(pid);
-                }
-                Job::Born {
-                    borrows_memory,
-                    hold,
-                }
+                return self.on_birth(pid, borrows_memory, hold);
             }
             Traced::Exec { by_leader, hold } => Job::Exec { by_leader, hold },
             Traced::Call(call, hold) => return self.on_call((*self.key_of.get(&pid)?, call, hold)),
             Traced::LeakCheck(hold) => {
                 self.watch_for_end(*self.key_of.get(&pid)?);
-                let has_probes = self.probes.is_some();
+                let has_probes = self.has_probes();
                 Job::LeakCheck { has_probes, hold }
             }
             Traced::Stopped(signal) => {
@@ -388,9 +347,40 @@ impl Collector {
         None
     }
 
+    fn on_birth(&mut self, pid: Pid, borrows_memory: bool, hold: Hold) -> Option<Happening> {
+        let process = match Process::open(pid) {
+            Ok(process) => process,
+            Err(cause) => {
+                warn!("cannot follow a new process: {cause}");
+                self.tracer.let_go(pid);
+                return None;
+            }
+        };
+        let is_leaving = self.is_leaving;
+        if is_leaving && (borrows_memory || !self.may_have_inherited_patches(&process)) {
+            return None;
+        }
+        let worker = self.hire(process, true, true);
+        worker.post(Order::Do(Job::Born {
+            borrows_memory,
+            hold: hold.clone(),
+        }));
+        if is_leaving {
+            worker.post(Order::Leave(hold));
+        } else if borrows_memory || self.choice.main == Mechanism::Tracer {
+            self.guard_exec(pid);
+        }
+        None
+    }
+
+    fn may_have_inherited_patches(&self, child: &Process) -> bool {
+        let parent = child.leader().stat().map(|stat| Pid::from_raw(stat.ppid));
+        self.choice.has_patches() && parent.is_ok_and(|parent| self.is_following(parent))
+    }
+
     /// A probe that gave up has let its thread go on, and must be heard of before what came next.
     pub(super) fn hear_probes(&mut self) {
-        while let Some(arrived) = self.probes.as_mut().and_then(Probes::try_next) {
+        while let Some(arrived) = self.choice.probes.as_mut().and_then(Probes::try_next) {
             self.on_call(arrived);
         }
     }
@@ -405,33 +395,6 @@ impl Collector {
         }
         Happening::Ended(pid, end)
     }
-}
-
-/// The probes, or else whether there are breakpoints.
-fn choose(settings: Settings) -> anyhow::Result<(Option<Probes>, bool)> {
-    ensure!(
-        settings.trace || matches!(settings.mechanism, Mechanism::Auto | Mechanism::Probes),
-        "--no-trace works with the probes alone; leave out --mode"
-    );
-    Ok(match settings.mechanism {
-        Mechanism::Breakpoints => (None, check_breakpoints().map(|()| true)?),
-        Mechanism::Tracer => (None, false),
-        Mechanism::Auto if settings.trace => match Choice::make(settings.hold_timeout) {
-            (Choice::Probes, probes) => (probes, false),
-            (Choice::Breakpoints(cause), _) => {
-                debug!("no probes: {cause}");
-                (None, true)
-            }
-            (Choice::Tracer(no_probes, no_breakpoints), _) => {
-                debug!("no probes: {no_probes}");
-                warn!(
-                    "collecting only at the end of each process, which misses what it unloads before: {no_breakpoints}"
-                );
-                (None, false)
-            }
-        },
-        Mechanism::Auto | Mechanism::Probes => (Some(Probes::load(settings.hold_timeout)?), false),
-    })
 }
 
 async fn next_arrival(probes: &mut Option<Probes>) -> (ProcessKey, Call, Hold) {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use tracing::{debug, warn};
 
 use super::Context;
+use super::gaps::LATE;
 use super::image::Image;
 use super::ledger::Ledger;
 use super::load::LoadKey;
@@ -36,8 +37,8 @@ pub(super) enum Job {
         hold: Hold,
     },
     Read(Reason),
-    /// The process has lived long enough for probes to be worth their cost.
-    EndBridge,
+    /// The agent was suspended, and the process ran on without it.
+    Unfollowed,
     /// What was postponed has waited long enough.
     Publish,
 }
@@ -128,14 +129,7 @@ impl Follower {
             }
             Job::Call(call, hold) => self.on_call(call, hold),
             Job::Ending { by_signal, hold } => self.on_ending(by_signal, hold),
-            Job::EndBridge => {
-                if self.traps.as_mut().is_some_and(|traps| traps.end_bridge())
-                    && !self.is_exiting
-                    && let Ok(thread) = self.process.live_thread()
-                {
-                    self.arm(thread);
-                }
-            }
+            Job::Unfollowed => self.note_gap("it ran on while profdrain was suspended"),
             Job::Publish => self.awaits_reminder = false,
             Job::Read(reason) => {
                 // It may have come to its exec while the agent was suspended.
@@ -155,7 +149,9 @@ impl Follower {
             _ => drop(hold),
         }
         self.ask_for_tracer_if_due();
-        self.traps.take_if(|_| self.has_left);
+        if self.has_left {
+            self.disarm();
+        }
         // The next hold of a removal is only microseconds away.
         let is_removing = self.image.as_ref().is_some_and(|it| it.linker.is_removing);
         if site.is_some_and(is_loaders) && (self.ledger.postpone_publishing() || is_removing) {
@@ -180,6 +176,10 @@ impl Follower {
             && !self.is_borrower
             && !self.has_left
             && self.read_running(reason).is_some();
+        self.disarm();
+        if reason != Reason::Snapshot {
+            self.report_gaps();
+        }
         if !self.is_traced && !self.has_left && matches!(end, Some(End::Signaled { .. })) {
             self.ledger.resume_counting(|_| true);
         }
@@ -197,6 +197,12 @@ impl Follower {
         self.ledger.watch.finish(self.ledger.end);
         self.ledger.publish_finally();
         self.ledger.manifest()
+    }
+
+    fn disarm(&mut self) {
+        if let Some(mut traps) = self.traps.take() {
+            traps.disarm();
+        }
     }
 
     fn thread_of(&self, hold: &Hold) -> Thread {
@@ -238,6 +244,9 @@ impl Follower {
         }
         self.arm(thread);
         let was_held = self.release(hold, &"its birth");
+        if !was_held {
+            self.note_gap(LATE);
+        }
         for key in if was_held { unread } else { inherited } {
             self.ledger.spoil(
                 key,
@@ -256,6 +265,7 @@ impl Follower {
         self.is_borrower = false;
         let thread = self.thread_of(&hold);
         // The old memory lives on if a child of `vfork` still has it.
+        self.report_gaps();
         self.image
             .take_if(|image| thread.image_id().is_ok_and(|id| id != image.id));
         self.look(thread);
@@ -267,7 +277,10 @@ impl Follower {
             image.is_starting = true;
         }
         self.arm(thread);
-        self.is_unguarded |= !self.release(hold, &Reason::Exec);
+        if !self.release(hold, &Reason::Exec) {
+            self.is_unguarded = true;
+            self.note_gap(LATE);
+        }
         self.report_lost_privileges(thread);
     }
 
@@ -293,7 +306,10 @@ impl Follower {
             SiteKind::PoolOpen | SiteKind::Merge => {
                 self.on_merge(call, hold, thread);
             }
-            SiteKind::Sandbox => {}
+            SiteKind::Sandbox => {
+                self.traps.iter_mut().for_each(|traps| traps.note_sandbox());
+                self.arm(thread);
+            }
             SiteKind::Reset => {
                 let module = self
                     .image
@@ -355,6 +371,7 @@ impl Follower {
             if image.memory.is_gone() || !self.process.has_thread(thread) {
                 return false;
             }
+            self.report_gaps();
             self.close_image(Reason::Exec);
             self.image = Some(image);
             self.ledger.process = identity;

@@ -5,6 +5,7 @@ use std::io;
 use std::ops::Range;
 
 use super::device::CodeObjects;
+use super::gaps::Gaps;
 use super::host::HostModules;
 use super::ledger::Ledger;
 use super::linker::Linker;
@@ -18,6 +19,7 @@ pub(super) struct Image {
     pub(super) host: HostModules,
     pub(super) linker: Linker,
     pub(super) devices: CodeObjects,
+    pub(super) gaps: Gaps,
     /// Whether LLVM_PROFILE_FILE names a merge pool; `None` if it is not set.
     environment_merges: Option<bool>,
     /// The `%c` mappings that a load has claimed. A runtime leaves its own behind when it goes.
@@ -50,6 +52,7 @@ impl Image {
             host: HostModules::default(),
             linker: Linker::default(),
             devices: CodeObjects::default(),
+            gaps: Gaps::default(),
             environment_merges: pattern.map(names_pool),
             claimed: HashSet::new(),
             may_be_continuous: false,

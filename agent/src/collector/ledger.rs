@@ -13,7 +13,7 @@ use crate::events::Watch;
 use crate::module::Layout;
 use crate::process::{Identity, short_hash};
 use crate::store::{
-    End, Manifest, ModuleEntry, Name, ProfileEntry, Reason, RefusedModule, timestamp,
+    End, HOST, Manifest, ModuleEntry, Name, ProfileEntry, Reason, RefusedModule, timestamp,
 };
 use crate::text::Text;
 
@@ -31,6 +31,8 @@ pub(super) struct Ledger {
     pub(super) listed: IndexMap<Name, Arc<ProfileEntry>>,
     /// By the module's digest.
     pub(super) refused: IndexMap<String, RefusedModule>,
+    /// Why code objects may have come and gone unseen.
+    pub(super) device_loss: Option<String>,
     /// Accounts that have changed since they were last published.
     pub(super) touched: IndexSet<Name>,
     /// How many loads and unloads wait to be published.
@@ -56,6 +58,7 @@ impl Ledger {
             name_of_build: HashMap::new(),
             listed: IndexMap::new(),
             refused: IndexMap::new(),
+            device_loss: None,
             touched: IndexSet::new(),
             postponed: 0,
             manifest_is_stale: false,
@@ -85,6 +88,15 @@ impl Ledger {
         manifest.end = self.end;
         manifest.profiles = self.listed.values().cloned().collect();
         manifest.refused = self.refused.values().cloned().collect();
+        let short =
+            (manifest.profiles.iter()).filter_map(|it| Some((&it.module, it.incomplete.as_ref()?)));
+        let refused = manifest.refused.iter().map(|it| (&it.module, &it.cause));
+        let known = short
+            .chain(refused)
+            .find(|(module, _)| module.target != HOST);
+        manifest.device_loss = (self.device_loss.as_ref())
+            .or(known.map(|it| it.1))
+            .cloned();
         manifest
     }
 

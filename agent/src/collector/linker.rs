@@ -7,6 +7,7 @@ use std::ops::Range;
 use tracing::debug;
 
 use super::follower::Follower;
+use super::gaps::LATE;
 use super::image::Image;
 use super::ledger::Ledger;
 use crate::hold::{Call, Hold};
@@ -134,6 +135,7 @@ impl Follower {
         self.arm_if_stale(thread);
         if !self.release(hold, &"a library's load") {
             self.is_unguarded = true;
+            self.note_gap(LATE);
             self.forget_list();
         }
         self.ledger.resume_counting(|key| !key.is_on_device());

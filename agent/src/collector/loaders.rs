@@ -1,6 +1,7 @@
 //! The holds at which the HSA runtime changes what is loaded.
 
 use super::follower::Follower;
+use super::gaps::LATE;
 use crate::hold::{Hold, SiteKind};
 use crate::process::{HostMemory, ListState, LoaderList, Thread};
 use crate::store::Reason;
@@ -9,6 +10,9 @@ impl Follower {
     /// The runtime frees a code object only after it has told of the list without it. So the one
     /// that goes is known by then, and the others need not be read.
     pub(super) fn on_device_change(&mut self, kind: SiteKind, hold: Hold, thread: Thread) {
+        if !hold.is_waiting() {
+            self.note_gap(LATE);
+        }
         let Some(image) = &mut self.image else {
             return;
         };
@@ -31,6 +35,9 @@ impl Follower {
         let went = image.update_code_objects(thread, &mut self.ledger);
         if image.devices.notifiers.len() != had_notifiers {
             self.arm(thread);
+            if !hold.is_waiting() {
+                self.note_gap(LATE);
+            }
         }
         let copies = went
             .iter()

@@ -7,6 +7,7 @@ mod continuous;
 mod device;
 mod dispatch;
 mod follower;
+mod gaps;
 mod host;
 mod image;
 mod ledger;
@@ -45,25 +46,27 @@ use crate::store::{Folder, Manifest, Reason, Store};
 
 /// What all followers share.
 pub(crate) struct Context {
-    files: FileCache,
+    files: Arc<FileCache>,
     stated: StatedVersion,
     policy: OnceLock<service::Policy>,
     daemon_folder: OnceLock<Arc<Folder>>,
     store: Arc<Store>,
     shared: SharedCounters,
     events: OnceLock<Arc<Events>>,
+    first_gap: OnceLock<String>,
 }
 
 impl Context {
     pub(crate) fn new(store: Arc<Store>, stated: StatedVersion) -> Arc<Self> {
         Arc::new(Self {
-            files: FileCache::new(stated),
+            files: Arc::new(FileCache::new(stated)),
             stated,
             policy: OnceLock::new(),
             daemon_folder: OnceLock::new(),
             store,
             shared: SharedCounters::default(),
             events: OnceLock::new(),
+            first_gap: OnceLock::new(),
         })
     }
 
@@ -71,6 +74,11 @@ impl Context {
     pub(crate) fn report_to(&self, events: Arc<Events>) {
         let events = self.events.get_or_init(|| events).clone();
         (self.store).on_profile_written(move |name| events.profile_written(name));
+    }
+
+    /// Why a finished process may have unloaded or replaced an instrumented module unseen.
+    pub(crate) fn first_gap(&self) -> Option<&str> {
+        self.first_gap.get().map(String::as_str)
     }
 
     /// Whether a process has an instrumented module, or a GPU runtime that could load one. This

@@ -31,7 +31,7 @@ fn caller_of(call: Call, thread: Thread) -> Option<u64> {
 
 impl Follower {
     pub(super) fn on_merge(&mut self, call: Call, hold: Hold, thread: Thread) {
-        // A probe tells the modes apart by itself, and a breakpoint cannot.
+        // A probe tells the modes apart by itself, and a patch or a breakpoint cannot.
         let mut mode = POOL_MODE;
         if call.kind == SiteKind::PoolOpen
             && HostMemory(thread)
@@ -85,7 +85,7 @@ impl Follower {
         pool: Counts,
     ) -> Result<(), &'static str> {
         let load = self.ledger.load(key).expect("the pool is a load's");
-        // A breakpoint and then a probe may both show one call.
+        // A patch and a probe may both show one call.
         if load.tally.is_merging(&before.counters, &load.layout) {
             return Ok(());
         }

@@ -46,7 +46,7 @@ impl Ledger {
             }
         }
         if std::mem::take(&mut self.manifest_is_stale)
-            && !(self.listed.is_empty() && self.refused.is_empty())
+            && !(self.listed.is_empty() && self.refused.is_empty() && self.device_loss.is_none())
         {
             let manifest = Content::Manifest(Box::new(self.manifest()));
             self.context

@@ -10,12 +10,12 @@ use serde::{Deserialize, Serialize};
 use tracing::{debug, warn};
 
 use super::Context;
-use super::dispatch::Collector;
+use super::dispatch::{Collector, Happening};
 use super::follower::{Follower, Job};
 use super::image::Image;
 use super::untraced::Request;
 use super::worker::Order;
-use crate::hold::{Hold, ProcessKey};
+use crate::hold::{Hold, Mechanism, ProcessKey};
 use crate::module::HostFile;
 use crate::process::{AccessError, Process, Thread};
 use crate::store::{Folder, Manifest, Reason, Store};
@@ -112,13 +112,26 @@ impl Collector {
     pub(crate) fn admit(
         &mut self,
         process: Process,
-        admission: Admission,
+        mut admission: Admission,
     ) -> Result<(), AccessError> {
         let pid = process.pid();
-        let is_traced = admission.tracing == Tracing::Now && self.try_tracing(&process)?;
-        let is_young = admission.hold.is_some();
+        // Probes that are slow to link would hold up every other process meanwhile.
+        let wants_tracer = match admission.tracing {
+            Tracing::OnceInstrumented => self.choice.main != Mechanism::Probes,
+            tracing => tracing == Tracing::Now,
+        };
+        let is_traced = wants_tracer && self.try_tracing(&process)?;
+        let is_young = admission.inode.is_some();
+        let mut pause = None;
+        // No patch can be written while a thread waits in the kernel, so the tracer takes over.
+        if is_traced && is_young && self.choice.has_patches() {
+            pause = Some(self.tracer.hold_all(pid));
+            let has_waited = admission.hold.take().is_some_and(Hold::release);
+            admission.hold = pause.clone().filter(|_| has_waited);
+            admission.is_starting &= has_waited;
+        }
         self.hire(process, is_traced, is_young)
-            .post(Order::Admit(admission));
+            .post(Order::Admit(admission, pause));
         if !is_traced {
             self.watch_for_end(self.key_of[&pid]);
         }
@@ -128,7 +141,11 @@ impl Collector {
     fn try_tracing(&mut self, process: &Process) -> Result<bool, AccessError> {
         match self.tracer.seize(process) {
             Err(AccessError::Traced { pid, name, .. }) => {
-                warn!("{name} traces pid {pid}, so it is followed with probes alone");
+                let consequence = match self.has_probes() {
+                    true => "it is followed with probes alone",
+                    false => "it is read only at intervals, and its end is lost",
+                };
+                warn!("{name} traces pid {pid}, so {consequence}");
                 Ok(false)
             }
             seized => seized.map(|()| true),
@@ -150,13 +167,28 @@ impl Collector {
     /// what it was doing. Returns false if the process is not followed.
     pub(crate) fn check_in(&mut self, pid: Pid) -> bool {
         let worker = self.key_of.get(&pid).and_then(|key| self.workers.get(key));
-        worker
-            .inspect(|worker| worker.post(Order::CheckIn))
-            .is_some()
+        let is_followed = (worker.inspect(|worker| worker.post(Order::CheckIn))).is_some();
+        if self.tracer.is_pausing(pid) {
+            self.on_pausing(pid);
+        }
+        is_followed
+    }
+
+    /// A thread that waits in the kernel for the follower's answer would never stop for its pause.
+    pub(super) fn on_pausing(&mut self, pid: Pid) -> Option<Happening> {
+        self.workers.get(self.key_of.get(&pid)?)?.check_in_now();
+        None
+    }
+
+    pub(crate) fn has_probes(&self) -> bool {
+        self.choice.probes.is_some()
     }
 
     pub(crate) fn has_lost_its_probes(&self) -> bool {
-        self.probes.as_ref().is_some_and(|probes| probes.are_gone())
+        self.choice
+            .probes
+            .as_ref()
+            .is_some_and(|probes| probes.are_gone())
     }
 
     /// Each comes with its description once its follower has looked at it.
@@ -173,12 +205,17 @@ impl Collector {
 }
 
 impl Follower {
-    pub(super) fn admit(&mut self, admission: Admission) -> anyhow::Result<()> {
-        self.awaits_tracing = admission.tracing == Tracing::OnceInstrumented;
+    pub(super) fn admit(
+        &mut self,
+        admission: Admission,
+        pause: Option<Hold>,
+    ) -> anyhow::Result<()> {
+        self.awaits_tracing = admission.tracing == Tracing::OnceInstrumented && !self.is_traced;
         self.meet(None)?;
         if let Some(image) = &mut self.image {
             image.is_starting = admission.is_starting;
         }
+        drop(pause);
         if !admission.hold.is_some_and(Hold::release) {
             // It has run on, perhaps into another program, perhaps only halfway through a load.
             let thread = self.process.live_thread().unwrap_or(self.process.leader());

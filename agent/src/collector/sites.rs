@@ -81,7 +81,8 @@ impl Image {
                             SiteKind::Merge => (!has_libc, merges),
                             SiteKind::Reset => (has_foreign_counts, false),
                             SiteKind::Unmap => (counts_on_host, false),
-                            SiteKind::DeviceLoader | SiteKind::Sandbox => (false, false),
+                            SiteKind::Sandbox => (true, false),
+                            SiteKind::DeviceLoader => (false, false),
                         };
                         module.site(kind, address, needed).filter(|_| wanted)
                     }),

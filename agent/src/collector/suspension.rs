@@ -91,7 +91,7 @@ impl Collector {
                 return None;
             }
             suspension.deadline = Instant::now() + PATIENCE;
-            if let Some(probes) = &mut self.probes {
+            if let Some(probes) = &mut self.choice.probes {
                 probes.set_patience(Duration::ZERO);
             }
         }
@@ -150,8 +150,8 @@ impl Collector {
         let Some(released) = self.suspension.take().and_then(|it| it.released) else {
             return;
         };
-        if let Some(probes) = &mut self.probes {
-            probes.set_patience(self.settings.hold_timeout);
+        if let Some(probes) = &mut self.choice.probes {
+            probes.set_patience(self.settings.holds.hold_timeout);
         }
         let mut born = Vec::new();
         for (pid, key) in self.key_of.clone() {
@@ -165,6 +165,11 @@ impl Collector {
                         self.let_go(pid);
                     }
                 }
+            }
+            if released.contains(&key)
+                || self.end_watchers.contains_key(&key) && !self.is_stopped(pid)
+            {
+                self.workers[&key].post(Order::Do(Job::Unfollowed));
             }
             self.workers[&key].post(Order::Do(Job::Read(Reason::Attach)));
         }

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use tracing::{debug, warn};
 
 use super::follower::Follower;
+use crate::advice::to_trace_anything;
 use crate::hold::{Call, Hold, Site, SiteKind, tracing_drops_privileges};
 use crate::process::{FileId, HostMemory, Thread, gains_privileges};
 use crate::store::Reason;
@@ -45,9 +46,10 @@ impl Follower {
         });
         if let Some(program) = privileged {
             warn!(
-                "{} is let go, since {} would lose its privileges if it were traced; with sudo it is followed",
+                "{} is let go, since {} would lose its privileges if it were traced; to follow it, {}",
                 self.ledger.who(),
-                Text::of(program)
+                Text::of(program),
+                to_trace_anything()
             );
             self.request = Some(Request::LetGo(hold.clone()));
             self.has_left = true;
@@ -77,8 +79,9 @@ impl Follower {
     pub(super) fn report_lost_privileges(&self, thread: Thread) {
         if tracing_drops_privileges() && gains_privileges(thread, &thread.path("exe")) {
             warn!(
-                "{} runs without its privileges, since its exec was not caught in time to let it go; use sudo, or start it outside profdrain",
-                self.ledger.who()
+                "{} runs without its privileges, since its exec was not caught in time to let it go; start it outside profdrain, or {}",
+                self.ledger.who(),
+                to_trace_anything()
             );
         }
     }
@@ -87,16 +90,20 @@ impl Follower {
     pub(super) fn on_leak_check(&mut self, thread: Thread, hold: Hold, has_probes: bool) {
         debug!("{} is let go for its leak check", self.ledger.who());
         self.is_traced = false;
+        self.traps
+            .iter_mut()
+            .for_each(|traps| traps.note_untraced());
         if has_probes {
             self.arm(thread);
         }
         self.read_all(hold, thread, Reason::Exit);
         self.has_left = !has_probes;
         if self.has_left && !self.is_exiting {
+            let cause = "it was let go for a leak check, and may have run on";
+            self.note_gap(cause);
             let keys: Vec<_> = self.ledger.loads().map(|(key, _)| key).collect();
             for key in keys {
-                self.ledger
-                    .fall_short(key, "it was let go for a leak check, and may have run on");
+                self.ledger.fall_short(key, cause);
             }
         }
     }

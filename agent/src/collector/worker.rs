@@ -13,7 +13,7 @@ use super::chores::{Chore, Turn};
 use super::follower::{Follower, Job};
 use super::service::{Admission, Followed};
 use super::untraced::Request;
-use crate::hold::{ProcessKey, Traps};
+use crate::hold::{Hold, ProcessKey, Traps};
 use crate::process::Process;
 use crate::store::{End, Manifest, Reason};
 
@@ -22,13 +22,16 @@ pub(super) enum Order {
     Meet,
     /// The process is the agent's child, and has yet to exec one of these.
     AwaitExec(Vec<PathBuf>),
-    Admit(Admission),
+    /// With what holds all its threads meanwhile.
+    Admit(Admission, Option<Hold>),
     /// The tracer has taken the process on.
     NoteTracing,
     CheckIn,
     Do(Job),
     Chore(Chore, Turn),
     Finish(Option<End>),
+    /// Finish before the held thread goes on.
+    Leave(Hold),
 }
 
 pub(super) enum Report {
@@ -101,6 +104,16 @@ impl Worker {
         !matches!(self.desk().0, Stage::Busy)
     }
 
+    /// Answers, ahead of their turn, those that wait for the follower to check in.
+    pub(super) fn check_in_now(&self) {
+        let is_check_in = |order: &Order| matches!(order, Order::CheckIn);
+        let orders = &mut self.desk().1;
+        for _ in orders.iter().filter(|order| is_check_in(order)) {
+            let _ = self.reports.send(Report::CheckedIn(self.key));
+        }
+        orders.retain(|order| !is_check_in(order));
+    }
+
     pub(super) fn post(self: &Arc<Self>, order: Order) {
         let (stage, orders) = &mut *self.desk();
         if matches!(stage, Stage::Finished) {
@@ -160,8 +173,8 @@ impl Worker {
                     follower.await_exec(candidates);
                     let _ = self.reports.send(Report::Met(self.key));
                 }
-                Order::Admit(admission) => {
-                    if let Err(cause) = follower.admit(admission) {
+                Order::Admit(admission, pause) => {
+                    if let Err(cause) = follower.admit(admission, pause) {
                         return Some(Err(cause));
                     }
                     let _ = self.reports.send(Report::Met(self.key));
@@ -171,7 +184,6 @@ impl Worker {
                 Order::Do(job) => follower.work(job),
                 Order::Chore(chore, turn) => {
                     follower.work(match chore {
-                        Chore::EndBridge => Job::EndBridge,
                         Chore::Publish => Job::Publish,
                         Chore::Read | Chore::ReadParked => Job::Read(Reason::Interval),
                     });
@@ -181,6 +193,9 @@ impl Worker {
                 }
                 Order::Finish(end) => {
                     return Some(Ok(Some(Box::new(follower.finish(end, Reason::Detach)))));
+                }
+                Order::Leave(_hold) => {
+                    return Some(Ok(Some(Box::new(follower.finish(None, Reason::Detach)))));
                 }
             }
             if let Some(request) = follower.request.take() {

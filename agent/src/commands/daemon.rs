@@ -9,7 +9,7 @@ use super::options::{DEFAULT_FOLDER, DEFAULT_HOLD_TIMEOUT, Versions};
 use super::session::{self, Session};
 use crate::collector::Settings;
 use crate::daemon::{self, Config, Sources};
-use crate::hold::Mechanism;
+use crate::hold::{Mechanism, Wishes};
 use crate::store::{Access, finish_interrupted_sum};
 use crate::{events, logging};
 
@@ -42,11 +42,14 @@ pub(super) fn run(args: Args, _: &Global) -> anyhow::Result<ExitCode> {
     }
     let config = args.flags.over(args.config.as_deref())?;
     let settings = Settings {
-        mechanism: Mechanism::Auto,
-        trace: true,
-        hold_timeout: config
-            .hold_timeout
-            .unwrap_or(humantime::parse_duration(DEFAULT_HOLD_TIMEOUT)?),
+        holds: Wishes {
+            mechanism: Mechanism::Auto,
+            trace: true,
+            patch: true,
+            hold_timeout: config
+                .hold_timeout
+                .unwrap_or(humantime::parse_duration(DEFAULT_HOLD_TIMEOUT)?),
+        },
         interval: None,
     };
     let folder = config.output.clone().unwrap_or(DEFAULT_FOLDER.into());
@@ -70,7 +73,7 @@ pub(super) fn run(args: Args, _: &Global) -> anyhow::Result<ExitCode> {
             context,
             sources,
             config,
-            settings.hold_timeout,
+            settings.holds.hold_timeout,
         )
         .await;
         let outcome = session.finish().await;

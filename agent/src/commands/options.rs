@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::collector::Settings;
-use crate::hold::Mechanism;
+use crate::hold::{Mechanism, Wishes};
 use crate::module::StatedVersion;
 use crate::profraw::VersionWord;
 
@@ -54,6 +54,9 @@ pub(super) struct Following {
     /// last reading, and children are not followed from birth
     #[arg(long)]
     no_trace: bool,
+    /// Never write to a process's code; without eBPF or perf events, what it unloads is then missed
+    #[arg(long)]
+    no_patch: bool,
     #[command(flatten)]
     pub(super) events: crate::events::Options,
 }
@@ -61,9 +64,12 @@ pub(super) struct Following {
 impl Following {
     pub(super) fn settings(&self) -> Settings {
         Settings {
-            mechanism: self.mode,
-            trace: !self.no_trace,
-            hold_timeout: self.hold_timeout,
+            holds: Wishes {
+                mechanism: self.mode,
+                trace: !self.no_trace,
+                patch: !self.no_patch,
+                hold_timeout: self.hold_timeout,
+            },
             interval: self.interval,
         }
     }

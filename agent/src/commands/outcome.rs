@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use serde::Serialize;
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
 use super::Global;
 use crate::store::{HOST, Manifest};
@@ -18,9 +18,12 @@ const JSON_VERSION: u32 = 1;
 pub(super) struct Outcome {
     version: u32,
     folder: String,
-    /// Those with a profile or a refused module.
+    /// Those with a profile, a refused module or a loss of device counts.
     processes: Vec<Manifest>,
     errors: Vec<String>,
+    /// Why counts may be missing that no manifest tells of.
+    #[serde(skip)]
+    gap: Option<String>,
 }
 
 impl Outcome {
@@ -30,6 +33,7 @@ impl Outcome {
             folder: folder.to_string_lossy().into_owned(),
             processes: Vec::new(),
             errors: Vec::new(),
+            gap: None,
         }
     }
 
@@ -52,6 +56,46 @@ impl Outcome {
                 Text::of(&self.folder)
             ));
         }
+    }
+
+    pub(super) fn note_gap(&mut self, cause: &str) {
+        self.gap.get_or_insert_with(|| cause.into());
+    }
+
+    /// The first reason to think that a count is missing.
+    pub(super) fn loss(&self) -> Option<String> {
+        self.known_loss().or_else(|| self.gap.clone())
+    }
+
+    fn known_loss(&self) -> Option<String> {
+        let of_process = |process: &Manifest| {
+            let short = process.profiles.iter().flat_map(|it| &it.incomplete);
+            let refused = process.refused.iter().map(|it| &it.cause);
+            let cause = process
+                .device_loss
+                .iter()
+                .chain(short)
+                .chain(refused)
+                .next()?;
+            Some(format!("{}: {}", who(process), Text::of(cause)))
+        };
+        (self.errors.first().cloned()).or_else(|| self.processes.iter().find_map(of_process))
+    }
+
+    /// The line for when device counts may be missing.
+    pub(super) fn device_loss(&self) -> Option<String> {
+        let mut losers =
+            (self.processes.iter()).filter_map(|it| Some((it, it.device_loss.as_ref()?)));
+        let (first, cause) = losers.next()?;
+        let others = match losers.count() {
+            0 => String::new(),
+            count => format!(" and of {count} more"),
+        };
+        Some(format!(
+            "device counts of {}{others} may have been lost: {}",
+            who(first),
+            Text::of(cause)
+        ))
     }
 
     pub(super) fn has_errors(&self) -> bool {
@@ -78,18 +122,15 @@ impl Outcome {
                 Text::of(&self.folder)
             );
         }
+        if let Some(loss) = self.device_loss() {
+            warn!("{loss}");
+        }
         let is_shown = !global.json
             || self
                 .print()
                 .inspect_err(|cause| error!("cannot print the result: {cause}"))
                 .is_ok();
-        let is_whole = self.errors.is_empty()
-            && self
-                .processes
-                .iter()
-                .all(|process| process.refused.is_empty())
-            && profiles().all(|profile| profile.incomplete.is_none());
-        if is_shown && is_whole {
+        if is_shown && self.known_loss().is_none() {
             ExitCode::SUCCESS
         } else {
             ExitCode::FAILURE
@@ -101,4 +142,9 @@ impl Outcome {
         serde_json::to_writer(&mut out, self)?;
         writeln!(out)
     }
+}
+
+pub(super) fn who(manifest: &Manifest) -> String {
+    let process = &manifest.process;
+    format!("{} (pid {})", Text::of(&process.name), process.pid)
 }

@@ -30,6 +30,9 @@ pub(super) struct Args {
     /// Go on until every descendant has ended too
     #[arg(long)]
     wait: bool,
+    /// Exit with status 125 if there is no profile, or if any count may have been lost
+    #[arg(long)]
+    strict: bool,
     #[command(flatten)]
     following: Following,
     /// The command and its arguments
@@ -89,6 +92,15 @@ async fn follow(args: Args, global: &Global) -> anyhow::Result<u8> {
         );
     }
     outcome.show(global);
+    if args.strict && (outcome.is_empty() || outcome.loss().is_some()) {
+        let loss = (outcome.device_loss())
+            .or_else(|| Some(format!("counts may have been lost: {}", outcome.loss()?)));
+        error!(
+            "--strict: {}",
+            loss.as_deref().unwrap_or("there is no profile")
+        );
+        return Ok(AGENT_FAILED);
+    }
     Ok(end
         .and_then(|end| end.shell_status())
         .unwrap_or(AGENT_FAILED))

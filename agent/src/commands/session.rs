@@ -7,14 +7,13 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tracing::warn;
 
-use super::outcome::Outcome;
+use super::outcome::{Outcome, who};
 use crate::collector::{Collector, Context, Happening, Settings, Signals};
 use crate::events::{self, Stream};
 use crate::hold::Mechanism;
 use crate::module::StatedVersion;
 use crate::process::Inherited;
-use crate::store::{Access, Folder, Writer};
-use crate::text::Text;
+use crate::store::{Access, Content, Folder, HOST, Manifest, Name, Writer};
 
 /// Threads that may be reading processes at once.
 const MAX_WORKERS: usize = 256;
@@ -54,7 +53,10 @@ impl Session {
         let signals = Signals::take_over()?;
         let writer = Writer::start(Folder::create(folder, access)?)?;
         let context = Context::new(writer.store(), stated);
-        let may_probe = matches!(settings.mechanism, Mechanism::Auto | Mechanism::Probes);
+        let may_probe = matches!(
+            settings.holds.mechanism,
+            Mechanism::Auto | Mechanism::Probes
+        );
         let events = Stream::start(events, access, may_probe)?;
         if let Some(stream) = &events {
             context.report_to(stream.events());
@@ -74,12 +76,9 @@ impl Session {
         match self.collector.next().await {
             Happening::Finished(pid, result) => {
                 match result {
-                    Ok(Some(manifest)) => {
+                    Ok(Some(mut manifest)) => {
                         if self.minds_survivors && manifest.end.is_none() && !manifest.is_empty() {
-                            let name = Text::of(&manifest.process.name);
-                            warn!(
-                                "{name} (pid {pid}) outlives the command, and what it runs from now on is not collected; --wait follows it"
-                            );
+                            self.note_survivor(&mut manifest);
                         }
                         self.outcome.add(*manifest);
                     }
@@ -89,6 +88,18 @@ impl Session {
                 Happening::Finished(pid, Ok(None))
             }
             other => other,
+        }
+    }
+
+    fn note_survivor(&mut self, manifest: &mut Manifest) {
+        const OUTLIVES: &str = "outlives the command, and what it runs from now on is not collected; --wait follows it";
+        let message = format!("{} {OUTLIVES}", who(manifest));
+        warn!("{message}");
+        self.outcome.note_gap(&message);
+        if manifest.profiles.iter().any(|it| it.module.target != HOST) {
+            (manifest.device_loss).get_or_insert_with(|| format!("it {OUTLIVES}"));
+            let content = Content::Manifest(Box::new(manifest.clone()));
+            (self.context.store()).put(Name::manifest(&manifest.process), content);
         }
     }
 
@@ -120,6 +131,9 @@ impl Session {
                 self.outcome.fail(cut_short());
                 return self.outcome;
             }
+        }
+        if let Some(cause) = self.context.first_gap() {
+            self.outcome.note_gap(cause);
         }
         let mut written = tokio::task::spawn_blocking(move || {
             let unwritten = self.writer.finish();

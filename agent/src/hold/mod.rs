@@ -1,9 +1,9 @@
-//! When to read. Probes catch what a program does, and the tracer what is done to it. Both give
-//! the collector a [`Hold`].
+//! When to read. Probes, patches or breakpoints catch what a program does, and the tracer what is
+//! done to it. Each gives the collector a [`Hold`].
 
 mod breakpoints;
-mod bridge;
 mod mechanism;
+mod patches;
 mod probes;
 mod tracer;
 
@@ -12,9 +12,9 @@ use std::io;
 use std::sync::{Arc, LazyLock};
 
 pub(crate) use breakpoints::check_breakpoints;
-pub(crate) use bridge::{BRIDGE_TIME, Bridge};
 pub(crate) use collector_common::SiteKind;
-pub(crate) use mechanism::{Choice, Mechanism};
+pub(crate) use mechanism::{Choice, Mechanism, Wishes, remedy_for};
+pub(crate) use patches::{TrialError, try_patches};
 pub(crate) use probes::events::{EventLinks, EventProbes, Passages};
 pub(crate) use probes::lookout::{Lookout, Sighted, StartHold};
 pub(crate) use probes::{Probes, ProbesError, keep_links};
@@ -86,7 +86,8 @@ pub(crate) struct Site {
     pub(crate) needed: bool,
 }
 
-/// What makes the threads of one process wait at sites. Dropping it disarms them.
+/// What makes the threads of one process wait at sites. Once it is disarmed and dropped, they
+/// hold nobody.
 pub(crate) trait Traps: Send {
     /// Arms `wanted`, which is all that is wanted now, most important first. Returns the sites
     /// that could not be armed, each with the cause.
@@ -96,16 +97,19 @@ pub(crate) trait Traps: Send {
         open: &dyn Fn(&Site) -> io::Result<File>,
     ) -> Vec<(Site, String)>;
 
-    /// From the next arming on, uses nothing that is meant for a young process alone. Returns
-    /// whether that arming would change anything.
-    fn end_bridge(&mut self) -> bool {
+    /// Takes out of a process that runs on what dropping this would leave there.
+    fn disarm(&mut self) {}
+
+    /// Whether it must hear of [`SiteKind::Sandbox`].
+    fn minds_sandbox(&self) -> bool {
         false
     }
 
-    /// Whether arming the same sites again would change anything.
-    fn is_outdated(&self) -> bool {
-        false
-    }
+    /// The process is about to restrict its own system calls. The next arming allows for that.
+    fn note_sandbox(&mut self) {}
+
+    /// The tracer has let the process go. The next arming allows for that.
+    fn note_untraced(&mut self) {}
 
     /// The process has a new image, and only the thread that called exec.
     fn note_exec(&mut self);

@@ -231,7 +231,8 @@ fn show_machine(out: &mut Formatter<'_>, processes: &[Running], denied: usize) -
         let others = counted(denied, "other process", "other processes");
         writeln!(
             out,
-            "\n{others} may not be read; use sudo, or see `profdrain doctor`."
+            "\n{others} may not be read; {}, or see `profdrain doctor`.",
+            crate::advice::to_trace_anything()
         )?;
     }
     Ok(())

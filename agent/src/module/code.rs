@@ -102,6 +102,11 @@ impl FunctionStarts {
         (region.address == self.starts[own] && address < region.end()).then_some(region)
     }
 
+    /// Each reaches to the next.
+    pub(super) fn all(&self) -> impl Iterator<Item = Region> {
+        self.onwards(self.starts.first().copied().unwrap_or(0))
+    }
+
     /// The function that holds `address`, then each later one. Each reaches to the next.
     pub(super) fn onwards(&self, address: u64) -> impl Iterator<Item = Region> {
         let after = self.starts.partition_point(|&start| start <= address);

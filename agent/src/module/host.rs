@@ -13,16 +13,19 @@ use object::{LittleEndian as LE, elf};
 use super::dynamic::{Dynamic, Symbol};
 use super::elf::{Elf, Form, ReadAt, string_in};
 use super::sections::{SectionTable, read_layout};
-use super::{Digest, Layout, Refusal, Region, Sections, Segment, StatedVersion, runtime};
+use super::{
+    Digest, Layout, PatchPlan, Refusal, Region, Sections, Segment, StatedVersion, runtime,
+};
 use crate::profraw::VersionWord;
 
-const PROBED: [(&str, SiteKind); 11] = [
+const PROBED: [(&str, SiteKind); 12] = [
     ("exit", SiteKind::Exit),
     ("_exit", SiteKind::ImmediateExit),
     ("execve", SiteKind::Exec),
     ("execveat", SiteKind::ExecDescriptor),
     ("fexecve", SiteKind::ExecDescriptor),
     ("fdopen", SiteKind::PoolOpen),
+    ("prctl", SiteKind::Sandbox),
     ("_dl_debug_state", SiteKind::HostLoader),
     ("hsa_executable_freeze", SiteKind::HsaFreeze),
     ("hsa_shut_down", SiteKind::HsaShutDown),
@@ -85,6 +88,8 @@ pub(crate) struct HostFile {
     pub(crate) default_name_merges: bool,
     segments: Vec<Segment>,
     runtime_functions: OnceLock<Vec<Function>>,
+    /// Without the HSA runtime's notifier, and with the first that a process has named.
+    patch_plans: [OnceLock<(Option<u64>, Arc<PatchPlan>)>; 2],
 }
 
 impl HostFile {
@@ -124,6 +129,7 @@ impl HostFile {
             layout,
             functions,
             runtime_functions,
+            patch_plans: Default::default(),
             segments: elf.segments.clone(),
         })
     }
@@ -136,15 +142,46 @@ impl HostFile {
         (self.segments.iter()).find_map(|segment| segment.file_offset(address, 1))
     }
 
+    /// The link-time address of the code at this offset of the file.
+    pub(crate) fn code_address(&self, offset: u64) -> Option<u64> {
+        let mut code = self.segments.iter().filter(|it| it.executable);
+        let segment = code.find(|it| offset.wrapping_sub(it.file_offset) < it.file_len)?;
+        segment.address.checked_add(offset - segment.file_offset)
+    }
+
+    /// The patches for each of its functions. Only a process knows the HSA runtime's `notifier`.
+    pub(crate) fn patch_plan(&self, file: &File, notifier: Option<u64>) -> Option<Arc<PatchPlan>> {
+        let kept = &self.patch_plans[usize::from(notifier.is_some())];
+        if let Some((_, plan)) = kept.get().filter(|(known, _)| *known == notifier) {
+            return Some(plan.clone());
+        }
+        let function = |kind, address| Function { kind, address };
+        let mut functions = self.functions.clone();
+        // A sanitizer's last check is announced by `exit`.
+        let exits = self.functions.iter().filter(|it| it.kind == SiteKind::Exit);
+        functions.extend(exits.map(|it| function(SiteKind::LeakCheck, it.address)));
+        if self.layout.is_some() {
+            functions.extend(self.runtime_functions(file));
+        }
+        functions.extend(notifier.map(|address| function(SiteKind::DeviceLoader, address)));
+        let plan = self.examine(file, |elf, len| PatchPlan::of_file(elf, len, &functions));
+        let plan = Arc::new(plan?);
+        kept.get_or_init(|| (notifier, plan.clone()));
+        Some(plan)
+    }
+
+    /// None if `file` is not the one that was analysed.
+    fn examine<T>(&self, file: &File, look: impl FnOnce(&Elf<'_>, u64) -> T) -> Option<T> {
+        let read_at = |offset, into: &mut [u8]| file.read_exact_at(into, offset);
+        let len = file.metadata().ok()?.len();
+        let elf = Elf::open(&read_at, Form::File(len), elf::EM_X86_64)?;
+        (elf.segments == self.segments).then(|| look(&elf, len))
+    }
+
     /// The profile runtime's `Merge` and `Reset` and, in a stripped static executable, its ways
-    /// to `exec` and `_exit`. A stripped file's code is searched, once.
+    /// to `exec`, `_exit` and `prctl`. A stripped file's code is searched, once.
     pub(crate) fn runtime_functions(&self, file: &File) -> Vec<Function> {
-        let search = || {
-            let read_at = |offset, into: &mut [u8]| file.read_exact_at(into, offset);
-            let form = Form::File(file.metadata().ok()?.len());
-            let elf = Elf::open(&read_at, form, elf::EM_X86_64)?;
-            (elf.segments == self.segments).then(|| runtime::functions(&elf))
-        };
+        let search = || self.examine(file, |elf, _| runtime::functions(elf));
         let found = (self.runtime_functions).get_or_init(|| search().unwrap_or_default());
         found.clone()
     }

@@ -26,6 +26,13 @@ const MAX_CANDIDATES: usize = 1 << 14;
 /// Part of an error message that only `__llvm_profile_merge_from_buffer` prints.
 const MERGE_MESSAGE: &[u8] = b"not support profile merging at runtime";
 
+const WRAPPED_CALLS: [i64; 4] = [
+    libc::SYS_execve,
+    libc::SYS_execveat,
+    libc::SYS_exit_group,
+    libc::SYS_prctl,
+];
+
 const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
 const SYSCALL: [u8; 2] = [0x0f, 0x05];
 
@@ -161,13 +168,12 @@ fn system_call_wrappers(elf: &Elf<'_>, starts: &FunctionStarts) -> Vec<Function>
             .rev()
             .filter_map(code::constant)
             .map(|it| it as i64);
-        let number = number
-            .take(2)
-            .find(|it| [libc::SYS_execve, libc::SYS_execveat, libc::SYS_exit_group].contains(it));
+        let number = number.take(2).find(|it| WRAPPED_CALLS.contains(it));
         let halts = code.iter().any(|it| it.mnemonic() == Mnemonic::Hlt);
         let kind = match number.filter(|_| is_straight)? {
             libc::SYS_execve if call == 1 => SiteKind::Exec,
             libc::SYS_execveat => SiteKind::ExecDescriptor,
+            libc::SYS_prctl => SiteKind::Sandbox,
             libc::SYS_exit_group if halts => SiteKind::ImmediateExit,
             _ => return None,
         };

@@ -5,6 +5,7 @@ use std::{fs, io};
 use nix::unistd::{Pid, getpid, getuid};
 
 use super::Thread;
+use crate::advice::{Place, to_pass_yama, to_trace_anything};
 use crate::text::Text;
 
 const CAP_SYS_PTRACE: u32 = 19;
@@ -17,19 +18,25 @@ pub(crate) enum AccessError {
     NoMemory(Pid),
     #[error("{thread} is a thread; give its process, {process}")]
     NotAProcess { thread: Pid, process: i32 },
-    #[error("process {pid} belongs to user {owner}; run profdrain as that user or with sudo")]
+    #[error(
+        "process {pid} belongs to user {owner}; run profdrain as that user{}",
+        match Place::here().has_sudo() {
+            true => " or with sudo".into(),
+            false => format!(", or {}", to_trace_anything()),
+        }
+    )]
     OtherUser { pid: Pid, owner: u32 },
     #[error(
-        "cannot reach process {0}: root lacks the SYS_PTRACE capability here; \
-         start the container with `--cap-add SYS_PTRACE`"
+        "cannot reach process {0}: root lacks the SYS_PTRACE capability here; {advice}",
+        advice = to_trace_anything()
     )]
     NoCapability(Pid),
     #[error(
         "cannot reach process {pid}: kernel.yama.ptrace_scope is {scope}; {}",
         match scope {
-            1 => "start it with `profdrain run`, use sudo, or `sysctl kernel.yama.ptrace_scope=0`",
-            2 => "use sudo, or `sysctl kernel.yama.ptrace_scope=0`",
-            _ => "only a reboot with a lower value allows it",
+            1 => format!("start it with `profdrain run`, or {}", to_pass_yama()),
+            2 => to_pass_yama(),
+            _ => "only a reboot with a lower value allows it".into(),
         }
     )]
     PtraceScope { pid: Pid, scope: u8 },
@@ -40,7 +47,11 @@ pub(crate) enum AccessError {
     Traced { pid: Pid, tracer: i32, name: String },
     #[error(
         "cannot reach process {0}: it is not dumpable (set-user-id, or PR_SET_DUMPABLE), \
-         or a security policy protects it; use sudo, or allow ptrace in the policy"
+         or a security policy protects it; allow ptrace in the policy{advice}",
+        advice = match may_trace_anything() {
+            true => String::new(),
+            false => format!(", or {}", to_trace_anything()),
+        }
     )]
     Protected(Pid),
     #[error("cannot reach process {pid}: {cause}")]

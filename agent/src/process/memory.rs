@@ -1,4 +1,4 @@
-//! Reading a target's memory. Nothing in the agent writes to it.
+//! Reading a target's memory. Nothing in the agent writes to its data.
 
 use std::fs::{self, File};
 use std::io::{self, IoSliceMut};

@@ -75,6 +75,12 @@ pub(super) fn gather(
         // No tool can take an absolute path for an option.
         let folder = path::absolute(listing.folder.path()).unwrap_or_else(|_| folder.clone());
         for manifest in listing.manifests {
+            if let Some(cause) = &manifest.device_loss {
+                let (name, cause) = (Text::of(&manifest.process.name), Text::of(cause));
+                notes.remark(format!(
+                    "device counts of {name} may have been lost: {cause}"
+                ));
+            }
             for refused in (manifest.refused.iter()).filter(|it| is_wanted(&it.module.target)) {
                 let (name, cause) = (name_of(&refused.module), Text::of(&refused.cause));
                 notes.problem(format!("{name} was not collected: {cause}"));

@@ -16,6 +16,7 @@ use perf_event_open_sys::{ioctls, perf_event_open};
 
 use super::record::{Record, SAMPLE_TYPE};
 use super::ring::{self, Ring};
+use crate::advice::Place;
 use crate::store::Clock;
 
 const OURSELVES: Pid = Pid::from_raw(0);
@@ -23,13 +24,13 @@ const OURSELVES: Pid = Pid::from_raw(0);
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum EventError {
     #[error(
-        "cannot sample: kernel.perf_event_paranoid is {0}; \
-         run `sudo sysctl kernel.perf_event_paranoid=2`, or use sudo"
+        "cannot sample: kernel.perf_event_paranoid is {0}; {advice}",
+        advice = Place::here().to_get_or_set(&["SYS_ADMIN"], "kernel.perf_event_paranoid=2")
     )]
     Paranoid(i64),
     #[error(
-        "cannot sample: a security policy forbids perf_event_open; \
-         start a container with `--cap-add PERFMON`"
+        "cannot sample: a security policy forbids perf_event_open; {}",
+        Place::here().to_get(&["PERFMON"])
     )]
     Forbidden,
     #[error(
@@ -227,7 +228,7 @@ mod tests {
     #[test]
     fn a_refusal_names_the_setting_only_when_that_is_the_cause() {
         let advice = |level| EventError::with_setting(Errno::EACCES, Some(level)).to_string();
-        assert!(advice(3).contains("is 3; run `sudo sysctl kernel.perf_event_paranoid=2`"));
-        assert!(advice(2).contains("--cap-add PERFMON"));
+        assert!(advice(3).contains("kernel.perf_event_paranoid is 3"));
+        assert!(advice(2).contains("a security policy"));
     }
 }

@@ -21,6 +21,9 @@ pub(crate) struct Manifest {
     pub(crate) end: Option<End>,
     pub(crate) profiles: Vec<Arc<ProfileEntry>>,
     pub(crate) refused: Vec<RefusedModule>,
+    /// Why counts of GPU code may be missing, whether or not their code object was ever seen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) device_loss: Option<String>,
     /// Only `sample` writes these two. The busiest binary comes first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) samples: Vec<SampleProfile>,
@@ -119,13 +122,14 @@ impl Manifest {
             end: None,
             profiles: Vec::new(),
             refused: Vec::new(),
+            device_loss: None,
             samples: Vec::new(),
             sampling: None,
         }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.profiles.is_empty() && self.refused.is_empty()
+        self.profiles.is_empty() && self.refused.is_empty() && self.device_loss.is_none()
     }
 
     pub(crate) fn parse(bytes: &[u8]) -> Result<Self, ManifestError> {

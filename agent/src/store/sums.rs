@@ -159,6 +159,7 @@ impl Summer {
                 [Name::manifest(&run.process), Name::state(&run.process)]
                     .map(|name| name.to_string()),
             );
+            summary.device_loss = summary.device_loss.take().or(run.device_loss.clone());
             for refused in &run.refused {
                 if !summary
                     .refused

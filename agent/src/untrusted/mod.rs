@@ -33,6 +33,10 @@ pub fn elf(bytes: &[u8]) -> bool {
     let host = FileCache::new(stated).get(&file).ok().flatten();
     if let Some(host) = &host {
         host.runtime_functions(&file);
+        let plan = host.patch_plan(&file, None);
+        for edit in plan.iter().flat_map(|plan| &plan.stubs) {
+            assert_eq!(edit.patched.len(), edit.original.len());
+        }
     }
     let _ = each_code_object(&file, stated, &mut drop);
     let memory = Bytes(bytes);

@@ -81,7 +81,7 @@ fn another_users_process() {
 }
 
 #[test]
-fn a_container_without_sys_ptrace() {
+fn root_without_sys_ptrace() {
     require!(Need::Root);
     let (owner, scratch) = (Scratch::for_user(User::Nobody), Scratch::new());
     let target = started(&owner, steps_program());
@@ -93,7 +93,7 @@ fn a_container_without_sys_ptrace() {
         assert_one_line(
             confined.args([command, &target.pid().to_string()]),
             1,
-            &["--cap-add SYS_PTRACE"],
+            &["root lacks the SYS_PTRACE capability"],
         );
     }
     assert_goes_on(target);

@@ -60,20 +60,19 @@ fn close_in_any_order(user: User, launcher: &[PathBuf], linker: &[OsString]) -> 
 fn closing_a_library_reads_no_other() {
     for user in User::BOTH {
         let log = close_in_any_order(user, &[], &[]);
-        // The other namespace has a libc of its own, whose sites leave no breakpoint free.
-        let expected = usize::from(log.contains("holding with breakpoints"));
-        assert_eq!(log.matches(READS_ALL).count(), expected, "{log}");
+        assert!(!log.contains(READS_ALL), "{log}");
     }
 }
 
 #[test]
-fn the_probes_see_every_namespace_of_glibc_2_34() {
-    require!(Need::Ebpf);
+fn every_namespace_of_glibc_2_34_is_seen() {
     let libraries = prefix(Toolchain::Llvm22).join("x86_64-conda-linux-gnu/sysroot/lib64");
     let linker = libraries.join("ld-linux-x86-64.so.2");
     let linker = [linker.into(), "--library-path".into(), libraries.into()];
-    let log = close_in_any_order(User::Current, &[], &linker);
-    assert!(!log.contains(READS_ALL), "{log}");
+    for user in User::BOTH {
+        let log = close_in_any_order(user, &[], &linker);
+        assert!(!log.contains(READS_ALL), "{log}");
+    }
 }
 
 #[test]

@@ -8,10 +8,14 @@ use super::*;
 
 #[test]
 fn a_target_that_is_held_when_the_agent_is_killed_runs_on() {
-    for scratch in both_modes() {
+    for (scratch, options) in each_mechanism() {
         let mut target = start_puppet(&scratch);
         tell(&mut target, "handle=12");
-        let agent = attach(&scratch, &["--hold-timeout", "60s"], &target);
+        let agent = attach(
+            &scratch,
+            &[options, &["--hold-timeout", "60s"]].concat(),
+            &target,
+        );
         // A stopped agent makes the next hold, and the next signal's stop, last.
         agent.signal(Signal::SIGSTOP);
         eventually("the agent stops", || {
@@ -32,7 +36,7 @@ fn a_target_that_is_held_when_the_agent_is_killed_runs_on() {
 
 #[test]
 fn a_probe_gives_up_on_a_stopped_agent_and_the_late_reading_is_thrown_away() {
-    require!(Need::Ebpf);
+    require!(Need::Probes);
     let scratch = Scratch::new();
     let mut target = start_puppet(&scratch);
     tell(&mut target, "work=1");
@@ -51,13 +55,13 @@ fn a_probe_gives_up_on_a_stopped_agent_and_the_late_reading_is_thrown_away() {
 
 #[test]
 fn threads_may_come_and_go_while_the_agent_attaches_and_leaves() {
-    for scratch in both_modes() {
+    for (scratch, options) in each_mechanism() {
         let mut target = start_puppet(&scratch);
         for _ in 0..3 {
             tell(&mut target, "churn");
         }
         for round in 1..=5 {
-            let agent = attach(&scratch, &[], &target);
+            let agent = attach(&scratch, options, &target);
             let process = procfs::process::Process::new(target.pid()).unwrap();
             let threads = process.tasks().unwrap().flatten();
             let statuses = threads.filter_map(|thread| thread.status().ok());
@@ -75,7 +79,7 @@ fn threads_may_come_and_go_while_the_agent_attaches_and_leaves() {
 
 #[test]
 fn a_real_time_target_on_the_agents_core_is_collected() {
-    require!(Need::Ebpf);
+    require!(Need::Probes);
     let (scratch, plugin) = (Scratch::new(), plugin());
     let target = words(
         puppet(),

@@ -33,7 +33,7 @@ fn a_library_is_seen_when_a_filter_has_the_list_reordered() {
 
 #[test]
 fn a_library_that_came_while_the_agent_was_stopped_is_seen_at_the_next_change() {
-    require!(Need::Ebpf);
+    require!(Need::Probes);
     let plugin = plugin_build(Compiler::Clang22).shared_library();
     let [first, next] = ["libfirst.so", "libnext.so"].map(|it| plain(it).shared_library());
     let [plugin, first, next] = [&plugin, &first, &next].map(|it| it.display());
@@ -68,7 +68,7 @@ fn a_library_that_came_while_the_agent_was_stopped_is_seen_at_the_next_change() 
 
 #[test]
 fn a_probe_goes_with_its_plugin() {
-    require!(Need::Ebpf);
+    require!(Need::Probes);
     const BREAKPOINT: u8 = 0xcc;
     let plugin = Build::new(Compiler::Clang22, "safety/resetting_plugin.c");
     let plugin = plugin.coverage().shared_library();

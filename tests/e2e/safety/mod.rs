@@ -5,7 +5,9 @@ mod holds;
 mod job_control;
 mod lies;
 mod linker;
+mod losses;
 mod modes;
+mod patches;
 mod privileges;
 mod sanitizers;
 mod signals;
@@ -16,7 +18,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use profdrain_tests::{Build, Compiler, Process, Scratch, Start, User, counters, profiles};
+use profdrain_tests::{
+    Build, Compiler, Need, Process, Scratch, Start, User, counters, deadline, patience, profiles,
+};
 use serde_json::Value;
 
 fn puppet_build() -> Build {
@@ -71,8 +75,8 @@ fn start_puppet(scratch: &Scratch) -> Process {
 
 fn attach_command(scratch: &Scratch, options: &[&str], pid: i32) -> Command {
     let mut command = scratch.profdrain();
-    command.arg("attach").args(options).arg("-o");
-    command.arg(scratch.out()).arg(pid.to_string());
+    command.arg("attach").args(patience(options)).args(options);
+    command.arg("-o").arg(scratch.out()).arg(pid.to_string());
     command
 }
 
@@ -105,14 +109,23 @@ fn status(pid: i32) -> procfs::process::Status {
 /// For what only /proc or a folder shows, and no pipe can announce.
 #[track_caller]
 fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(120);
+    let deadline = Instant::now() + deadline();
     while !is_so() {
         assert!(Instant::now() < deadline, "waited in vain until {what}");
         std::thread::sleep(Duration::from_millis(2));
     }
 }
 
-/// A folder for each user: as root, one for the probes and one for the breakpoints.
+/// A folder for each user: as root, one for the probes and one for the patches.
 fn both_modes() -> [Scratch; 2] {
     User::BOTH.map(Scratch::for_user)
+}
+
+/// The same with the agent's options, and the breakpoints too where this machine allows them.
+fn each_mechanism() -> Vec<(Scratch, &'static [&'static str])> {
+    let mut each = Vec::from(both_modes().map(|scratch| (scratch, &[][..])));
+    if Need::Breakpoints.is_met() {
+        each.push((Scratch::for_user(User::Nobody), &["--mode", "breakpoints"]));
+    }
+    each
 }

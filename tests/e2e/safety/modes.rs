@@ -1,11 +1,11 @@
-//! Breakpoints, the tracer alone and the probes alone.
+//! The choice of mode, and breakpoints, the tracer alone and the probes alone.
 
 use profdrain_tests::{Need, Signal, require};
 
 use super::*;
 
 #[test]
-fn without_privileges_breakpoints_are_chosen_quietly() {
+fn without_privileges_patches_are_chosen_quietly() {
     let scratch = Scratch::for_user(User::Nobody);
     let target = words(puppet(), &["work=3", &plugin(), &plugin()]);
     let quiet = scratch.profdrain_run(&target).succeed();
@@ -14,13 +14,13 @@ fn without_privileges_breakpoints_are_chosen_quietly() {
     assert_eq!(calls(scratch.out(), "plugin_work"), 2);
 
     let verbose = scratch.profdrain_run_with(&["-v"], &target).succeed();
-    verbose.assert_stderr_has("holding with breakpoints");
+    verbose.assert_stderr_has("holding with patches");
 }
 
 #[test]
-fn a_flag_forces_either_mechanism() {
-    require!(Need::Ebpf);
-    for mode in ["probes", "breakpoints"] {
+fn a_flag_forces_each_mechanism() {
+    require!(Need::Probes);
+    for mode in ["probes", "patches", "breakpoints"] {
         let scratch = Scratch::new();
         let target = words(puppet(), &[&plugin()]);
         let run = scratch
@@ -38,10 +38,10 @@ fn a_flag_forces_either_mechanism() {
 
 #[test]
 fn a_new_thread_is_held_at_its_first_unload() {
-    for scratch in both_modes() {
+    for (scratch, options) in each_mechanism() {
         let word = plugin().replacen("plugin", "plugin-in-thread", 1);
         scratch
-            .profdrain_run(words(puppet(), &[word.as_str(); 20]))
+            .profdrain_run_with(options, words(puppet(), &[word.as_str(); 20]))
             .succeed();
         assert_eq!(calls(scratch.out(), "plugin_work"), 20);
     }
@@ -49,11 +49,12 @@ fn a_new_thread_is_held_at_its_first_unload() {
 
 #[test]
 fn four_breakpoints_serve_a_hip_program_that_merges_a_pool() {
+    require!(Need::Breakpoints);
     let scratch = Scratch::for_user(User::Nobody);
     let program = Build::new(Compiler::Clang22, "classify.hip")
         .coverage()
         .executable();
-    let mut command = scratch.profdrain_run(scratch.on_gpu(program));
+    let mut command = scratch.profdrain_run_with(&["--no-patch"], scratch.on_gpu(program));
     let run = command
         .env("LLVM_PROFILE_FILE", "pool-%m.profraw")
         .succeed();
@@ -63,7 +64,7 @@ fn four_breakpoints_serve_a_hip_program_that_merges_a_pool() {
 }
 
 #[test]
-fn where_breakpoints_are_forbidden_the_tracer_collects_and_says_what_it_misses() {
+fn without_patches_and_breakpoints_the_tracer_collects_and_says_what_it_misses() {
     let scratch = Scratch::for_user(User::Nobody);
     let forbid = Build::new(Compiler::Clang22, "safety/forbid.c")
         .flags(["-DPERF"])
@@ -71,7 +72,9 @@ fn where_breakpoints_are_forbidden_the_tracer_collects_and_says_what_it_misses()
     let mut command = scratch.command(forbid);
     command
         .arg(scratch.profdrain_path())
-        .args(["run", "-o", "out", "--"]);
+        .args(["run", "--no-patch"])
+        .args(patience(&[]))
+        .args(["-o", "out", "--"]);
     let run = command
         .args(words(puppet(), &["work=3", "exit=7"]))
         .finish();
@@ -82,25 +85,8 @@ fn where_breakpoints_are_forbidden_the_tracer_collects_and_says_what_it_misses()
 }
 
 #[test]
-fn breakpoints_leave_the_code_as_it_is() {
-    let scratch = Scratch::for_user(User::Nobody);
-    let mut target = start_puppet(&scratch);
-    let _agent = attach(&scratch, &[], &target);
-    tell(&mut target, &plugin());
-    let process = procfs::process::Process::new(target.pid()).unwrap();
-    let maps = process.smaps().unwrap();
-    let code: Vec<_> = maps
-        .iter()
-        .filter(|map| map.perms.as_str() == "r-xp")
-        .collect();
-    assert!(code.len() >= 3);
-    // Writing to a private mapping makes the page anonymous.
-    assert!(code.iter().all(|map| map.extension.map["Anonymous"] == 0));
-}
-
-#[test]
 fn no_trace_leaves_the_tracer_free_and_collects_exit_and_dlclose() {
-    require!(Need::Ebpf);
+    require!(Need::Probes);
     for (end, worked) in [("exit=3", 5), ("_exit=3", 4)] {
         let scratch = Scratch::new();
         let mut target = start_puppet(&scratch);
@@ -117,7 +103,7 @@ fn no_trace_leaves_the_tracer_free_and_collects_exit_and_dlclose() {
 
 #[test]
 fn no_trace_follows_a_process_that_another_tracer_holds() {
-    require!(Need::Ebpf);
+    require!(Need::Probes);
     let (first, second) = (Scratch::new(), Scratch::new());
     let mut target = start_puppet(&first);
     let _tracer = attach(&first, &["--mode", "tracer"], &target);
@@ -132,7 +118,7 @@ fn no_trace_follows_a_process_that_another_tracer_holds() {
 
 #[test]
 fn no_trace_goes_on_through_scripts_and_static_programs() {
-    require!(Need::Ebpf);
+    require!(Need::Probes);
     let scratch = Scratch::new();
     let fixed = puppet_build()
         .flags(["-static", "-Wl,--no-warnings", "-fuse-ld=lld"])
@@ -157,7 +143,7 @@ fn no_trace_goes_on_through_scripts_and_static_programs() {
 
 #[test]
 fn no_trace_collects_device_unloads() {
-    require!(Need::Ebpf);
+    require!(Need::Probes);
     let scratch = Scratch::new();
     let program = Build::new(Compiler::Clang22, "classify.hip")
         .coverage()
@@ -171,7 +157,7 @@ fn no_trace_collects_device_unloads() {
 
 #[test]
 fn under_no_trace_a_killed_target_leaves_its_last_reading_marked() {
-    require!(Need::Ebpf);
+    require!(Need::Probes);
     let scratch = Scratch::new();
     let mut target = start_puppet(&scratch);
     tell(&mut target, "work=6");

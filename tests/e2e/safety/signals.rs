@@ -2,18 +2,22 @@
 
 use std::os::unix::process::ExitStatusExt;
 
+use profdrain_tests::require;
+
 use super::*;
 
 #[test]
 fn a_target_that_blocks_every_signal_is_collected() {
-    for scratch in both_modes() {
+    for (scratch, options) in each_mechanism() {
         let handle = format!("handle={}", libc::SIGCONT);
         let received = format!("received={}", libc::SIGCONT);
         let plugin = plugin();
         let target = [
             &handle, "block", &plugin, &plugin, "work=2", "unblock", &received,
         ];
-        let run = scratch.profdrain_run(words(puppet(), &target)).succeed();
+        let run = scratch
+            .profdrain_run_with(options, words(puppet(), &target))
+            .succeed();
         assert_eq!(run.stdout, "received 0\n");
         assert_eq!(calls(scratch.out(), "plugin_work"), 2);
         assert_eq!(calls(scratch.out(), "work"), 2);
@@ -28,8 +32,8 @@ fn handlers_get_the_targets_own_signals_and_no_others() {
         libc::SIGTRAP,
         libc::SIGRTMIN() + 3,
     ];
-    for scratch in both_modes() {
-        let mut run = scratch.profdrain_run([puppet()]).start();
+    for (scratch, options) in each_mechanism() {
+        let mut run = scratch.profdrain_run_with(options, [puppet()]).start();
         for signal in signals {
             tell(&mut run, &format!("handle={signal}"));
         }
@@ -47,11 +51,14 @@ fn handlers_get_the_targets_own_signals_and_no_others() {
 
 #[test]
 fn a_pending_sigcont_of_the_targets_own_survives_a_breakpoint() {
-    let scratch = Scratch::for_user(User::Nobody);
+    require!(Need::Breakpoints);
+    let (scratch, options) = (Scratch::for_user(User::Nobody), &["--mode", "breakpoints"]);
     let [handle, raise, received] =
         ["handle", "raise", "received"].map(|word| format!("{word}={}", libc::SIGCONT));
     let target = [&handle, "block", &raise, &plugin(), "unblock", &received];
-    let run = scratch.profdrain_run(words(puppet(), &target)).succeed();
+    let run = scratch
+        .profdrain_run_with(options, words(puppet(), &target))
+        .succeed();
     assert_eq!(run.stdout, "received 1\n");
     assert_eq!(calls(scratch.out(), "plugin_work"), 1);
 }
@@ -63,9 +70,12 @@ fn waits_are_not_interrupted_and_keep_their_timeouts() {
         .coverage()
         .executable();
     let library = plugin_path();
-    for scratch in both_modes() {
-        let runs = [&[][..], &[library.to_str().unwrap()]]
-            .map(|arguments| scratch.profdrain_run(words(&program, arguments)).start());
+    for (scratch, options) in each_mechanism() {
+        let runs = [&[][..], &[library.to_str().unwrap()]].map(|arguments| {
+            scratch
+                .profdrain_run_with(options, words(&program, arguments))
+                .start()
+        });
         for run in runs {
             assert_eq!(
                 run.finish().assert_code(0).stdout,
@@ -109,8 +119,10 @@ fn a_traced_parent_sees_its_childrens_statuses() {
         "fork=raise=9",
         "system=false",
     ];
-    for scratch in both_modes() {
-        let run = scratch.profdrain_run(words(puppet(), &children)).succeed();
+    for (scratch, options) in each_mechanism() {
+        let run = scratch
+            .profdrain_run_with(options, words(puppet(), &children))
+            .succeed();
         assert_eq!(run.stdout, "status 768\nstatus 15\nstatus 9\nstatus 256\n");
     }
 }

@@ -28,7 +28,7 @@ fn an_unprivileged_user_gets_the_best_mode_that_run_accepts() {
         let mut run = scratch.profdrain_run_with(&["--mode", mode], ["true"]);
         run.finish().status.success()
     };
-    let best = ["probes", "breakpoints", "tracer"]
+    let best = ["probes", "patches", "breakpoints", "tracer"]
         .into_iter()
         .find(accepts);
     let diagnosis = json(&scratch.profdrain().args(["doctor", "--json"]).succeed());

@@ -2,13 +2,17 @@
 // each word of the input with a line that starts with "did".
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -43,7 +47,37 @@ static void *start_threads(void *unused) {
   return unused;
 }
 
+// Calls, for ever and in vain, two of the functions at which an agent holds a thread.
+static void *hammer(void *unused) {
+  for (char name[16];; fdopen(-1, "r"))
+    prctl(PR_GET_NAME, name);
+  return unused;
+}
+
+static void *await_signals(void *unused) {
+  sigset_t all;
+  sigfillset(&all);
+  for (int signal; sigwait(&all, &signal) == 0 && signal != SIGRTMAX;)
+    received[signal]++;
+  return unused;
+}
+
+static void forbid_signals_and_threads(void) {
+  struct sock_filter rules[] = {
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_tgkill, 1, 0),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_clone, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+  };
+  struct sock_fprog filter = {sizeof rules / sizeof *rules, rules};
+  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
+      syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &filter))
+    abort();
+}
+
 static void obey(char *word) {
+  static pthread_t awaiting;
   char *value = strchr(word, '=');
   if (value)
     *value++ = 0;
@@ -62,6 +96,15 @@ static void obey(char *word) {
     pthread_join(thread, NULL);
   } else if (!strcmp(word, "churn")) {
     pthread_create(&thread, NULL, start_threads, NULL);
+  } else if (!strcmp(word, "hammer")) {
+    pthread_create(&thread, NULL, hammer, NULL);
+  } else if (!strcmp(word, "await-signals")) {
+    pthread_create(&awaiting, NULL, await_signals, NULL);
+  } else if (!strcmp(word, "end-awaiting")) {
+    pthread_kill(awaiting, SIGRTMAX);
+    pthread_join(awaiting, NULL);
+  } else if (!strcmp(word, "sandbox")) {
+    forbid_signals_and_threads();
   } else if (!strcmp(word, "block")) {
     sigprocmask(SIG_SETMASK, &all, NULL);
   } else if (!strcmp(word, "unblock")) {

@@ -8,6 +8,7 @@ use std::os::fd::{AsRawFd, FromRawFd};
 use nix::errno::Errno;
 use perf_event_open_sys::{bindings, ioctls, perf_event_open};
 
+use crate::advice::Place;
 use crate::process::Thread;
 
 const F_SETSIG: i32 = 10;
@@ -17,13 +18,13 @@ const F_OWNER_TID: i32 = 0;
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub(crate) enum BreakpointError {
     #[error(
-        "kernel.perf_event_paranoid is {0}, which forbids breakpoints; \
-         use sudo, or `sysctl kernel.perf_event_paranoid=2`"
+        "kernel.perf_event_paranoid is {0}, which forbids breakpoints; {advice}",
+        advice = Place::here().to_get_or_set(&["SYS_ADMIN"], "kernel.perf_event_paranoid=2")
     )]
     Paranoid(i32),
-    #[error("a security policy or the process itself forbids breakpoints; use sudo")]
+    #[error("a security policy or the process itself forbids breakpoints; {}", Place::here().to_get(&["SYS_ADMIN"]))]
     Forbidden,
-    #[error("the processor's four breakpoints are all in use; with sudo there is no such limit")]
+    #[error("the processor's four breakpoints are all in use")]
     NoSlot,
     #[error("cannot set a breakpoint: {0}")]
     Other(Errno),

@@ -1,4 +1,5 @@
-//! Stops at a target's own calls: at a breakpoint, and at a system call while those are watched.
+//! Stops at a target's own calls: at a patch, at a breakpoint, and at a system call while those are
+//! watched.
 
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use super::ptrace::{self, Change};
 use super::{Traced, Tracer};
 use crate::hold::breakpoints::{Armed, Breakpoints};
 use crate::hold::{Call, SiteKind, Traps};
+use crate::module::{STUB_MARK, StubFrame};
 use crate::process::Thread;
 
 /// For how long a process's system calls are watched. An exec ends either.
@@ -23,8 +25,7 @@ pub(crate) enum Watch {
 const BRIEF_STOPS: u64 = 2 * 1000;
 
 impl Tracer {
-    /// The traps of a traced process, for an agent that has no probes.
-    pub(crate) fn traps(&mut self, pid: Pid) -> Box<dyn Traps> {
+    pub(in crate::hold) fn breakpoints(&mut self, pid: Pid) -> Box<dyn Traps> {
         let breakpoints = Arc::<Breakpoints>::default();
         let threads = self.groups.get(&pid).map(|group| &group.running);
         for &thread in threads.into_iter().flatten() {
@@ -62,6 +63,16 @@ impl Tracer {
             _ => 0,
         };
         let registers = ptrace::registers(thread)?;
+        if signal == libc::SIGURG
+            && let Some(call) = self.call_to_hold(thread, &registers)
+            && ptrace::is_aimed_at(thread)
+        {
+            // The signal is the stub's own, so it is taken away.
+            return match ptrace::consume_stop(thread) {
+                Some(other) if other != change => self.handle(thread, other),
+                _ => Some((pid, Traced::Call(call, self.stops.hold(thread, 0)))),
+            };
+        }
         self.waits.hide_interruption(thread, pid, &registers);
         let deferred = self.deferred.remove(&thread);
         let call = self.breakpoints.get(&pid).and_then(|breakpoints| {
@@ -92,6 +103,28 @@ impl Tracer {
         Some((pid, Traced::Call(call, self.stops.hold(thread, signal))))
     }
 
+    pub(super) fn vforked(&mut self, thread: Thread, pid: Pid) -> Option<(Pid, Traced)> {
+        if let Some(call) = self.call_to_hold(thread, &ptrace::registers(thread)?) {
+            return Some((pid, Traced::Call(call, self.stops.hold(thread, 0))));
+        }
+        // Its child runs the same code, so it counts as paused only once that has left the memory.
+        match self.pauses.has(pid) {
+            true => ptrace::resume_briefly(thread, 0),
+            false => self.resume(thread, 0),
+        }
+        None
+    }
+
+    fn call_to_hold(&self, thread: Thread, registers: &Registers) -> Option<Call> {
+        let restricts_calls =
+            |option| [libc::PR_SET_SECCOMP, libc::PR_SET_NO_NEW_PRIVS].contains(&option);
+        let call = self
+            .holds_at_patches
+            .then(|| call_in_stub(thread, registers))??;
+        (call.kind != SiteKind::Sandbox || restricts_calls(call.arguments[0] as i32))
+            .then_some(call)
+    }
+
     pub(super) fn at_system_call(&mut self, thread: Thread, pid: Pid) -> Option<(Pid, Traced)> {
         let registers = ptrace::registers(thread)?;
         self.waits.note_call(thread, &registers);
@@ -115,6 +148,21 @@ impl Tracer {
         let hold = self.stops.hold(thread, 0);
         Some((pid, Traced::Call(call(kind, &registers), hold)))
     }
+}
+
+/// The call that a stopped thread is in a patch's stub for. It has just written to that stack.
+pub(in crate::hold) fn call_in_stub(thread: Thread, registers: &Registers) -> Option<Call> {
+    let number = ptrace::call_number(registers).filter(|_| registers.r8 == STUB_MARK)?;
+    [libc::SYS_rt_sigprocmask, libc::SYS_clone]
+        .contains(&number)
+        .then_some(())?;
+    let frame = StubFrame::read(registers.rsp, |address| ptrace::word(thread, address))?;
+    Some(Call {
+        kind: frame.kind,
+        address: frame.function,
+        stack: frame.stack,
+        arguments: frame.arguments,
+    })
 }
 
 fn call(kind: SiteKind, registers: &Registers) -> Call {

@@ -2,6 +2,7 @@
 //! no system call is stepped through. All of it runs on one thread, as ptrace demands.
 
 mod calls;
+mod pauses;
 mod ptrace;
 mod seizing;
 mod stops;
@@ -15,6 +16,9 @@ use nix::unistd::{Pid, gettid};
 use tokio::time::{Instant, sleep_until};
 
 pub(crate) use self::calls::Watch;
+pub(super) use self::calls::call_in_stub;
+use self::pauses::{Parked, Pauses};
+pub(super) use self::pauses::{Pauser, Position};
 use self::ptrace::Change;
 use self::stops::{Stop, Stops};
 use self::waits::Waits;
@@ -28,7 +32,7 @@ pub(crate) enum Traced {
     Born { borrows_memory: bool, hold: Hold },
     /// It has a new image, which has not run yet.
     Exec { by_leader: bool, hold: Hold },
-    /// A thread is at a breakpoint, or at a watched system call.
+    /// A thread is at a patch, at a breakpoint, or at a watched system call.
     Call(Call, Hold),
     /// It is about to trace itself, so it is being let go.
     LeakCheck(Hold),
@@ -65,6 +69,9 @@ pub(crate) struct Tracer {
     unborn: HashSet<Thread>,
     stops: Stops,
     waits: Waits,
+    pauses: Pauses,
+    /// Otherwise a patch that another agent has left is passed by.
+    holds_at_patches: bool,
     /// They outlast a process's group, to be set again if it is seized again.
     breakpoints: HashMap<Pid, Arc<Breakpoints>>,
     /// Hits whose threads are on their way to the next stop, to be held there.
@@ -72,13 +79,15 @@ pub(crate) struct Tracer {
 }
 
 impl Tracer {
-    pub(crate) fn new(hold_timeout: Duration) -> Self {
+    pub(crate) fn new(hold_timeout: Duration, holds_at_patches: bool) -> Self {
         Self {
             groups: HashMap::new(),
             process_of: HashMap::new(),
             unborn: HashSet::new(),
             stops: Stops::new(hold_timeout),
             waits: Waits::default(),
+            pauses: Pauses::new(hold_timeout),
+            holds_at_patches,
             breakpoints: HashMap::new(),
             deferred: HashMap::new(),
         }
@@ -92,20 +101,31 @@ impl Tracer {
     /// Deals with one change, if there is one, and tells what the collector must know of it.
     pub(crate) fn poll(&mut self) -> Option<Option<(Pid, Traced)>> {
         let (thread, change) = ptrace::next_change()?;
-        Some(self.handle(thread, change))
+        let traced = self.handle(thread, change);
+        self.answer_pauses();
+        Some(traced)
     }
 
-    /// Resumes threads as their holds are released or run out. It never returns.
-    pub(crate) async fn resume_in_time(&mut self) -> std::convert::Infallible {
+    /// Resumes threads as their holds are released or run out. Returns a process as soon as a worker
+    /// waits for all its threads to stop.
+    pub(crate) async fn resume_in_time(&mut self) -> Pid {
         loop {
             self.waits.interrupt_due();
             while let Some(stop) = self.stops.take_overdue() {
                 self.end_hold(&stop);
             }
-            let deadlines = [self.stops.next_deadline(), self.waits.next_deadline()];
+            self.end_overdue_pauses();
+            let deadlines = [
+                self.stops.next_deadline(),
+                self.waits.next_deadline(),
+                self.pauses.next_deadline(),
+            ];
             let deadline = deadlines.into_iter().flatten().min();
             tokio::select! {
                 stop = self.stops.take_released() => self.end_hold(&stop),
+                message = self.pauses.next_message() => if let Some(pid) = self.on_pause_message(message) {
+                    return pid;
+                },
                 () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
             }
         }
@@ -120,6 +140,7 @@ impl Tracer {
 
     fn handle(&mut self, thread: Thread, change: Change) -> Option<(Pid, Traced)> {
         self.stops.forget(thread);
+        self.pauses.forget(thread);
         self.unborn.remove(&thread);
         if let Change::Gone(status) = change {
             return self.bury(thread, status);
@@ -139,15 +160,20 @@ impl Tracer {
             }
             Change::SystemCall => return self.at_system_call(thread, pid),
             Change::GroupStop(signal) if !group.leaving => {
-                ptrace::listen(thread);
+                if !self.pauses.park(thread, pid, Parked::InGroupStop) {
+                    ptrace::listen(thread);
+                }
                 self.waits.note_group_stop(thread);
                 group.stopped.insert(thread);
                 let is_last = group.stopped.len() >= group.running.len();
                 return is_last.then_some((pid, Traced::Stopped(signal)));
             }
-            Change::Cloned => {
+            Change::Cloned | Change::Vforked => {
                 if let Some(child) = ptrace::event_message(thread) {
                     self.expect(Thread(Pid::from_raw(child)), pid);
+                }
+                if change == Change::Vforked {
+                    return self.vforked(thread, pid);
                 }
                 self.resume(thread, 0);
             }
@@ -319,7 +345,15 @@ impl Tracer {
         let Some(group) = self.groups.get_mut(&pid) else {
             return ptrace::detach(thread, signal);
         };
-        if group.leaves_last == Some(thread) && group.running.iter().any(|&other| other != thread) {
+        if self.pauses.has(pid) && group.running.contains(&thread) {
+            // A signal that waits with its thread would be lost if the agent were killed.
+            match signal {
+                0 => _ = self.pauses.park(thread, pid, Parked::Running),
+                _ => ptrace::resume_briefly(thread, signal),
+            }
+        } else if group.leaves_last == Some(thread)
+            && group.running.iter().any(|&other| other != thread)
+        {
             group.last_is_ready = true;
         } else if group.leaving && !self.deferred.contains_key(&thread) {
             self.retire(thread, pid);

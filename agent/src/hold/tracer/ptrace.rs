@@ -26,6 +26,8 @@ pub(super) enum Change {
     /// A new thread's first stop, an interrupt, or the end of a group stop.
     Trap,
     Cloned,
+    /// The same, and it will wait for the new task.
+    Vforked,
     Exec,
     Exiting,
     /// With its status as `wait` gives it.
@@ -94,6 +96,11 @@ pub(super) fn has_any_change() -> bool {
     .is_some()
 }
 
+/// At a signal's stop: whether a thread has sent it to this one in particular.
+pub(super) fn is_aimed_at(thread: Thread) -> bool {
+    ptrace::getsiginfo(thread.0).is_ok_and(|info| info.si_code == libc::SI_TKILL)
+}
+
 fn is_from_breakpoint(info: &libc::siginfo_t) -> bool {
     info.si_signo == libc::SIGCONT && info.si_code == POLL_IN
 }
@@ -144,6 +151,7 @@ fn wait(kind: libc::idtype_t, id: u32, flags: i32) -> Option<(Thread, Change)> {
         (_, libc::PTRACE_EVENT_STOP, signal) => Change::GroupStop(signal),
         (_, libc::PTRACE_EVENT_EXEC, _) => Change::Exec,
         (_, libc::PTRACE_EVENT_EXIT, _) => Change::Exiting,
+        (_, libc::PTRACE_EVENT_VFORK, _) => Change::Vforked,
         _ => Change::Cloned,
     };
     Some((Thread(Pid::from_raw(pid)), change))
@@ -158,6 +166,12 @@ fn request(request: u32, thread: Thread, signal: i32) {
 /// Lets a stopped thread go on, with `signal` unless that is 0.
 pub(super) fn resume(thread: Thread, signal: i32) {
     request(libc::PTRACE_CONT as _, thread, signal);
+}
+
+/// The same, but it stops again before it runs any of the process's code.
+pub(super) fn resume_briefly(thread: Thread, signal: i32) {
+    interrupt(thread);
+    resume(thread, signal);
 }
 
 /// The same, but it stops again at its next entry to a system call or exit from one.

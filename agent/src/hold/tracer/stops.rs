@@ -62,6 +62,10 @@ impl Stops {
         }
     }
 
+    pub(super) fn holds(&self, thread: Thread) -> bool {
+        self.held.contains_key(&thread)
+    }
+
     pub(super) fn next_deadline(&self) -> Option<Instant> {
         self.deadlines.front().map(|stop| stop.deadline)
     }

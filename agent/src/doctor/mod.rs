@@ -1,8 +1,9 @@
 //! What this machine lets this user collect, and what to do about the rest.
 
+mod holds;
+
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::PathBuf;
 use std::{env, fmt, fs, io};
 
 use console::style;
@@ -10,8 +11,7 @@ use nix::errno::Errno;
 use nix::unistd::{AccessFlags, eaccess};
 use serde::Serialize;
 
-use crate::hold::{Choice, ProbesError, check_breakpoints};
-use crate::process::{may_trace_anything, ptrace_scope};
+use crate::advice::Place;
 use crate::profraw::Format;
 use crate::report::llvm::{self, HOW_TO_INSTALL, Llvm};
 use crate::text::Text;
@@ -30,9 +30,9 @@ const LIBRARY_FOLDERS: [&str; 4] = [
 pub(crate) struct Diagnosis {
     version: u32,
     /// What `--mode auto` comes to.
-    mode: &'static str,
+    mode: String,
     #[serde(skip)]
-    meaning: &'static str,
+    meaning: String,
     checks: Vec<Check>,
     llvm: Vec<Llvm>,
 }
@@ -72,46 +72,29 @@ impl Check {
             ..Self::ok(name, found)
         }
     }
+
+    fn blocked(name: &'static str, found: impl ToString, remedy: impl ToString) -> Self {
+        Self {
+            state: State::Blocked,
+            ..Self::limited(name, found, remedy)
+        }
+    }
 }
 
 impl Diagnosis {
-    /// Tries the mechanisms as `run` would, on no process.
+    /// Tries the mechanisms as the commands would, on no process but its own.
     pub(crate) fn make(llvm_folders: &[PathBuf]) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
-        let choice = runtime.block_on(async { Choice::make(Duration::from_secs(1)).0 });
-        let (mode, meaning, no_probes) = match &choice {
-            Choice::Probes => (
-                "probes",
-                "eBPF probes catch exit, exec and unloading; ptrace catches forks and deaths",
-                None,
-            ),
-            Choice::Breakpoints(cause) => (
-                "breakpoints",
-                "breakpoints catch exit, exec and unloading; ptrace catches forks and deaths",
-                Some(cause),
-            ),
-            Choice::Tracer(cause, _) => (
-                "tracer",
-                "ptrace alone reads a process at its end, which misses unloaded and GPU code",
-                Some(cause),
-            ),
-        };
+        let (mode, mut checks) = runtime.block_on(holds::try_each());
         let llvm = llvm::find(llvm_folders);
-        let mut checks = vec![
-            kernel(no_probes),
-            ebpf(no_probes),
-            ptrace(ptrace_scope(), may_trace_anything()),
-            perf_events(),
-            kfd(),
-            rocm(),
-        ];
+        checks.extend([kfd(), rocm()]);
         checks.extend(tools(&llvm));
         Ok(Self {
             version: JSON_VERSION,
-            mode,
-            meaning,
+            mode: mode.to_string(),
+            meaning: holds::meaning_of(mode),
             checks,
             llvm,
         })
@@ -124,89 +107,28 @@ impl Diagnosis {
     }
 }
 
-fn setting(name: &str) -> String {
-    let text = fs::read_to_string(Path::new("/proc/sys/kernel").join(name));
-    text.map_or("unknown".into(), |text| text.trim().into())
-}
-
-fn kernel(no_probes: Option<&ProbesError>) -> Check {
-    let release = format!("Linux {}", setting("osrelease"));
-    match no_probes {
-        Some(cause @ ProbesError::OldKernel) => Check::limited(
-            "kernel",
-            format!("{release}: {cause}"),
-            "boot a newer kernel",
-        ),
-        _ => Check::ok("kernel", release),
-    }
-}
-
-fn ebpf(no_probes: Option<&ProbesError>) -> Check {
-    let (found, remedy) = match no_probes {
-        None => return Check::ok("eBPF", "the probes load"),
-        Some(cause @ ProbesError::NoRights { .. }) => (
-            cause.to_string(),
-            "use sudo; in a container, `--cap-add BPF --cap-add PERFMON`",
-        ),
-        Some(ProbesError::OldKernel) => (
-            "the kernel is too old for the probes".into(),
-            "boot a newer kernel",
-        ),
-        Some(cause) => (
-            cause.to_string(),
-            "use a kernel with CONFIG_BPF_SYSCALL and CONFIG_UPROBES, and a security policy that allows bpf()",
-        ),
-    };
-    Check::limited("eBPF", found, remedy)
-}
-
-fn ptrace(scope: u8, is_privileged: bool) -> Check {
-    const NAME: &str = "ptrace_scope";
-    const LOWER: &str = "use sudo, or `sudo sysctl kernel.yama.ptrace_scope=0`";
-    let blocked = |found: &str, remedy: &str| Check {
-        state: State::Blocked,
-        ..Check::limited(NAME, format!("{scope}: {found}"), remedy)
-    };
-    match (scope, is_privileged) {
-        (3.., _) => blocked(
-            "no process may be read",
-            "set a lower kernel.yama.ptrace_scope in /etc/sysctl.d, and reboot",
-        ),
-        (_, true) => Check::ok(NAME, format!("{scope}: any process may be read")),
-        (0, false) => Check::ok(NAME, "0: your own processes may be read"),
-        (1, false) => Check::limited(
-            NAME,
-            "1: `run` works, but no process that is already running may be read",
-            LOWER,
-        ),
-        (2, false) => blocked(
-            "only a user with the SYS_PTRACE capability may read a process",
-            LOWER,
-        ),
-    }
-}
-
-fn perf_events() -> Check {
-    const NAME: &str = "perf_event_paranoid";
-    let level = setting(NAME);
-    match check_breakpoints() {
-        Ok(()) => Check::ok(NAME, format!("{level}: breakpoints can be set")),
-        Err(cause) => Check::limited(NAME, format!("{level}: no breakpoint can be set"), cause),
-    }
-}
-
 fn kfd() -> Check {
+    let place = Place::here();
     match eaccess(KFD, AccessFlags::R_OK | AccessFlags::W_OK) {
         Ok(()) => Check::ok(KFD, "your programs can use AMD GPUs"),
         Err(Errno::ENOENT) => Check::limited(
             KFD,
             "absent, so only CPU code can run here",
-            "load the amdgpu driver, or give the container /dev/kfd and /dev/dri",
+            match place.is_container() {
+                true => "give the container the host's /dev/kfd and /dev/dri",
+                false => "load the amdgpu driver",
+            },
         ),
         Err(cause) => Check::limited(
             KFD,
             format!("your programs cannot open it: {}", cause.desc()),
-            "join its group, as in `sudo usermod -aG render $USER`, and log in again",
+            match place.is_container() {
+                true => "give the container its group, as with `--group-add render`".into(),
+                false => format!(
+                    "join its group, as in {}, and log in again",
+                    place.as_root("usermod -aG render $USER")
+                ),
+            },
         ),
     }
 }
@@ -290,22 +212,10 @@ impl fmt::Display for Diagnosis {
             true => writeln!(
                 out,
                 "\nMode: {}\n  {}",
-                style(self.mode).bold(),
+                style(&self.mode).bold(),
                 self.meaning
             ),
             false => writeln!(out, "\nNothing can be collected by this user."),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::{State, ptrace};
-
-    #[test]
-    fn each_ptrace_scope_has_the_effect_that_yama_documents() {
-        let states = |is_privileged| [0, 1, 2, 3].map(|scope| ptrace(scope, is_privileged).state);
-        assert!(states(false) == [State::Ok, State::Limited, State::Blocked, State::Blocked]);
-        assert!(states(true) == [State::Ok, State::Ok, State::Ok, State::Blocked]);
     }
 }

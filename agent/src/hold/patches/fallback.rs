@@ -1,0 +1,135 @@
+//! Patches where they are safe, and another mechanism for the sites that they leave.
+
+use std::fs::File;
+use std::io;
+
+use super::Patches;
+use super::filters::has_filter_of_its_own;
+use crate::hold::{Site, SiteKind, Traps};
+
+const SANDBOXED: &str = "it restricts its own system calls, so a patch might kill it; \
+                         if they allow signals and threads, use --mode patches";
+
+pub(crate) enum Fallback {
+    Probes(Box<dyn Traps>),
+    Breakpoints(Box<dyn Traps>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Standing {
+    /// The image's filters have yet to be looked at.
+    Unchecked,
+    Patching,
+    /// The patches stay and serve, but none is added: a thread that waits in a probe cannot pause.
+    Probing,
+    /// The patches are to come out.
+    Sandboxed,
+    /// The patches stop nobody any more.
+    Untraced,
+}
+
+pub(crate) struct PatchesFirst {
+    patches: Patches,
+    fallback: Fallback,
+    standing: Standing,
+    /// Probes outlast an exec.
+    has_probed: bool,
+}
+
+impl PatchesFirst {
+    pub(crate) fn new(patches: Patches, fallback: Fallback) -> Self {
+        Self {
+            patches,
+            fallback,
+            standing: Standing::Unchecked,
+            has_probed: false,
+        }
+    }
+
+    fn fallback(&mut self) -> &mut dyn Traps {
+        let (Fallback::Probes(traps) | Fallback::Breakpoints(traps)) = &mut self.fallback;
+        traps.as_mut()
+    }
+
+    fn unpatched(
+        &mut self,
+        wanted: &[Site],
+        open: &dyn Fn(&Site) -> io::Result<File>,
+    ) -> Vec<(Site, String)> {
+        let all = |cause: &str| wanted.iter().map(|&site| (site, cause.into())).collect();
+        match self.standing {
+            Standing::Unchecked => unreachable!("arming checks first"),
+            Standing::Patching => self.patches.patch(wanted, open, true),
+            Standing::Probing => self.patches.patch(wanted, open, false),
+            Standing::Sandboxed => all(SANDBOXED),
+            Standing::Untraced => all("it is not traced"),
+        }
+    }
+}
+
+impl Traps for PatchesFirst {
+    fn arm(
+        &mut self,
+        wanted: &[Site],
+        open: &dyn Fn(&Site) -> io::Result<File>,
+    ) -> Vec<(Site, String)> {
+        if self.standing == Standing::Unchecked {
+            self.standing = match has_filter_of_its_own(&self.patches.process) {
+                true => Standing::Sandboxed,
+                false if self.has_probed => Standing::Probing,
+                false => Standing::Patching,
+            };
+        }
+        let unpatched = self.unpatched(wanted, open);
+        let cause_of = |site: &Site| unpatched.iter().find(|(other, _)| other == site);
+        // They keep their order of importance.
+        let rest = wanted.iter().filter(|site| cause_of(site).is_some());
+        let rest: Vec<_> = (rest.filter(|site| site.kind != SiteKind::Sandbox).copied()).collect();
+        let lacking = self.fallback().arm(&rest, open);
+
+        if self.standing == Standing::Sandboxed {
+            self.patches.restore();
+        }
+        self.has_probed |=
+            matches!(self.fallback, Fallback::Probes(_)) && lacking.len() < rest.len();
+        if self.has_probed && self.standing == Standing::Patching {
+            self.standing = Standing::Probing;
+        }
+        let explain = |(site, cause): (Site, String)| match cause_of(&site) {
+            Some((_, first)) => (site, format!("{first}. Besides, {cause}")),
+            None => (site, cause),
+        };
+        lacking.into_iter().map(explain).collect()
+    }
+
+    fn disarm(&mut self) {
+        self.patches.disarm();
+    }
+
+    fn minds_sandbox(&self) -> bool {
+        !matches!(self.standing, Standing::Sandboxed | Standing::Untraced)
+    }
+
+    fn note_sandbox(&mut self) {
+        self.standing = Standing::Sandboxed;
+    }
+
+    fn note_untraced(&mut self) {
+        self.standing = Standing::Untraced;
+    }
+
+    fn note_exec(&mut self) {
+        self.standing = Standing::Unchecked;
+        self.patches.note_exec();
+        self.fallback().note_exec();
+    }
+
+    fn note_leader_gone(&mut self) {
+        self.fallback().note_leader_gone();
+    }
+
+    fn may_have_missed(&self) -> bool {
+        let (Fallback::Probes(fallback) | Fallback::Breakpoints(fallback)) = &self.fallback;
+        self.patches.may_have_missed() || fallback.may_have_missed()
+    }
+}

@@ -1,0 +1,26 @@
+//! Whether a process may make the stub's system calls. Nobody without SYS_ADMIN can read a seccomp
+//! filter, and one that forbids a call often kills the caller. The agent's own filters have let the
+//! trial pass, so a process with just as many is taken to have the same.
+
+use std::fs;
+use std::sync::LazyLock;
+
+use nix::unistd::getpid;
+
+use crate::process::{Process, Thread};
+
+pub(super) fn has_filter_of_its_own(process: &Process) -> bool {
+    static AGENTS: LazyLock<Option<Vec<String>>> = LazyLock::new(|| seccomp_of(Thread(getpid())));
+    let threads = process.threads().unwrap_or_default();
+    let mut states = threads.into_iter().filter_map(seccomp_of);
+    states.any(|state| !state.is_empty() && Some(&state) != AGENTS.as_ref())
+}
+
+/// The mode and, from Linux 5.9, the number of filters. Empty without a filter.
+fn seccomp_of(thread: Thread) -> Option<Vec<String>> {
+    let status = fs::read(thread.path("status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let lines = status.lines().filter(|line| line.starts_with("Seccomp"));
+    let values = lines.filter_map(|line| line.split_whitespace().nth(1));
+    Some(values.filter(|&it| it != "0").map(String::from).collect())
+}

@@ -1,0 +1,185 @@
+//! The code that makes a thread stop for its tracer, and does nothing if there is none.
+//!
+//! A tracer hears even of a signal that is ignored, so the thread sends itself SIGURG. That would be
+//! noticed where SIGURG has a handler or is blocked. There the stub starts a thread that ends at
+//! once, which a tracer hears of too. Only the thread itself changes its signal mask, and it puts
+//! that back, so nothing depends on the agent being alive.
+
+use std::arch::global_asm;
+use std::sync::LazyLock;
+
+use collector_common::SiteKind;
+
+use super::pieces::{Decoded, Piece, Target};
+
+/// In `r8` while a thread is at one of the stub's two stops.
+pub(crate) const STUB_MARK: u64 = 0x7072_6466;
+/// The bytes below the stack pointer that a function may be using.
+const RED_ZONE: u64 = 128;
+const STUB_BYTES: usize = 256;
+
+global_asm!(
+    ".pushsection .rodata",
+    ".globl profdrain_stub",
+    ".hidden profdrain_stub",
+    "profdrain_stub:",
+    "pushfq",
+    "push rcx",
+    "push rdx",
+    "push r8",
+    "push r10",
+    "push r11",
+    "push rsi",
+    "push rdi",
+    "push rax",
+    // SIGURG's action, at 32 the thread's own mask, and at 40 the stub's.
+    "sub rsp, 48",
+    "or qword ptr [rsp + 40], -1",
+    "push 8",
+    "pop r10",
+    "mov eax, {sigprocmask}",
+    "mov edi, {set_mask}",
+    "lea rsi, [rsp + 40]",
+    "lea rdx, [rsp + 32]",
+    "syscall",
+    "mov eax, {sigaction}",
+    "mov edi, {signal}",
+    "xor esi, esi",
+    "mov rdx, rsp",
+    "syscall",
+    "mov r8d, {mark}",
+    "cmp qword ptr [rsp], {ignore}",
+    "ja 2f",
+    "test byte ptr [rsp + 32 + {signal_byte}], {signal_bit}",
+    "jz 3f",
+    "2:",
+    "mov eax, {clone}",
+    "mov edi, {thread}",
+    "syscall",
+    "test eax, eax",
+    "jg 4f",
+    // With no thread to be had, the signal is better than an unseen merge.
+    "js 3f",
+    "mov eax, {exit}",
+    "xor edi, edi",
+    "syscall",
+    "3:",
+    "mov eax, {getpid}",
+    "syscall",
+    "mov edi, eax",
+    "mov eax, {gettid}",
+    "syscall",
+    "mov esi, eax",
+    "mov edx, {signal}",
+    "mov eax, {tgkill}",
+    "syscall",
+    "xor byte ptr [rsp + 40 + {signal_byte}], {signal_bit}",
+    "mov eax, {sigprocmask}",
+    "mov edi, {set_mask}",
+    "lea rsi, [rsp + 40]",
+    "xor edx, edx",
+    "syscall",
+    "4:",
+    "xor r8d, r8d",
+    "mov eax, {sigprocmask}",
+    "mov edi, {set_mask}",
+    "lea rsi, [rsp + 32]",
+    "xor edx, edx",
+    "syscall",
+    "add rsp, 56",
+    "pop rdi",
+    "pop rsi",
+    "pop r11",
+    "pop r10",
+    "pop r8",
+    "pop rdx",
+    "pop rcx",
+    "popfq",
+    "mov rax, [rsp + 16]",
+    "ret 16 + {red_zone}",
+    ".org profdrain_stub + {bytes}, 0xcc",
+    ".popsection",
+    sigprocmask = const libc::SYS_rt_sigprocmask,
+    sigaction = const libc::SYS_rt_sigaction,
+    clone = const libc::SYS_clone,
+    exit = const libc::SYS_exit,
+    getpid = const libc::SYS_getpid,
+    gettid = const libc::SYS_gettid,
+    tgkill = const libc::SYS_tgkill,
+    set_mask = const libc::SIG_SETMASK,
+    ignore = const libc::SIG_IGN,
+    signal = const libc::SIGURG,
+    signal_byte = const (libc::SIGURG - 1) / 8,
+    signal_bit = const 1 << ((libc::SIGURG - 1) % 8),
+    thread = const libc::CLONE_VM
+        | libc::CLONE_FS
+        | libc::CLONE_FILES
+        | libc::CLONE_SIGHAND
+        | libc::CLONE_THREAD
+        | libc::CLONE_SYSVSEM
+        | libc::CLONE_VFORK,
+    mark = const STUB_MARK,
+    red_zone = const RED_ZONE,
+    bytes = const STUB_BYTES,
+);
+
+// SAFETY: it is defined above, with this size, and never changes.
+unsafe extern "C" {
+    #[link_name = "profdrain_stub"]
+    safe static STUB: [u8; STUB_BYTES];
+}
+
+pub(super) fn stub() -> &'static [Piece] {
+    static PIECES: LazyLock<Vec<Piece>> = LazyLock::new(|| {
+        let mut code = Decoded::all(&STUB, 0);
+        code.retain(|it| !it.is_padding());
+        let piece_at = |address| {
+            let index = code.iter().position(|it| it.instruction.ip() == address);
+            Target::Piece(index.expect("the stub jumps only within itself"))
+        };
+        code.iter().map(|it| it.to_piece(piece_at)).collect()
+    });
+    &PIECES
+}
+
+/// Calls the stub on behalf of `function`, which has so far pushed `depth` bytes. It leaves every
+/// register and the stack as they were.
+pub(super) fn call_of(stub: u64, kind: SiteKind, function: u64, depth: u32) -> Vec<Piece> {
+    const SKIP_RED_ZONE: [u8; 5] = [0x48, 0x8d, 0x64, 0x24, RED_ZONE as u8];
+    const PUSH_RAX: u8 = 0x50;
+    const LEA_RAX: [u8; 3] = [0x48, 0x8d, 0x05];
+    const PUSH: u8 = 0x68;
+    let tag = depth << 8 | kind as u32;
+    vec![
+        Piece::plain(&SKIP_RED_ZONE),
+        Piece::plain(&[PUSH_RAX]),
+        Piece::linked(&LEA_RAX, Target::Address(function)),
+        Piece::plain(&[&[PUSH][..], &tag.to_le_bytes()].concat()),
+        Piece::linked(&[Piece::CALL], Target::Address(stub)),
+    ]
+}
+
+/// What a thread that has stopped in the stub keeps on its stack.
+pub(crate) struct StubFrame {
+    pub(crate) kind: SiteKind,
+    pub(crate) function: u64,
+    /// The stack pointer at the function's first instruction.
+    pub(crate) stack: u64,
+    pub(crate) arguments: [u64; 2],
+}
+
+impl StubFrame {
+    pub(crate) fn read(stack: u64, word_at: impl Fn(u64) -> Option<u64>) -> Option<Self> {
+        const FUNCTION: u64 = 48;
+        const TAG: u64 = 128;
+        const END: u64 = TAG + 16 + RED_ZONE;
+        let word = |offset| word_at(stack.wrapping_add(offset));
+        let tag = word(TAG)?;
+        Some(Self {
+            kind: (SiteKind::ALL.into_iter()).find(|&kind| kind as u8 == tag as u8)?,
+            function: word(FUNCTION)?,
+            stack: stack.wrapping_add(END).wrapping_add(tag >> 8),
+            arguments: [word(FUNCTION + 8)?, word(FUNCTION + 16)?],
+        })
+    }
+}
