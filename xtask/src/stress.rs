@@ -9,6 +9,7 @@ use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use clap::ValueEnum;
 use fastrand::Rng;
 use profdrain_tests::{
     Build, Compiler, Need, Process, Scratch, Signal, Start, User, counters, profiles,
@@ -21,8 +22,39 @@ const STATUS: i32 = 42;
 /// Several rounds of the target's loop.
 const LONGEST_RUN: Duration = Duration::from_millis(20);
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Mode {
+    /// As root: probes, and patches for the target's children
+    Probes,
+    /// As an ordinary user
+    Patches,
+    /// As an ordinary user
+    Breakpoints,
+}
+
+impl Mode {
+    fn need(self) -> Option<Need> {
+        match self {
+            Self::Probes => Some(Need::Probes),
+            Self::Patches => None,
+            Self::Breakpoints => Some(Need::Breakpoints),
+        }
+    }
+
+    fn user_and_flag(self) -> (User, &'static str) {
+        match self {
+            Self::Probes => (User::Current, "--mode=auto"),
+            Self::Patches => (User::Nobody, "--mode=patches"),
+            Self::Breakpoints => (User::Nobody, "--mode=breakpoints"),
+        }
+    }
+}
+
 #[derive(clap::Args)]
 pub struct Options {
+    /// The modes that share the kills [default: all that this machine allows]
+    #[arg(long, value_enum, value_delimiter = ',')]
+    mode: Vec<Mode>,
     /// How often to kill the agent
     #[arg(long, default_value_t = 10_000)]
     agent_kills: u64,
@@ -40,10 +72,17 @@ pub struct Options {
     agent: Option<PathBuf>,
 }
 
-pub fn run(options: &Options) -> Result<()> {
-    if let Some(reason) = Need::Ebpf.unmet() {
-        eprintln!("Only the breakpoints are stressed, since the other mode {reason}.");
+fn modes(options: &Options) -> Vec<Mode> {
+    if !options.mode.is_empty() {
+        return options.mode.clone();
     }
+    let is_allowed = |mode: &Mode| !mode.need().is_some_and(Need::skips);
+    let all = Mode::value_variants().iter().copied();
+    all.filter(is_allowed).collect()
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let modes = modes(options);
     let agent = match &options.agent {
         Some(agent) => fs::canonicalize(agent)?,
         None => {
@@ -61,29 +100,32 @@ pub fn run(options: &Options) -> Result<()> {
     let rounds = options.agent_kills + options.target_kills;
     let [next, agents, targets, failures] = [0; 4].map(AtomicU64::new);
     let job = || {
-        let mut benches = User::BOTH.map(|user| {
+        let mut benches = Vec::from_iter(modes.iter().map(|mode| {
+            let (user, mode) = mode.user_and_flag();
             let scratch = Scratch::for_user(user);
             Bench {
                 agent: scratch.copy(&agent, "profdrain"),
                 target: &target,
                 time_to_attach: LONGEST_RUN,
+                mode,
                 scratch,
             }
-        });
+        }));
         loop {
             let round = next.fetch_add(1, Ordering::Relaxed);
             if round >= rounds {
                 break;
             }
             let random = &mut Rng::with_seed(options.seed << 32 | round);
-            let bench = &mut benches[random.usize(..2)];
+            let bench = &mut benches[random.usize(..modes.len())];
             // The two kinds are spread evenly over the rounds.
             let target_kills_by = |round| round * options.target_kills / rounds;
             let kills_target = target_kills_by(round + 1) > target_kills_by(round);
-            let passed = catch_unwind(AssertUnwindSafe(|| match random.u8(..4) {
+            let passed = catch_unwind(AssertUnwindSafe(|| match random.u8(..5) {
                 _ if kills_target => bench.kill_target(random),
                 0 => bench.kill_attaching_agent(random),
                 1 => bench.kill_parent_agent(random),
+                2 => bench.kill_leaving_agent(random),
                 _ => bench.kill_attached_agent(random),
             }));
             if passed.is_err() {
@@ -105,10 +147,11 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// One user's folder. Root's agent has the probes, and anyone else's the breakpoints.
+/// One mode's folder.
 struct Bench<'a> {
     scratch: Scratch,
     agent: PathBuf,
+    mode: &'static str,
     target: &'a [PathBuf; 2],
     time_to_attach: Duration,
 }
@@ -129,6 +172,7 @@ impl Bench<'_> {
     fn start_agent(&self, target: &Process) -> Process {
         let options = [
             "attach",
+            self.mode,
             "-o",
             "out",
             "--interval",
@@ -169,10 +213,23 @@ impl Bench<'_> {
         assert_runs_on(target);
     }
 
+    /// It is then taking its patches out.
+    fn kill_leaving_agent(&mut self, random: &mut Rng) {
+        let mut target = self.start_target();
+        let agent = self.attach(&target);
+        set_off(&mut target);
+        agent.signal(Signal::SIGTERM);
+        sleep(LONGEST_RUN.mul_f64(random.f64()));
+        agent.signal(Signal::SIGKILL);
+        assert_runs_on(target);
+    }
+
     fn kill_parent_agent(&self, random: &mut Rng) {
         let shell = ["sh", "-c", r#"echo begun; "$0" "$1"; echo "status $?""#];
         let mut command = self.command([&self.agent]);
-        command.args(["run", "-o", "out", "--"]).args(shell);
+        command
+            .args(["run", self.mode, "-o", "out", "--"])
+            .args(shell);
         let mut run = command.args(self.target).start();
         run.write_line("");
         run.wait_for_stdout(["begun", "started"][random.usize(..2)]);

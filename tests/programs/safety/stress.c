@@ -13,11 +13,20 @@
 
 enum { STATUS = 42, CHILD_STATUS = 7 };
 
-static _Atomic long sent, received;
+static _Atomic long sent, received, urgent;
 
 void work(void) {}
 
-static void on_signal(int signal) { received += signal == SIGRTMIN; }
+static void on_signal(int signal) { (signal == SIGRTMIN ? &received : &urgent)[0]++; }
+
+// A patch holds a thread in another way where SIGURG is handled or blocked.
+static void vary_sigurg(int round) {
+  sigset_t set;
+  sigemptyset(&set);
+  sigaddset(&set, SIGURG);
+  signal(SIGURG, round % 3 ? on_signal : SIG_DFL);
+  sigprocmask(round % 3 == 1 ? SIG_BLOCK : SIG_UNBLOCK, &set, NULL);
+}
 
 // Real-time signals are queued, so each one that is sent must arrive.
 static void *send_signals(void *unused) {
@@ -45,6 +54,7 @@ int main(int count, char **words) {
   struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
   struct timespec pause = {0, 300000};
   for (int round = 0; ppoll(&input, 1, &pause, NULL) <= 0; round++) {
+    vary_sigurg(round);
     pthread_t sender;
     require(!pthread_create(&sender, NULL, send_signals, NULL), "a thread");
     void *plugin = dlopen(words[1], RTLD_NOW);
@@ -62,6 +72,8 @@ int main(int count, char **words) {
       require(status == CHILD_STATUS << 8, "a child's status");
     }
   }
+  vary_sigurg(2);
+  require(urgent == 0, "a signal that nobody sent");
   require(received == sent, "the number of signals");
   sigset_t blocked;
   sigprocmask(SIG_BLOCK, NULL, &blocked);

@@ -1,6 +1,7 @@
 //! Whether a process may make the stub's system calls. Nobody without SYS_ADMIN can read a seccomp
 //! filter, and one that forbids a call often kills the caller. The agent's own filters have let the
-//! trial pass, so a process with just as many is taken to have the same.
+//! trial pass, so a process with just as many, in the same container or service, is taken to have
+//! the same.
 
 use std::fs;
 use std::sync::LazyLock;
@@ -12,8 +13,12 @@ use crate::process::{Process, Thread};
 pub(super) fn has_filter_of_its_own(process: &Process) -> bool {
     static AGENTS: LazyLock<Option<Vec<String>>> = LazyLock::new(|| seccomp_of(Thread(getpid())));
     let threads = process.threads().unwrap_or_default();
-    let mut states = threads.into_iter().filter_map(seccomp_of);
-    states.any(|state| !state.is_empty() && Some(&state) != AGENTS.as_ref())
+    let cgroup_of = |thread: Thread| fs::read(thread.path("cgroup")).ok();
+    let is_beside_agent = |thread| cgroup_of(thread) == cgroup_of(Thread(getpid()));
+    threads.into_iter().any(|thread| {
+        let filtered = seccomp_of(thread).filter(|state| !state.is_empty());
+        filtered.is_some_and(|state| Some(&state) != AGENTS.as_ref() || !is_beside_agent(thread))
+    })
 }
 
 /// The mode and, from Linux 5.9, the number of filters. Empty without a filter.
