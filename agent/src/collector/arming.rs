@@ -11,6 +11,8 @@ use super::untraced::Request;
 use crate::hold::SiteKind;
 use crate::process::Thread;
 
+const UNDER_VALGRIND: &str = "it runs under Valgrind, so what it unloads is missed";
+
 impl Follower {
     pub(super) fn check_for_misses(&mut self) {
         if self
@@ -63,6 +65,15 @@ impl Follower {
             }
             return;
         };
+        if image.is_under_valgrind {
+            traps.arm(&[], &|site| image.host.open_file_of(site, thread));
+            self.is_unguarded = true;
+            image.gaps.note(UNDER_VALGRIND);
+            if self.warned_of.insert(UNDER_VALGRIND) {
+                warn!("{}: {UNDER_VALGRIND}", self.ledger.who());
+            }
+            return;
+        }
         let mut wanted = image.wanted_sites(thread, &self.ledger, self.is_traced);
         wanted.retain(|site| site.kind != SiteKind::Sandbox || traps.minds_sandbox());
         let lacking = traps.arm(&wanted, &|site| image.host.open_file_of(site, thread));

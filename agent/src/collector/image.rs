@@ -20,6 +20,8 @@ pub(super) struct Image {
     pub(super) linker: Linker,
     pub(super) devices: CodeObjects,
     pub(super) gaps: Gaps,
+    /// Valgrind runs a translation of the code, in which a patch or a probe can be fatal.
+    pub(super) is_under_valgrind: bool,
     /// Whether LLVM_PROFILE_FILE names a merge pool; `None` if it is not set.
     environment_merges: Option<bool>,
     /// The `%c` mappings that a load has claimed. A runtime leaves its own behind when it goes.
@@ -53,6 +55,11 @@ impl Image {
             linker: Linker::default(),
             devices: CodeObjects::default(),
             gaps: Gaps::default(),
+            is_under_valgrind: std::fs::read_link(thread.path("exe")).is_ok_and(|tool| {
+                tool.as_os_str()
+                    .as_encoded_bytes()
+                    .ends_with(b"-amd64-linux")
+            }),
             environment_merges: pattern.map(names_pool),
             claimed: HashSet::new(),
             may_be_continuous: false,

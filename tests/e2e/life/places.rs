@@ -127,3 +127,37 @@ fn pid_1_of_a_container_that_is_torn_down_leaves_its_files_on_the_host() {
         .find(|manifest| manifest["process"]["pid"] == init);
     assert_eq!(of_init.unwrap()["process"]["namespace_pid"], 1);
 }
+
+#[test]
+fn a_program_under_valgrind_is_read_at_its_end_and_never_patched() {
+    if std::process::Command::new("valgrind")
+        .arg("--version")
+        .output()
+        .is_err()
+    {
+        return skip("needs valgrind");
+    }
+    let [puppet, plugin] = ["safety/puppet.c", "safety/plugin.c"]
+        .map(|source| Build::new(Compiler::Clang22, source).coverage());
+    let script = format!("block plugin={} work=2", plugin.shared_library().display());
+    for (user, is_attached) in [
+        (User::Current, true),
+        (User::Nobody, true),
+        (User::Nobody, false),
+    ] {
+        let scratch = Scratch::for_user(user);
+        let words = ["valgrind".into(), "--tool=none".into(), puppet.executable()];
+        let mut target = match is_attached {
+            true => scratch.command_line(words).start(),
+            false => scratch.profdrain_run(words).start(),
+        };
+        target.write_line("work=1");
+        target.wait_for_stdout("did work");
+        let agent = is_attached.then(|| scratch.attach(&[], target.pid()));
+        target.write_line(&script);
+        let target = target.finish().assert_code(0);
+        let agent = agent.map_or(target, Process::wait);
+        agent.assert_stderr_has("runs under Valgrind");
+        assert_eq!(calls(scratch.out(), "work"), 3);
+    }
+}
