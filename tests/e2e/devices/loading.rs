@@ -4,7 +4,7 @@ use std::fs;
 
 use profdrain_tests::Compiler::{Clang22, Clang23};
 use profdrain_tests::{
-    Build, Need, RawProfile, Scratch, Start, Toolchain, manifest, profiles, require,
+    Build, Need, RawProfile, Scratch, Start, Toolchain, User, manifest, profiles, require,
     write_code_objects,
 };
 
@@ -155,8 +155,11 @@ fn a_thousand_code_objects_each_get_their_file() {
 fn the_stripped_runtime_of_rocm_5_is_followed() {
     require!(Need::Toolchain(Toolchain::Rocm5));
     let program = Build::new(Clang22, "plain_hsa.c").hsa(Toolchain::Rocm5);
-    for compiler in COMPILERS {
-        let scratch = Scratch::new();
+    for (compiler, user) in COMPILERS
+        .into_iter()
+        .flat_map(|it| User::BOTH.map(|user| (it, user)))
+    {
+        let scratch = Scratch::for_user(user);
         let mut run = patient_run(&scratch, scratch.on_soft_gpu(&[], program.executable()));
         run.arg(classify(compiler).coverage().code_object())
             .succeed();

@@ -108,7 +108,7 @@ fn continuous_counters_that_a_child_shares_are_written_once() {
 
 #[test]
 fn a_reset_and_an_exec_are_seen_in_a_stripped_program() {
-    require!(Need::Ebpf);
+    require!(Need::Probes);
     for compiler in Compiler::CLANGS {
         for kind in ["-fPIE", "-static"] {
             let build = Build::new(compiler, "formats/resets.c").coverage();

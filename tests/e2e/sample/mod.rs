@@ -10,7 +10,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use profdrain_tests::{Build, Compiler, Scratch, Start, Toolchain, tool};
+use profdrain_tests::{Build, Compiler, Need, Scratch, Start, Toolchain, require, tool};
 use serde_json::Value;
 
 const FOR_PROFILING: [&str; 3] = ["-O2", "-gline-tables-only", "-fdebug-info-for-profiling"];

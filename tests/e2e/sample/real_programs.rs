@@ -6,6 +6,7 @@ use super::*;
 
 #[test]
 fn sqlites_ten_hottest_functions_agree_with_perf_report() {
+    require!(Need::Breakpoints);
     // In percent. Both tools sample one run some 15,000 times, each at moments of its own.
     const CHANCE: f64 = 1.0;
     let program = sqlite(Compiler::Clang22).flags(FOR_PROFILING).executable();
@@ -72,6 +73,7 @@ fn sqlites_ten_hottest_functions_agree_with_perf_report() {
 
 #[test]
 fn an_ispc_program_has_its_functions_and_inlined_calls() {
+    require!(Need::Breakpoints);
     let scratch = Scratch::new();
     let ispc = || scratch.command(tool(Toolchain::Ispc, "ispc"));
     let flag = "--sample-profiling-debug-info";

@@ -15,7 +15,7 @@ fn check<'a>(diagnosis: &'a Value, name: &str) -> &'a Value {
 
 #[test]
 fn root_gets_the_probes() {
-    require!(Need::Ebpf);
+    require!(Need::Probes);
     let shown = Scratch::new().profdrain().arg("doctor").succeed().stdout;
     assert_eq!(words(&shown, "Mode:"), ["Mode:", "probes"]);
     assert_eq!(words(&shown, "eBPF")[0], "ok");
