@@ -35,7 +35,7 @@ pub enum SiteKind {
     Reset,
     /// The `munmap` that glibc's dynamic linker has for itself.
     Unmap,
-    /// `prctl`, with which a program starts to restrict its own system calls.
+    /// `prctl` and `syscall`, with which a program restricts its own system calls.
     Sandbox,
 }
 

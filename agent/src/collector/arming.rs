@@ -8,9 +8,11 @@ use super::follower::Follower;
 use super::image::Image;
 use super::sites::at_stake;
 use super::untraced::Request;
+use crate::advice::to_trace_anything;
 use crate::hold::SiteKind;
 use crate::process::Thread;
 
+const NOT_DUMPABLE: &str = "it is not dumpable, so what it unloads is missed";
 const UNDER_VALGRIND: &str = "it runs under Valgrind, so what it unloads is missed";
 
 impl Follower {
@@ -29,6 +31,24 @@ impl Follower {
                 );
             }
         }
+    }
+
+    /// The process is about to restrict its system calls, or has hidden its memory.
+    pub(super) fn on_sandbox(&mut self, thread: Thread) {
+        if thread.image_id().is_err() && !self.process.has_ended() {
+            self.note_gap(NOT_DUMPABLE);
+            if self.image.as_ref().is_some_and(Image::is_of_interest)
+                && self.warned_of.insert(NOT_DUMPABLE)
+            {
+                warn!(
+                    "{}: {NOT_DUMPABLE}; {}",
+                    self.ledger.who(),
+                    to_trace_anything()
+                );
+            }
+        }
+        self.traps.iter_mut().for_each(|traps| traps.note_sandbox());
+        self.arm(thread);
     }
 
     /// Counts come first, in case the hold runs out meanwhile.

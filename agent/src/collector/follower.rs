@@ -37,6 +37,8 @@ pub(super) enum Job {
         hold: Hold,
     },
     Read(Reason),
+    /// The agent is about to be suspended, and to let the process go.
+    Disarm,
     /// The agent was suspended, and the process ran on without it.
     Unfollowed,
     /// What was postponed has waited long enough.
@@ -129,6 +131,7 @@ impl Follower {
             }
             Job::Call(call, hold) => self.on_call(call, hold),
             Job::Ending { by_signal, hold } => self.on_ending(by_signal, hold),
+            Job::Disarm => self.traps.iter_mut().for_each(|traps| traps.disarm()),
             Job::Unfollowed => self.note_gap("it ran on while profdrain was suspended"),
             Job::Publish => self.awaits_reminder = false,
             Job::Read(reason) => {
@@ -306,10 +309,7 @@ impl Follower {
             SiteKind::PoolOpen | SiteKind::Merge => {
                 self.on_merge(call, hold, thread);
             }
-            SiteKind::Sandbox => {
-                self.traps.iter_mut().for_each(|traps| traps.note_sandbox());
-                self.arm(thread);
-            }
+            SiteKind::Sandbox => self.on_sandbox(thread),
             SiteKind::Reset => {
                 let module = self
                     .image

@@ -55,11 +55,10 @@ impl Image {
             linker: Linker::default(),
             devices: CodeObjects::default(),
             gaps: Gaps::default(),
-            is_under_valgrind: std::fs::read_link(thread.path("exe")).is_ok_and(|tool| {
-                tool.as_os_str()
-                    .as_encoded_bytes()
-                    .ends_with(b"-amd64-linux")
-            }),
+            is_under_valgrind: environment.get("VALGRIND_LAUNCHER").is_some()
+                && std::fs::read_link(thread.path("exe")).is_ok_and(|tool| {
+                    (tool.as_os_str().as_encoded_bytes()).ends_with(b"-amd64-linux")
+                }),
             environment_merges: pattern.map(names_pool),
             claimed: HashSet::new(),
             may_be_continuous: false,

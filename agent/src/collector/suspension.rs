@@ -96,14 +96,23 @@ impl Collector {
             }
         }
         let released = suspension.released.get_or_insert_default();
+        let is_in_time = Instant::now() < suspension.deadline;
+        let mut is_disarming = false;
         for (&pid, &key) in &self.key_of {
             let may_stay = self.command.is_some() && self.tracer.is_stopped(pid);
-            if self.tracer.is_keeping(pid) && !may_stay {
-                self.tracer.let_go(pid);
-                released.insert(key);
+            if !self.tracer.is_keeping(pid) || may_stay {
+                continue;
+            }
+            let worker = &self.workers[&key];
+            if released.insert(key) {
+                worker.post(Order::Do(Job::Disarm));
+            }
+            match is_in_time && !worker.is_idle() {
+                true => is_disarming = true,
+                false => self.tracer.let_go(pid),
             }
         }
-        if self.tracer.is_letting_go() && Instant::now() < suspension.deadline {
+        if is_in_time && (is_disarming || self.tracer.is_letting_go()) {
             return None;
         }
         let signal = suspension.signal;

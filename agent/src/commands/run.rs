@@ -31,7 +31,7 @@ pub(super) struct Args {
     #[arg(long)]
     wait: bool,
     /// Exit with status 125 if there is no profile, or if any count may have been lost
-    #[arg(long)]
+    #[arg(long, conflicts_with = "no_trace")]
     strict: bool,
     #[command(flatten)]
     following: Following,

@@ -97,7 +97,8 @@ pub(crate) trait Traps: Send {
         open: &dyn Fn(&Site) -> io::Result<File>,
     ) -> Vec<(Site, String)>;
 
-    /// Takes out of a process that runs on what dropping this would leave there.
+    /// Takes out of a process that runs on what dropping this would leave there. It may be armed
+    /// again.
     fn disarm(&mut self) {}
 
     /// Whether it must hear of [`SiteKind::Sandbox`].

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::profraw::VersionWord;
 
-const PROBED: [(&str, SiteKind); 12] = [
+const PROBED: [(&str, SiteKind); 13] = [
     ("exit", SiteKind::Exit),
     ("_exit", SiteKind::ImmediateExit),
     ("execve", SiteKind::Exec),
@@ -26,6 +26,7 @@ const PROBED: [(&str, SiteKind); 12] = [
     ("fexecve", SiteKind::ExecDescriptor),
     ("fdopen", SiteKind::PoolOpen),
     ("prctl", SiteKind::Sandbox),
+    ("syscall", SiteKind::Sandbox),
     ("_dl_debug_state", SiteKind::HostLoader),
     ("hsa_executable_freeze", SiteKind::HsaFreeze),
     ("hsa_shut_down", SiteKind::HsaShutDown),

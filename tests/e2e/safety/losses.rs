@@ -46,6 +46,12 @@ fn strict_keeps_the_commands_status_unless_something_is_missing() {
     run(&[], words("true", &[]))
         .assert_code(125)
         .assert_stderr_has("there is no profile");
+    run(
+        &[],
+        words(puppet(), &["dumpable=0", &plugin(), "dumpable=1"]),
+    )
+    .assert_code(125)
+    .assert_stderr_has("not dumpable");
     run(&["--mode", "tracer"], words(puppet(), &[&plugin()]))
         .assert_code(125)
         .assert_stderr_has("counts may have been lost");

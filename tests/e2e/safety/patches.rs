@@ -1,6 +1,7 @@
 //! Patches, the holds that need only ptrace: what they catch, and that the target cannot tell.
 
 use std::os::unix::fs::FileExt;
+use std::os::unix::process::CommandExt;
 
 use procfs::process::MMapPath;
 use profdrain_tests::{
@@ -191,8 +192,10 @@ fn sigurg_stays_the_targets_own_with_an_agent_and_after_its_death() {
 fn threads_may_be_running_the_very_code_that_is_patched() {
     let scratch = Scratch::for_user(User::Nobody);
     let mut target = start_puppet(&scratch);
-    tell(&mut target, "hammer");
-    tell(&mut target, "hammer");
+    // The second is held by way of a new thread.
+    for word in ["hammer", "block", "hammer"] {
+        tell(&mut target, word);
+    }
     for _ in 0..10 {
         let agent = attach(&scratch, &PATCHES, &target);
         tell(&mut target, &plugin());
@@ -210,6 +213,7 @@ fn a_process_that_sandboxes_itself_is_not_patched() {
     for is_sandboxed_first in [false, true] {
         let scratch = Scratch::for_user(User::Nobody);
         let mut target = start_puppet(&scratch);
+        tell(&mut target, "no-new-privileges");
         if is_sandboxed_first {
             tell(&mut target, "sandbox");
         }
@@ -224,6 +228,99 @@ fn a_process_that_sandboxes_itself_is_not_patched() {
             agent.assert_stderr_has("restricts its own system calls");
         }
     }
+}
+
+#[test]
+fn a_filter_is_noticed_in_a_child_and_in_a_process_that_hides_its_memory() {
+    let plugin = plugin();
+    let lives = [
+        ["no-new-privileges", "fork=sandbox", &plugin, "exit=7"],
+        ["dumpable=0", "no-new-privileges", "sandbox", &plugin],
+    ];
+    for (life, (output, status)) in lives.iter().zip([("status 0\n", 7), ("", 0)]) {
+        let scratch = Scratch::for_user(User::Nobody);
+        let run = scratch.profdrain_run(words(puppet(), life)).finish();
+        assert_eq!(run.assert_code(status).stdout, output);
+    }
+}
+
+#[test]
+fn a_suspended_agent_takes_its_patches_out_and_patches_the_next_image() {
+    let scratch = Scratch::for_user(User::Nobody);
+    let mut target = start_puppet(&scratch);
+    let pid = target.pid();
+    let mut command = attach_command(&scratch, &PATCHES, pid);
+    let mut agent = command.process_group(0).start();
+    agent.wait_for_stderr("ready");
+    agent.signal(Signal::SIGTSTP);
+    eventually("the agent stops", || {
+        status(agent.pid()).state.starts_with('T')
+    });
+    assert_eq!(changed_bytes(target.pid()), 0);
+    let auxv = || fs::read(format!("/proc/{pid}/auxv")).unwrap();
+    let old_image = auxv();
+    target.write_line(&format!("exec={}", puppet().display()));
+    eventually("it has a new image", || auxv() != old_image);
+    tell(&mut target, "nothing");
+    agent.signal(Signal::SIGCONT);
+    eventually("it is patched", || changed_bytes(pid) > 0);
+    tell(&mut target, &plugin());
+    target.finish().assert_code(0);
+    agent.wait();
+    assert_eq!(calls(scratch.out(), "plugin_work"), 1);
+}
+
+#[test]
+fn the_stubs_thread_is_gone_when_the_function_goes_on() {
+    let scratch = Scratch::for_user(User::Nobody);
+    let words = words(puppet(), &["block", "unshare=300"]);
+    let run = scratch.profdrain_run_with(&PATCHES, words).succeed();
+    assert_eq!(run.stdout, "unshare 0\n");
+}
+
+#[test]
+fn a_stub_stays_for_a_signal_handler_that_will_return_to_it() {
+    let scratch = Scratch::for_user(User::Nobody);
+    let mut target = start_puppet(&scratch);
+    tell(&mut target, &format!("linger={}", libc::SIGUSR1));
+    let agent = attach(&scratch, &PATCHES, &target);
+    agent.signal(Signal::SIGSTOP);
+    eventually("the agent stops", || {
+        status(agent.pid()).state.starts_with('T')
+    });
+    target.write_line("unshare=1");
+    eventually("the target waits in the stub", || {
+        status(target.pid()).state.starts_with('t')
+    });
+    target.signal(Signal::SIGUSR1);
+    agent.signal(Signal::SIGCONT);
+    target.wait_for_stdout("lingering");
+    agent.signal(Signal::SIGTERM);
+    agent.wait().assert_code(0);
+    target.finish().assert_code(0);
+}
+
+#[test]
+fn a_write_that_waits_is_not_cut_short_as_the_agent_comes_and_goes() {
+    let scratch = Scratch::for_user(User::Nobody);
+    scratch.command("mkfifo").arg("pipe").succeed();
+    let mut target = start_puppet(&scratch);
+    target.write_line("write=pipe");
+    let mut pipe = fs::File::open(scratch.join("pipe")).unwrap();
+    let call = format!("/proc/{}/syscall", target.pid());
+    eventually("the pipe is full", || {
+        fs::read_to_string(&call).unwrap().starts_with("1 ")
+    });
+    let agent = attach(&scratch, &PATCHES, &target);
+    assert_ne!(changed_bytes(target.pid()), 0);
+    agent.signal(Signal::SIGTERM);
+    agent.wait().assert_code(0);
+    assert_eq!(changed_bytes(target.pid()), 0);
+    target.close_stdin();
+    assert_eq!(
+        std::io::copy(&mut pipe, &mut std::io::sink()).unwrap(),
+        1 << 20
+    );
 }
 
 #[test]

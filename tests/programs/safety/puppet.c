@@ -2,6 +2,7 @@
 // each word of the input with a line that starts with "did".
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
@@ -27,6 +28,13 @@ static void on_signal(int signal) {
       abort();
 }
 
+// A handler that waits for a line, far down its stack.
+static void linger(int signal) {
+  char line[1 << 20] = {signal};
+  if (write(STDOUT_FILENO, "lingering\n", 10) < 0 || read(STDIN_FILENO, line, sizeof line) < 0)
+    abort();
+}
+
 static void *use_plugin(void *path) {
   void *plugin = dlopen(path, RTLD_NOW);
   if (!plugin)
@@ -47,10 +55,12 @@ static void *start_threads(void *unused) {
   return unused;
 }
 
-// Calls, for ever and in vain, two of the functions at which an agent holds a thread.
+// Calls, for ever and in vain, the functions that an agent patches.
 static void *hammer(void *unused) {
-  for (char name[16];; fdopen(-1, "r"))
+  for (char name[16];; fdopen(-1, "r+b")) {
     prctl(PR_GET_NAME, name);
+    syscall(SYS_getppid);
+  }
   return unused;
 }
 
@@ -71,8 +81,7 @@ static void forbid_signals_and_threads(void) {
       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
   };
   struct sock_fprog filter = {sizeof rules / sizeof *rules, rules};
-  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
-      syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &filter))
+  if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &filter))
     abort();
 }
 
@@ -103,6 +112,19 @@ static void obey(char *word) {
   } else if (!strcmp(word, "end-awaiting")) {
     pthread_kill(awaiting, SIGRTMAX);
     pthread_join(awaiting, NULL);
+  } else if (!strcmp(word, "write")) {
+    printf("write %zd\n", write(open(value, O_WRONLY), calloc(1, 1 << 20), 1 << 20));
+  } else if (!strcmp(word, "unshare")) {
+    // This does nothing, and fails if there is another thread.
+    for (; number && unshare(CLONE_THREAD) == 0; number--)
+      fdopen(-1, "r+b");
+    printf("unshare %d\n", number);
+  } else if (!strcmp(word, "linger")) {
+    sigaction(number, &(struct sigaction){.sa_handler = linger, .sa_flags = SA_RESTART}, NULL);
+  } else if (!strcmp(word, "dumpable")) {
+    prctl(PR_SET_DUMPABLE, number);
+  } else if (!strcmp(word, "no-new-privileges")) {
+    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
   } else if (!strcmp(word, "sandbox")) {
     forbid_signals_and_threads();
   } else if (!strcmp(word, "block")) {

@@ -5,14 +5,10 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use crate::hold::tracer::Position;
 use crate::module::Edit;
-use crate::process::{HostMemory, Thread};
-use crate::reading::Memory;
+use crate::process::Thread;
 
 const BREAKPOINT: u8 = 0xcc;
-/// How much of each stack is searched for signal frames.
-const STACK_BYTES: usize = 128 << 10;
 
 /// It stays tied to the image that it was opened for.
 pub(super) struct Code(File);
@@ -86,49 +82,4 @@ impl Code {
         let address = edit.address.wrapping_add(bias).wrapping_add(start as u64);
         self.0.write_all_at(&edit.original[start..], address)
     }
-}
-
-/// The instructions that paused threads will go on with, now or after a signal handler.
-pub(super) struct InUse(Vec<u64>);
-
-impl InUse {
-    pub(super) fn by(positions: &[Position]) -> Self {
-        let mut addresses: Vec<_> = positions.iter().map(|it| it.instruction).collect();
-        let mut words = vec![0_u64; STACK_BYTES / 8];
-        for position in positions {
-            words.fill(0);
-            // The read fails where the stack ends, and has filled in what came before.
-            let bytes = bytemuck::cast_slice_mut(&mut words);
-            let _ = HostMemory(position.thread).read(position.stack & !7, bytes);
-            addresses.extend(interrupted_addresses(&words));
-        }
-        Self(addresses)
-    }
-
-    /// A thread just after a jump's bytes counts too: the kernel steps back to restart a call.
-    pub(super) fn is_amid(&self, bias: u64, jump: &Edit) -> bool {
-        self.offsets(bias, jump).any(|offset| offset > 0)
-    }
-
-    pub(super) fn is_in(&self, bias: u64, edit: &Edit) -> bool {
-        self.offsets(bias, edit).next().is_some()
-    }
-
-    fn offsets(&self, bias: u64, edit: &Edit) -> impl Iterator<Item = u64> {
-        let (start, len) = (edit.address.wrapping_add(bias), edit.patched.len() as u64);
-        let offsets = self
-            .0
-            .iter()
-            .map(move |address| address.wrapping_sub(start));
-        offsets.filter(move |&offset| offset <= len)
-    }
-}
-
-/// A signal frame has the interrupted address, then the flags, then the code segment.
-fn interrupted_addresses(stack: &[u64]) -> impl Iterator<Item = u64> {
-    const CODE_SEGMENT_64: u16 = 0x33;
-    let frames = stack
-        .array_windows()
-        .filter(|[_, _, it]| *it as u16 == CODE_SEGMENT_64);
-    frames.map(|&[address, _, _]| address)
 }

@@ -88,7 +88,7 @@ impl Traps for PatchesFirst {
         let lacking = self.fallback().arm(&rest, open);
 
         if self.standing == Standing::Sandboxed {
-            self.patches.restore();
+            self.patches.disarm();
         }
         self.has_probed |=
             matches!(self.fallback, Fallback::Probes(_)) && lacking.len() < rest.len();
@@ -104,6 +104,9 @@ impl Traps for PatchesFirst {
 
     fn disarm(&mut self) {
         self.patches.disarm();
+        if self.minds_sandbox() {
+            self.standing = Standing::Unchecked;
+        }
     }
 
     fn minds_sandbox(&self) -> bool {

@@ -5,25 +5,25 @@
 mod code;
 mod fallback;
 mod filters;
+mod in_use;
 mod trial;
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
-use self::code::{Code, InUse};
+use nix::unistd::getpid;
+use tracing::warn;
+
+use self::code::Code;
 pub(crate) use self::fallback::{Fallback, PatchesFirst};
+use self::in_use::{InUse, Unfinished, while_paused};
 pub(crate) use self::trial::{TrialError, try_patches};
 use super::tracer::Pauser;
 use super::{Site, SiteKind, Traps};
 use crate::module::{Edit, FileCache, Function, NoPatch, PatchPlan};
 use crate::process::Process;
-
-/// How often the process is paused for a jump whose bytes a thread is in the middle of.
-const ATTEMPTS: u32 = 20;
-const BETWEEN_ATTEMPTS: Duration = Duration::from_micros(200);
 
 #[derive(Clone, Debug, thiserror::Error)]
 enum PatchError {
@@ -33,10 +33,8 @@ enum PatchError {
     Io(Arc<io::Error>),
     #[error("something else has changed its code")]
     Foreign,
-    #[error("its threads did not all stop for a patch within --hold-timeout")]
-    NotPaused,
-    #[error("a thread kept running the very bytes that a patch replaces")]
-    Busy,
+    #[error(transparent)]
+    Unfinished(#[from] Unfinished),
     #[error("it is not patched")]
     NotWritten,
 }
@@ -76,6 +74,23 @@ impl Placed {
         (self.plan.jumps.iter()).flat_map(|(_, jumps)| jumps.iter().flatten())
     }
 
+    /// Puts the functions' bytes back, and the stub's too unless a thread may yet run them. False
+    /// if that must be tried again.
+    fn undo(&self, code: &Code, in_use: &InUse) -> bool {
+        let Self { bias, plan } = self;
+        if !(self.all_jumps()).all(|jump| in_use.is_still() && code.undo(*bias, jump).is_ok()) {
+            return false;
+        }
+        let is_unused = plan.beyond.iter().all(|beyond| code.has(*bias, beyond))
+            && !plan.stubs.iter().any(|stub| in_use.is_in(*bias, stub))
+            && in_use.is_still();
+        if is_unused {
+            // Bytes that nothing runs may as well stay.
+            let _ = (plan.stubs.iter()).try_for_each(|stub| code.undo(*bias, stub));
+        }
+        true
+    }
+
     fn has_stub_in(&self, code: &Code) -> bool {
         (self.plan.stubs.first()).is_some_and(|stub| code.has(self.bias, stub))
     }
@@ -95,11 +110,14 @@ impl Wanted {
         if !is_ours {
             return Err(PatchError::Foreign);
         }
-        if self.jumps.iter().any(|jump| in_use.is_amid(*bias, jump)) {
-            return Err(PatchError::Busy);
+        (plan.stubs.iter()).try_for_each(|stub| code.apply(*bias, stub))?;
+        for jump in &self.jumps {
+            if in_use.is_amid(*bias, jump) || !in_use.is_still() {
+                return Err(Unfinished::Busy.into());
+            }
+            code.apply(*bias, jump)?;
         }
-        let mut edits = plan.stubs.iter().chain(&self.jumps);
-        Ok(edits.try_for_each(|edit| code.apply(*bias, edit))?)
+        Ok(())
     }
 }
 
@@ -133,31 +151,19 @@ impl Patches {
         let code = self.code.as_ref().expect("it was just opened");
         wanted.retain(|it| !it.is_armed(code));
         let mut cause = PatchError::NotWritten;
-        for attempt in 0..if may_write { ATTEMPTS } else { 0 } {
-            if wanted.is_empty() {
-                break;
-            }
-            std::thread::sleep(BETWEEN_ATTEMPTS * attempt);
-            let written = self
-                .pauser
-                .pause(self.process.pid())
-                .and_then(|(pause, positions)| {
-                    let in_use = InUse::by(&positions);
-                    pause.while_it_lasts(|| {
-                        wanted.retain(|it| match it.write(code, &in_use) {
-                            Ok(()) => false,
-                            Err(PatchError::Busy) => true,
-                            Err(cause) => {
-                                lacking.push((it.site, cause));
-                                false
-                            }
-                        });
-                    })
+        if may_write && !wanted.is_empty() {
+            let written = while_paused(&self.process, &self.pauser, |in_use| {
+                wanted.retain(|it| match it.write(code, in_use) {
+                    Ok(()) => false,
+                    Err(PatchError::Unfinished(_)) => true,
+                    Err(cause) => {
+                        lacking.push((it.site, cause));
+                        false
+                    }
                 });
-            cause = written.map_or(PatchError::NotPaused, |()| PatchError::Busy);
-            if written.is_none() {
-                break;
-            }
+                wanted.is_empty()
+            });
+            cause = written.err().map_or(cause, PatchError::from);
         }
         lacking.extend(wanted.iter().map(|it| (it.site, cause.clone())));
         (lacking
@@ -234,32 +240,6 @@ impl Patches {
         }
         Ok(placed)
     }
-
-    /// Puts the functions' bytes back, and a stub's too unless a thread has yet to return from it.
-    fn restore(&mut self) -> Option<()> {
-        let code = self.code.as_ref()?;
-        self.placed.retain(|placed| placed.has_stub_in(code));
-        self.placed.first()?;
-        // A longer plan goes first, since the shorter one's stub must stay while that is there.
-        (self.placed).sort_by_key(|placed| std::cmp::Reverse(placed.plan.jumps.len()));
-        let (pause, positions) = self.pauser.pause(self.process.pid())?;
-        let in_use = InUse::by(&positions);
-        pause.while_it_lasts(|| {
-            for placed @ Placed { bias, plan } in &self.placed {
-                let is_unreachable = placed.all_jumps().try_for_each(|it| code.undo(*bias, it));
-                let is_unused = is_unreachable.is_ok()
-                    && plan.beyond.iter().all(|beyond| code.has(*bias, beyond))
-                    && !plan.stubs.iter().any(|stub| in_use.is_in(*bias, stub));
-                if is_unused {
-                    // Bytes that nothing runs may as well stay.
-                    let _ = plan
-                        .stubs
-                        .iter()
-                        .try_for_each(|stub| code.undo(*bias, stub));
-                }
-            }
-        })
-    }
 }
 
 impl Traps for Patches {
@@ -272,7 +252,24 @@ impl Traps for Patches {
     }
 
     fn disarm(&mut self) {
-        self.restore();
+        let (Some(code), mut placed) = (self.code.take(), std::mem::take(&mut self.placed)) else {
+            return;
+        };
+        placed.retain(|placed| placed.has_stub_in(&code));
+        if placed.is_empty() {
+            return;
+        }
+        // A longer plan goes first, since the shorter one's stub must stay while that is there.
+        placed.sort_by_key(|placed| std::cmp::Reverse(placed.plan.jumps.len()));
+        let undo = |in_use: &InUse| placed.iter().all(|it| it.undo(&code, in_use));
+        // One that has ended or been let go cannot be paused, which is no news.
+        let status = || self.process.live_thread().ok()?.status().ok();
+        let is_traced = || status().is_some_and(|it| it.tracerpid == getpid().as_raw());
+        if let Err(cause) = while_paused(&self.process, &self.pauser, undo)
+            && is_traced()
+        {
+            warn!("pid {} keeps its patches: {cause}", self.process.pid());
+        }
     }
 
     fn note_exec(&mut self) {

@@ -63,15 +63,15 @@ impl Tracer {
             _ => 0,
         };
         let registers = ptrace::registers(thread)?;
-        if signal == libc::SIGURG
-            && let Some(call) = self.call_to_hold(thread, &registers)
-            && ptrace::is_aimed_at(thread)
-        {
+        if signal == libc::SIGURG && is_at_patch(&registers) && ptrace::is_aimed_at(thread) {
             // The signal is the stub's own, so it is taken away.
             return match ptrace::consume_stop(thread) {
                 Some(other) if other != change => self.handle(thread, other),
-                _ => Some((pid, Traced::Call(call, self.stops.hold(thread, 0)))),
+                _ => self.at_patch(thread, pid, &registers),
             };
+        }
+        if signal != 0 {
+            self.group(pid).signalled_at.note(registers.rip);
         }
         self.waits.hide_interruption(thread, pid, &registers);
         let deferred = self.deferred.remove(&thread);
@@ -104,9 +104,11 @@ impl Tracer {
     }
 
     pub(super) fn vforked(&mut self, thread: Thread, pid: Pid) -> Option<(Pid, Traced)> {
-        if let Some(call) = self.call_to_hold(thread, &ptrace::registers(thread)?) {
-            return Some((pid, Traced::Call(call, self.stops.hold(thread, 0))));
+        let registers = ptrace::registers(thread)?;
+        if is_at_patch(&registers) {
+            return self.at_patch(thread, pid, &registers);
         }
+        self.expect_child_of(thread, pid);
         // Its child runs the same code, so it counts as paused only once that has left the memory.
         match self.pauses.has(pid) {
             true => ptrace::resume_briefly(thread, 0),
@@ -115,14 +117,22 @@ impl Tracer {
         None
     }
 
-    fn call_to_hold(&self, thread: Thread, registers: &Registers) -> Option<Call> {
-        let restricts_calls =
-            |option| [libc::PR_SET_SECCOMP, libc::PR_SET_NO_NEW_PRIVS].contains(&option);
-        let call = self
-            .holds_at_patches
-            .then(|| call_in_stub(thread, registers))??;
-        (call.kind != SiteKind::Sandbox || restricts_calls(call.arguments[0] as i32))
-            .then_some(call)
+    fn at_patch(
+        &mut self,
+        thread: Thread,
+        pid: Pid,
+        registers: &Registers,
+    ) -> Option<(Pid, Traced)> {
+        // A process that has hidden its memory could install a filter unseen.
+        let call = call_in_stub(thread, registers)
+            .map_or(Some(call(SiteKind::Sandbox, registers)), |call| {
+                (call.kind != SiteKind::Sandbox || restricts_system_calls(call)).then_some(call)
+            });
+        let Some(call) = call.filter(|_| self.holds_at_patches) else {
+            self.resume(thread, 0);
+            return None;
+        };
+        Some((pid, Traced::Call(call, self.stops.hold(thread, 0))))
     }
 
     pub(super) fn at_system_call(&mut self, thread: Thread, pid: Pid) -> Option<(Pid, Traced)> {
@@ -150,12 +160,24 @@ impl Tracer {
     }
 }
 
+/// The stub cannot tell `prctl` from `syscall`, whose first arguments overlap.
+fn restricts_system_calls(call: Call) -> bool {
+    let [first, second] = call.arguments.map(|it| it as u32);
+    match first {
+        _ if first == libc::SYS_seccomp as u32 => second <= libc::SECCOMP_SET_MODE_FILTER,
+        _ => (libc::SECCOMP_MODE_STRICT..=libc::SECCOMP_MODE_FILTER).contains(&second),
+    }
+}
+
+/// Whether a thread is at one of the two stops of a patch's stub, or is the one that it starts.
+pub(super) fn is_at_patch(registers: &Registers) -> bool {
+    let stops = [libc::SYS_rt_sigprocmask, libc::SYS_clone].map(Some);
+    registers.r8 == STUB_MARK && stops.contains(&ptrace::call_number(registers))
+}
+
 /// The call that a stopped thread is in a patch's stub for. It has just written to that stack.
 pub(in crate::hold) fn call_in_stub(thread: Thread, registers: &Registers) -> Option<Call> {
-    let number = ptrace::call_number(registers).filter(|_| registers.r8 == STUB_MARK)?;
-    [libc::SYS_rt_sigprocmask, libc::SYS_clone]
-        .contains(&number)
-        .then_some(())?;
+    is_at_patch(registers).then_some(())?;
     let frame = StubFrame::read(registers.rsp, |address| ptrace::word(thread, address))?;
     Some(Call {
         kind: frame.kind,

@@ -17,8 +17,9 @@ use tokio::time::{Instant, sleep_until};
 
 pub(crate) use self::calls::Watch;
 pub(super) use self::calls::call_in_stub;
+use self::calls::is_at_patch;
 use self::pauses::{Parked, Pauses};
-pub(super) use self::pauses::{Pauser, Position};
+pub(super) use self::pauses::{Pauser, Position, SignalPlaces};
 use self::ptrace::Change;
 use self::stops::{Stop, Stops};
 use self::waits::Waits;
@@ -61,6 +62,7 @@ struct Group {
     stopped: HashSet<Thread>,
     /// How many more stops at system calls there are to be.
     watched_stops: u64,
+    signalled_at: SignalPlaces,
 }
 
 pub(crate) struct Tracer {
@@ -168,15 +170,11 @@ impl Tracer {
                 let is_last = group.stopped.len() >= group.running.len();
                 return is_last.then_some((pid, Traced::Stopped(signal)));
             }
-            Change::Cloned | Change::Vforked => {
-                if let Some(child) = ptrace::event_message(thread) {
-                    self.expect(Thread(Pid::from_raw(child)), pid);
-                }
-                if change == Change::Vforked {
-                    return self.vforked(thread, pid);
-                }
+            Change::Cloned => {
+                self.expect_child_of(thread, pid);
                 self.resume(thread, 0);
             }
+            Change::Vforked => return self.vforked(thread, pid),
             Change::Exec => return self.exec(thread, pid),
             Change::Exiting => return self.exiting(thread, pid),
             _ => self.resume(thread, 0),
@@ -186,7 +184,10 @@ impl Tracer {
 
     /// Known before its parent goes on, a new thread keeps its process from seeming to end, and a
     /// new process its family.
-    fn expect(&mut self, child: Thread, parent: Pid) {
+    fn expect_child_of(&mut self, thread: Thread, parent: Pid) {
+        let Some(child) = ptrace::event_message(thread).map(Pid::from_raw).map(Thread) else {
+            return;
+        };
         if self.process_of.contains_key(&child) || self.groups[&parent].leaving {
             return;
         }
@@ -215,6 +216,11 @@ impl Tracer {
             return Some((thread.0, Traced::Stopped(signal)));
         }
         let pid = Pid::from_raw(status.tgid);
+        // A stub's thread only ends. In a pause it would keep the one that waits for it from stopping.
+        if pid != thread.0 && ptrace::registers(thread).is_some_and(|it| is_at_patch(&it)) {
+            ptrace::detach(thread, 0);
+            return None;
+        }
         let is_new_process = pid == thread.0 && !self.groups.contains_key(&pid);
         let is_orphaned = !is_new_process && !self.groups.contains_key(&pid);
         self.add(thread, pid).leaving |= is_orphaned;
@@ -256,6 +262,7 @@ impl Tracer {
         group.running = HashSet::from([thread]);
         group.end_was_held = false;
         group.watched_stops = 0;
+        group.signalled_at = SignalPlaces::default();
         if group.leaving {
             self.resume(thread, 0);
             return None;

@@ -1,6 +1,6 @@
 //! Stopping every thread of a process at once, so that its code can be changed.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -24,6 +24,24 @@ pub(in crate::hold) struct Position {
     pub(in crate::hold) stack: u64,
 }
 
+/// Where threads have taken signals. A handler returns there, however much later.
+#[derive(Clone, Default)]
+pub(in crate::hold) struct SignalPlaces(HashSet<u64>);
+
+impl SignalPlaces {
+    const MOST: usize = 256;
+
+    pub(super) fn note(&mut self, address: u64) {
+        if self.0.len() < Self::MOST {
+            self.0.insert(address);
+        }
+    }
+
+    pub(in crate::hold) fn may_have(&self, is_it: impl Fn(u64) -> bool) -> bool {
+        self.0.len() == Self::MOST || self.0.iter().copied().any(is_it)
+    }
+}
+
 /// No thread of the process runs its own code until this is dropped, or its time is up.
 pub(in crate::hold) struct Pause {
     pid: Pid,
@@ -35,17 +53,18 @@ pub(in crate::hold) struct Pause {
 #[derive(Clone)]
 pub(crate) struct Pauser(UnboundedSender<Message>);
 
-type Reply = SyncSender<(Pause, Vec<Position>)>;
+type Reply = SyncSender<(Pause, Vec<Position>, SignalPlaces)>;
 
 pub(super) enum Message {
-    Begin(Pid, Reply),
+    Begin(Pid, HashSet<Thread>, Reply),
     End(Pid, Arc<Mutex<bool>>),
 }
 
 struct Request {
     lasts: Arc<Mutex<bool>>,
     deadline: Instant,
-    /// Until every thread has stopped.
+    spared: HashSet<Thread>,
+    /// Until every other thread has stopped.
     reply: Option<Reply>,
 }
 
@@ -70,10 +89,15 @@ pub(super) struct Pauses {
 }
 
 impl Pauser {
-    /// Blocks until every thread has stopped. `None` if one did not in time, or is not traced.
-    pub(in crate::hold) fn pause(&self, pid: Pid) -> Option<(Pause, Vec<Position>)> {
+    /// Blocks until every thread but the `spared` has stopped. `None` if one did not in time, or
+    /// is not traced.
+    pub(in crate::hold) fn pause(
+        &self,
+        pid: Pid,
+        spared: HashSet<Thread>,
+    ) -> Option<(Pause, Vec<Position>, SignalPlaces)> {
         let (reply, answer) = sync_channel(1);
-        self.0.send(Message::Begin(pid, reply)).ok()?;
+        self.0.send(Message::Begin(pid, spared, reply)).ok()?;
         answer.recv().ok()
     }
 }
@@ -172,7 +196,7 @@ impl Tracer {
     /// Holds every thread of a traced process. One that is in the kernel now runs none of the
     /// process's code any more, and the others stop within microseconds.
     pub(crate) fn hold_all(&mut self, pid: Pid) -> Hold {
-        let lasts = self.begin_pause(pid, None);
+        let lasts = self.begin_pause(pid, HashSet::new(), None);
         Hold::new(self.pauses.pause_of(pid, &lasts))
     }
 
@@ -185,8 +209,8 @@ impl Tracer {
     /// Returns the process, if a worker now waits for its threads to stop.
     pub(super) fn on_pause_message(&mut self, message: Message) -> Option<Pid> {
         match message {
-            Message::Begin(pid, reply) if self.is_keeping(pid) => {
-                self.begin_pause(pid, Some(reply));
+            Message::Begin(pid, spared, reply) if self.is_keeping(pid) => {
+                self.begin_pause(pid, spared, Some(reply));
                 self.answer_pauses();
                 return self.is_pausing(pid).then_some(pid);
             }
@@ -198,20 +222,33 @@ impl Tracer {
         None
     }
 
-    fn begin_pause(&mut self, pid: Pid, reply: Option<Reply>) -> Arc<Mutex<bool>> {
-        if let Some(group) = self.groups.get(&pid).filter(|_| !self.pauses.has(pid)) {
-            let unheld = (group.running.iter()).filter(|&&thread| !self.stops.holds(thread));
-            unheld.copied().for_each(ptrace::interrupt);
-        }
+    fn begin_pause(
+        &mut self,
+        pid: Pid,
+        spared: HashSet<Thread>,
+        reply: Option<Reply>,
+    ) -> Arc<Mutex<bool>> {
+        self.unstopped(pid, &spared).for_each(ptrace::interrupt);
         let lasts = Arc::new(Mutex::new(true));
         let request = Request {
             lasts: lasts.clone(),
             deadline: Instant::now() + self.pauses.timeout,
+            spared,
             reply,
         };
         let paused = self.pauses.of_process.entry(pid).or_default();
         paused.requests.push(request);
         lasts
+    }
+
+    fn unstopped(&self, pid: Pid, spared: &HashSet<Thread>) -> impl Iterator<Item = Thread> {
+        let paused = self.pauses.of_process.get(&pid);
+        let threads = self.groups.get(&pid).into_iter().flat_map(|it| &it.running);
+        threads.copied().filter(move |thread| {
+            !(spared.contains(thread)
+                || self.stops.holds(*thread)
+                || paused.is_some_and(|it| it.parked.contains_key(thread)))
+        })
     }
 
     /// Tells each waiting worker whose process has come to a stop, or is gone.
@@ -222,13 +259,12 @@ impl Tracer {
                 self.end_pauses(pid, |_| true);
                 continue;
             };
-            let parked = &self.pauses.of_process[&pid].parked;
-            let is_stopped =
-                |thread: &Thread| parked.contains_key(thread) || self.stops.holds(*thread);
-            if !group.running.iter().all(is_stopped) {
+            let mut waiting =
+                (self.pauses.of_process[&pid].requests.iter()).filter(|it| it.reply.is_some());
+            if waiting.any(|it| self.unstopped(pid, &it.spared).next().is_some()) {
                 continue;
             }
-            // One whose registers cannot be read has been killed.
+            // One whose registers cannot be read is spared, or has been killed.
             let positions = group.running.iter().filter_map(|&thread| {
                 ptrace::registers(thread).map(|registers| Position {
                     thread,
@@ -242,7 +278,11 @@ impl Tracer {
                 .filter_map(|request| Some((request.reply.take()?, request.lasts.clone())));
             for (reply, lasts) in waiting.collect::<Vec<_>>() {
                 // A pause that nobody takes is dropped, and so ends.
-                let _ = reply.send((self.pauses.pause_of(pid, &lasts), positions.clone()));
+                let _ = reply.send((
+                    self.pauses.pause_of(pid, &lasts),
+                    positions.clone(),
+                    group.signalled_at.clone(),
+                ));
             }
         }
     }

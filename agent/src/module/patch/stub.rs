@@ -8,7 +8,7 @@
 use std::arch::global_asm;
 use std::sync::LazyLock;
 
-use collector_common::SiteKind;
+use collector_common::{POOL_MODE, SiteKind};
 
 use super::pieces::{Decoded, Piece, Target};
 
@@ -16,7 +16,7 @@ use super::pieces::{Decoded, Piece, Target};
 pub(crate) const STUB_MARK: u64 = 0x7072_6466;
 /// The bytes below the stack pointer that a function may be using.
 const RED_ZONE: u64 = 128;
-const STUB_BYTES: usize = 256;
+const STUB_BYTES: usize = 384;
 
 global_asm!(
     ".pushsection .rodata",
@@ -24,6 +24,21 @@ global_asm!(
     ".hidden profdrain_stub",
     "profdrain_stub:",
     "pushfq",
+    // Most calls of `prctl`, `syscall` and `fdopen` are of no interest.
+    "cmp byte ptr [rsp + 16], {sandbox}",
+    "jne 5f",
+    "cmp edi, {set_seccomp}",
+    "je 6f",
+    "cmp edi, {no_new_privileges}",
+    "je 6f",
+    "cmp edi, {seccomp}",
+    "jne 7f",
+    "5:",
+    "cmp byte ptr [rsp + 16], {pool_open}",
+    "jne 6f",
+    "cmp word ptr [rsi], {pool_mode}",
+    "jne 7f",
+    "6:",
     "push rcx",
     "push rdx",
     "push r8",
@@ -56,13 +71,27 @@ global_asm!(
     "mov eax, {clone}",
     "mov edi, {thread}",
     "syscall",
+    "mov esi, eax",
     "test eax, eax",
-    "jg 4f",
     // With no thread to be had, the signal is better than an unseen merge.
     "js 3f",
+    "jg 8f",
     "mov eax, {exit}",
     "xor edi, edi",
     "syscall",
+    // Until that thread is quite gone, `unshare` and `setns` would fail.
+    "8:",
+    "mov eax, {getpid}",
+    "syscall",
+    "mov edi, eax",
+    "mov eax, {tgkill}",
+    "xor edx, edx",
+    "syscall",
+    "test eax, eax",
+    "jnz 4f",
+    "mov eax, {sched_yield}",
+    "syscall",
+    "jmp 8b",
     "3:",
     "mov eax, {getpid}",
     "syscall",
@@ -94,6 +123,7 @@ global_asm!(
     "pop r8",
     "pop rdx",
     "pop rcx",
+    "7:",
     "popfq",
     "mov rax, [rsp + 16]",
     "ret 16 + {red_zone}",
@@ -106,6 +136,13 @@ global_asm!(
     getpid = const libc::SYS_getpid,
     gettid = const libc::SYS_gettid,
     tgkill = const libc::SYS_tgkill,
+    sched_yield = const libc::SYS_sched_yield,
+    seccomp = const libc::SYS_seccomp,
+    set_seccomp = const libc::PR_SET_SECCOMP,
+    no_new_privileges = const libc::PR_SET_NO_NEW_PRIVS,
+    sandbox = const SiteKind::Sandbox as u8,
+    pool_open = const SiteKind::PoolOpen as u8,
+    pool_mode = const u16::from_le_bytes([POOL_MODE[0], POOL_MODE[1]]),
     set_mask = const libc::SIG_SETMASK,
     ignore = const libc::SIG_IGN,
     signal = const libc::SIGURG,

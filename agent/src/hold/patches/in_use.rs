@@ -1,0 +1,143 @@
+//! Pausing a process, and telling which bytes of its code its threads have yet to run.
+
+use std::fs;
+use std::time::Duration;
+
+use crate::hold::tracer::{Pauser, Position, SignalPlaces};
+use crate::module::Edit;
+use crate::process::{HostMemory, Process, Thread};
+use crate::reading::Memory;
+
+/// How often the process is paused for bytes that a thread is in the middle of.
+const ATTEMPTS: u32 = 20;
+const BETWEEN_ATTEMPTS: Duration = Duration::from_micros(200);
+/// How much of each stack is searched for signal frames.
+const STACK_BYTES: usize = 128 << 10;
+
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub(super) enum Unfinished {
+    #[error("its threads did not all stop for a patch within --hold-timeout")]
+    NotPaused,
+    #[error("a thread kept running the very bytes that a patch replaces")]
+    Busy,
+}
+
+/// Pauses the process for `write`, again and again until that returns true.
+pub(super) fn while_paused(
+    process: &Process,
+    pauser: &Pauser,
+    mut write: impl FnMut(&InUse) -> bool,
+) -> Result<(), Unfinished> {
+    for attempt in 0..ATTEMPTS {
+        std::thread::sleep(BETWEEN_ATTEMPTS * attempt);
+        // A thread that never sleeps for long must be stopped in the end.
+        let threads = process.threads().ok().filter(|_| attempt < ATTEMPTS / 2);
+        let transfers: Vec<_> = (threads.into_iter().flatten().filter_map(Transfer::of)).collect();
+        let spared = transfers.iter().map(|it| it.position.thread).collect();
+        let (pause, positions, signalled_at) =
+            (pauser.pause(process.pid(), spared)).ok_or(Unfinished::NotPaused)?;
+        let in_use = InUse::by(&positions, transfers, signalled_at);
+        if (pause.while_it_lasts(|| write(&in_use))).ok_or(Unfinished::NotPaused)? {
+            return Ok(());
+        }
+    }
+    Err(Unfinished::Busy)
+}
+
+/// A thread that sleeps in a system call which a stop would cut short. It is left to sleep.
+struct Transfer {
+    position: Position,
+    call: String,
+}
+
+impl Transfer {
+    fn of(thread: Thread) -> Option<Self> {
+        let call = fs::read_to_string(thread.path("syscall")).ok()?;
+        let (number, rest) = call.split_once(' ')?;
+        let words = rest.split_whitespace();
+        let words = words.map(|it| u64::from_str_radix(it.trim_start_matches("0x"), 16).ok());
+        let [_, _, third, fourth, _, _, stack, instruction] =
+            words.collect::<Option<Vec<_>>>()?[..]
+        else {
+            return None;
+        };
+        let waits_for_all = |flags: u64| flags & libc::MSG_WAITALL as u64 != 0;
+        let is_transfer = match number.parse().ok()? {
+            libc::SYS_write | libc::SYS_writev | libc::SYS_sendto | libc::SYS_sendmsg => true,
+            libc::SYS_sendfile => true,
+            libc::SYS_recvfrom => waits_for_all(fourth),
+            libc::SYS_recvmsg => waits_for_all(third),
+            _ => false,
+        };
+        let position = Position {
+            thread,
+            instruction,
+            stack,
+        };
+        is_transfer.then_some(Self { position, call })
+    }
+
+    fn goes_on(&self) -> bool {
+        Self::of(self.position.thread).is_some_and(|now| now.call == self.call)
+    }
+}
+
+pub(super) struct InUse {
+    /// The instructions that threads will go on with, now or after a signal handler.
+    addresses: Vec<u64>,
+    transfers: Vec<Transfer>,
+    signalled_at: SignalPlaces,
+}
+
+impl InUse {
+    fn by(stopped: &[Position], transfers: Vec<Transfer>, signalled_at: SignalPlaces) -> Self {
+        let mut addresses = Vec::new();
+        let mut words = vec![0_u64; STACK_BYTES / 8];
+        for position in stopped
+            .iter()
+            .chain(transfers.iter().map(|it| &it.position))
+        {
+            words.fill(0);
+            // The read fails where the stack ends, and has filled in what came before.
+            let bytes = bytemuck::cast_slice_mut(&mut words);
+            let _ = HostMemory(position.thread).read(position.stack & !7, bytes);
+            addresses.push(position.instruction);
+            addresses.extend(interrupted_addresses(&words));
+        }
+        Self {
+            addresses,
+            transfers,
+            signalled_at,
+        }
+    }
+
+    /// Whether no thread that was left to sleep has woken. Ask just before each write.
+    pub(super) fn is_still(&self) -> bool {
+        self.transfers.iter().all(Transfer::goes_on)
+    }
+
+    /// A thread just after a jump's bytes counts too: the kernel steps back to restart a call.
+    pub(super) fn is_amid(&self, bias: u64, jump: &Edit) -> bool {
+        let is_amid = |&address: &u64| offset_in(jump, bias, address).is_some_and(|it| it > 0);
+        self.addresses.iter().any(is_amid)
+    }
+
+    pub(super) fn is_in(&self, bias: u64, stub: &Edit) -> bool {
+        let is_in = |address| offset_in(stub, bias, address).is_some();
+        self.addresses.iter().copied().any(is_in) || self.signalled_at.may_have(is_in)
+    }
+}
+
+fn offset_in(edit: &Edit, bias: u64, address: u64) -> Option<u64> {
+    let offset = address.wrapping_sub(edit.address).wrapping_sub(bias);
+    (offset <= edit.patched.len() as u64).then_some(offset)
+}
+
+/// A signal frame has the interrupted address, then the flags, then the code segment.
+fn interrupted_addresses(stack: &[u64]) -> impl Iterator<Item = u64> {
+    const CODE_SEGMENT_64: u16 = 0x33;
+    let frames = stack
+        .array_windows()
+        .filter(|[_, _, it]| *it as u16 == CODE_SEGMENT_64);
+    frames.map(|&[address, _, _]| address)
+}
