@@ -1,17 +1,14 @@
 //! The collector's side of processes that are not traced, or are to be traced no longer.
 
-use std::os::fd::BorrowedFd;
-
-use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-use tracing::warn;
 
 use super::dispatch::{Collector, Happening};
 use super::untraced::Request;
 use super::worker::{Order, Report};
 use crate::hold::{ProcessKey, Watch};
+use crate::process::Process;
 use crate::store::End;
 
 impl Collector {
@@ -40,28 +37,11 @@ impl Collector {
         None
     }
 
-    /// Without the tracer, a process's pidfd tells of its end.
+    /// For a process whose end the tracer will not tell of.
     pub(super) fn watch_for_end(&mut self, key: ProcessKey) {
-        let process = &self.workers[&key].process;
-        let pidfd = process
-            .pidfd()
-            .ok_or(std::io::ErrorKind::Unsupported.into());
-        let watched = pidfd
-            .and_then(|pidfd| BorrowedFd::try_clone_to_owned(&pidfd))
-            .and_then(|pidfd| {
-                // SAFETY: an `OwnedFd` owns its descriptor, and never changes it.
-                Ok(unsafe { AsyncFd::register_with_interest(pidfd, Interest::READABLE) }?)
-            });
-        let pidfd = match watched {
-            Ok(pidfd) => pidfd,
-            Err(cause) => {
-                warn!("cannot wait for process {}: {cause}", process.pid());
-                return self.let_go(process.pid());
-            }
-        };
-        let report = self.report.clone();
+        let (process, report) = (self.workers[&key].process.clone(), self.report.clone());
         let task = tokio::spawn(async move {
-            let _ = pidfd.readable().await;
+            end_of(&process).await;
             let _ = report.send(Report::Gone(key));
         });
         if let Some(earlier) = self.end_watchers.insert(key, task.abort_handle()) {
@@ -74,8 +54,7 @@ impl Collector {
         let pid = process.pid();
         self.key_of.get(&pid).filter(|&&known| known == key)?;
         // The tracer reports the agent's children and its own tracees.
-        let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
-        if waitid(Id::PIDFd(process.pidfd()?), flags) != Err(nix::Error::ECHILD) {
+        if process.is_awaited() {
             return None;
         }
         self.hear_probes();
@@ -84,5 +63,19 @@ impl Collector {
             pid,
             process.exit_status().map_or(End::Unknown, End::of_status),
         ))
+    }
+}
+
+async fn end_of(process: &Process) {
+    let watched = process.pidfd().and_then(|pidfd| {
+        let pidfd = pidfd.try_clone_to_owned().ok()?;
+        // SAFETY: an `OwnedFd` owns its descriptor, and never changes it.
+        unsafe { AsyncFd::register_with_interest(pidfd, Interest::READABLE) }.ok()
+    });
+    if let Some(pidfd) = watched {
+        let _ = pidfd.readable().await;
+    }
+    while !process.has_ended() {
+        tokio::time::sleep(Process::LOOK_EVERY).await;
     }
 }

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
 use std::os::fd::AsFd;
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::unistd::Pid;
@@ -59,17 +59,8 @@ pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
 /// False if the process ended first.
 fn print_tables(meter: &mut Meter<'_>, args: &Args, global: &Global) -> anyhow::Result<bool> {
     meter.measure()?;
-    let out = io::stdout();
     for _ in 0..args.count.map_or(usize::MAX, NonZeroUsize::get) {
-        // Asked for no event, a pipe still tells that its reader has left.
-        let mut watched = vec![PollFd::new(out.as_fd(), PollFlags::empty())];
-        watched.extend(
-            meter
-                .pidfd()
-                .map(|pidfd| PollFd::new(pidfd, PollFlags::POLLIN)),
-        );
-        ppoll(&mut watched, Some(args.interval.into()), None)?;
-        if watched[0].any() == Some(true) {
+        if !has_reader_after(args.interval, meter.process())? {
             break;
         }
         match meter.measure()? {
@@ -78,4 +69,21 @@ fn print_tables(meter: &mut Meter<'_>, args: &Args, global: &Global) -> anyhow::
         }
     }
     Ok(true)
+}
+
+/// Waits for `time` or the end of the process, unless the output's reader leaves first.
+fn has_reader_after(time: Duration, process: &Process) -> nix::Result<bool> {
+    let (out, start, pidfd) = (io::stdout(), Instant::now(), process.pidfd());
+    // Asked for no event, a pipe still tells that its reader has left.
+    let mut watched = vec![PollFd::new(out.as_fd(), PollFlags::empty())];
+    watched.extend(pidfd.map(|pidfd| PollFd::new(pidfd, PollFlags::POLLIN)));
+    loop {
+        let left = time.saturating_sub(start.elapsed());
+        let step = pidfd.map_or(left.min(Process::LOOK_EVERY), |_| left);
+        ppoll(&mut watched, Some(step.into()), None)?;
+        let has_left = watched[0].any() == Some(true);
+        if has_left || step == left || process.has_ended() {
+            return Ok(!has_left);
+        }
+    }
 }

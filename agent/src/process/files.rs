@@ -12,7 +12,7 @@ use nix::sys::statfs::{PROC_SUPER_MAGIC, SYSFS_MAGIC, fstatfs};
 use nix::unistd::{Gid, Uid, getpid, setfsgid, setfsuid};
 use procfs::process::Status;
 
-use super::{Mapping, Thread};
+use super::{Mapping, Thread, offered, walk};
 
 /// A process's view of the file system, which outlasts the process.
 pub(crate) struct Root {
@@ -174,7 +174,13 @@ fn locate_under(root: &File, path: &Path) -> io::Result<File> {
     let how = OpenHow::new()
         .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
         .resolve(ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS);
-    Ok(openat2(root, path, how)?.into())
+    match openat2(root, path, how) {
+        // At `..` it gives up if anything on the machine was renamed or mounted meanwhile.
+        Err(cause) if offered::is_refusal(cause) || cause == Errno::EAGAIN => {
+            walk::locate_under(root, path)
+        }
+        located => Ok(located?.into()),
+    }
 }
 
 pub(super) fn open_located(located: &File) -> io::Result<File> {

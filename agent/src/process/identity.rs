@@ -59,11 +59,7 @@ impl Process {
     pub(crate) fn identity(&self, thread: Thread) -> io::Result<Identity> {
         let stat = self.leader().stat()?;
         let status = self.leader().status()?;
-        // Since Linux 6.9 this number is unique, even for a pid reused within one clock tick.
-        let serial = match self.has_pidfd {
-            true => self.handle.metadata()?.ino(),
-            false => 0,
-        };
+        let serial = self.handle.serial()?;
         let environment = thread.environment();
         let first_of = |names: &[&str]| {
             let value = names.iter().find_map(|name| environment.get(name))?;

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use nix::errno::Errno;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 
-use super::Thread;
+use super::{Thread, offered};
 use crate::reading::Memory;
 
 /// Ordinary memory, by the fastest way to it.
@@ -16,6 +16,9 @@ pub(crate) struct HostMemory(pub(crate) Thread);
 
 impl Memory for HostMemory {
     fn read(&self, mut address: u64, mut into: &mut [u8]) -> io::Result<()> {
+        if !*offered::PROCESS_VM_READV {
+            return self.through_file()?.read(address, into);
+        }
         while !into.is_empty() {
             let remote = RemoteIoVec {
                 base: address as usize,
@@ -33,6 +36,9 @@ impl Memory for HostMemory {
 
     fn gather(&self, addresses: &[u64], len: usize, into: &mut [u8]) -> io::Result<()> {
         const AT_ONCE: usize = libc::UIO_MAXIOV as usize;
+        if !*offered::PROCESS_VM_READV {
+            return self.through_file()?.gather(addresses, len, into);
+        }
         for (addresses, into) in addresses
             .chunks(AT_ONCE)
             .zip(into.chunks_mut(AT_ONCE * len))
@@ -51,6 +57,11 @@ impl Memory for HostMemory {
 }
 
 impl HostMemory {
+    fn through_file(self) -> io::Result<impl Memory> {
+        let file = File::open(self.0.path("mem"))?;
+        Ok(ImageMemory { file, mapped: 0 })
+    }
+
     /// The C string at this address.
     pub(crate) fn path_at(self, address: u64) -> io::Result<Vec<u8>> {
         super::lists::string_at(&self, address)

@@ -3,24 +3,25 @@
 mod companion;
 mod denial;
 mod files;
+mod handle;
 mod identity;
 mod launch;
 mod lists;
 mod maps;
 mod memory;
+mod offered;
 mod program;
 mod query;
 mod relay;
 mod uri;
+mod vfork;
 mod waker;
+mod walk;
 
-use std::fs::{self, File};
-use std::io;
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd};
 use std::path::PathBuf;
+use std::{fs, io};
 
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
 use procfs::FromRead;
 use procfs::process::{Stat, StatFlags, Status};
@@ -30,6 +31,7 @@ pub(crate) use companion::companion;
 pub(crate) use denial::AccessError;
 pub(crate) use denial::{may_trace_anything, ptrace_scope};
 pub(crate) use files::{Root, open_regular};
+use handle::Handle;
 pub(crate) use identity::{Identity, short_hash};
 pub(crate) use launch::{Inherited, Suspended};
 pub(crate) use lists::{ListEntry, ListState, LoaderList};
@@ -44,53 +46,17 @@ pub(crate) use waker::{Waker, wake_agent};
 /// One process, which stays the same one when its pid is reused.
 pub(crate) struct Process {
     pid: Pid,
-    /// A pidfd. Kernels before 5.3 have none, and the process's folder in /proc stands in.
-    handle: File,
-    has_pidfd: bool,
+    handle: Handle,
 }
 
 impl Process {
     pub(crate) fn open(pid: Pid) -> Result<Self, AccessError> {
-        // SAFETY: the call takes two integers.
-        let opened = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0) });
-        let (handle, has_pidfd) = match opened {
-            // SAFETY: the call returned a new descriptor that nothing else owns.
-            Ok(descriptor) => (unsafe { File::from_raw_fd(descriptor as i32) }, true),
-            Err(Errno::ENOSYS) => match File::open(Thread(pid).path("")) {
-                Ok(folder) => (folder, false),
-                Err(cause) => return Err(AccessError::explain(pid, cause)),
-            },
-            Err(cause) => return Err(AccessError::explain(pid, cause.into())),
-        };
-        Ok(Self {
-            pid,
-            handle,
-            has_pidfd,
-        })
+        let handle = Handle::open(pid).map_err(|cause| AccessError::explain(pid, cause))?;
+        Ok(Self { pid, handle })
     }
 
     pub(crate) fn pid(&self) -> Pid {
         self.pid
-    }
-
-    /// Becomes readable when the process has ended.
-    pub(crate) fn pidfd(&self) -> Option<BorrowedFd<'_>> {
-        self.has_pidfd.then(|| self.handle.as_fd())
-    }
-
-    /// False after a look at /proc means that the look was at this process.
-    pub(crate) fn has_ended(&self) -> bool {
-        match self.pidfd() {
-            Some(pidfd) => {
-                poll(
-                    &mut [PollFd::new(pidfd, PollFlags::POLLIN)],
-                    PollTimeout::ZERO,
-                ) == Ok(1)
-            }
-            None => {
-                nix::sys::stat::fstatat(&self.handle, "stat", nix::fcntl::AtFlags::empty()).is_err()
-            }
-        }
     }
 
     pub(crate) fn leader(&self) -> Thread {
@@ -152,14 +118,6 @@ impl Process {
         found
     }
 
-    /// Whether it runs in its parent's memory, as between `vfork` and exec.
-    pub(crate) fn borrows_memory(&self) -> bool {
-        const KCMP_VM: i32 = 1;
-        // SAFETY: this comparison takes only integers.
-        let is_shared = |parent: i32| unsafe { libc::syscall(libc::SYS_kcmp, self.pid.as_raw(), parent, KCMP_VM, 0, 0) } == 0;
-        self.is_unexeced_fork() && self.leader().stat().is_ok_and(|stat| is_shared(stat.ppid))
-    }
-
     /// Whether it still runs the image, and so carries the counts, that it was forked with.
     pub(crate) fn is_unexeced_fork(&self) -> bool {
         self.leader()
@@ -185,10 +143,8 @@ impl Thread {
         self.parse("status")
     }
 
-    /// The process chooses its name, which these files hold and procfs expects to be UTF-8.
     fn parse<T: FromRead>(self, entry: &str) -> io::Result<T> {
-        let bytes = fs::read(self.path(entry))?;
-        T::from_read(String::from_utf8_lossy(&bytes).as_bytes()).map_err(io::Error::other)
+        parse(&fs::read(self.path(entry))?)
     }
 
     /// Tells this image from the others that the process has had, by the addresses it was given.
@@ -201,6 +157,11 @@ impl Thread {
     pub(crate) fn environment(self) -> Environment {
         Environment(fs::read(self.path("environ")).unwrap_or_default())
     }
+}
+
+/// The process chooses its name, which its files in /proc hold and procfs expects to be UTF-8.
+fn parse<T: FromRead>(bytes: &[u8]) -> io::Result<T> {
+    T::from_read(String::from_utf8_lossy(bytes).as_bytes()).map_err(io::Error::other)
 }
 
 pub(crate) struct Environment(Vec<u8>);

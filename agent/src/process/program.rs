@@ -1,16 +1,15 @@
-//! The file that a target is about to exec, and what its pidfd gives.
+//! The file that a target is about to exec.
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use nix::errno::Errno;
 use nix::sys::statvfs::{FsFlags, fstatvfs};
 
+use super::Thread;
 use super::files::{locate, open_located};
-use super::{Process, Thread};
 
 impl Thread {
     /// A program by the name that the thread gives to exec, if it could read that itself.
@@ -58,56 +57,4 @@ pub(crate) fn gains_privileges(thread: Thread, program: &Path) -> bool {
         Some(is_honoured && differs)
     };
     look().unwrap_or(false)
-}
-
-impl Process {
-    /// Does nothing to a process that has ended.
-    pub(crate) fn signal(&self, signal: i32) {
-        // SAFETY: the call takes integers, and a pidfd or the process's folder in /proc alike.
-        unsafe {
-            libc::syscall(
-                libc::SYS_pidfd_send_signal,
-                self.handle.as_raw_fd(),
-                signal,
-                0,
-                0,
-            )
-        };
-    }
-
-    /// A copy of one of its descriptors.
-    pub(crate) fn borrow_descriptor(&self, descriptor: RawFd) -> io::Result<OwnedFd> {
-        let pidfd = self.pidfd().ok_or(Errno::ENOSYS)?.as_raw_fd();
-        // SAFETY: the call takes three integers, and nothing else owns the descriptor it returns.
-        unsafe {
-            let copy = Errno::result(libc::syscall(libc::SYS_pidfd_getfd, pidfd, descriptor, 0))?;
-            Ok(OwnedFd::from_raw_fd(copy as RawFd))
-        }
-    }
-
-    /// The wait status of a process that has ended. /proc has it until the parent has waited, and
-    /// from Linux 6.15 the pidfd has it afterwards.
-    pub(crate) fn exit_status(&self) -> Option<i32> {
-        const PIDFD_GET_INFO: u32 = 0xc040_ff0b;
-        const PIDFD_INFO_EXIT: u32 = 1 << 3;
-        let pidfd = self.pidfd()?.as_raw_fd();
-        // The kernel shows 0 to an agent that has no right to the process.
-        let is_ours = self.leader().path("io").metadata().is_ok_and(|found| {
-            nix::unistd::geteuid().is_root() || found.uid() == nix::unistd::geteuid().as_raw()
-        });
-        let of_zombie = self.leader().stat().ok().and_then(|stat| stat.exit_code);
-        // `struct pidfd_info` starts with a mask of what is wanted, and ends with the status.
-        let mut info = [0_u32; 16];
-        info[0] = PIDFD_INFO_EXIT;
-        // SAFETY: signal 0 only tests for the process, and the request names the array's size.
-        unsafe {
-            let test = Errno::result(libc::syscall(libc::SYS_pidfd_send_signal, pidfd, 0, 0, 0));
-            let is_unreaped = matches!(test, Ok(_) | Err(Errno::EPERM));
-            if is_unreaped && of_zombie.is_some_and(|status| is_ours || status != 0) {
-                return of_zombie;
-            }
-            let is_told = libc::ioctl(pidfd, PIDFD_GET_INFO as _, info.as_mut_ptr()) == 0;
-            (is_told && info[0] & PIDFD_INFO_EXIT != 0).then_some(info[15] as i32)
-        }
-    }
 }

@@ -5,7 +5,6 @@ mod screen;
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::fmt;
-use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::{Instant, SystemTime};
@@ -16,7 +15,7 @@ use serde::Serialize;
 pub(crate) use self::screen::show_live;
 use crate::collector::{NotInstrumented, View, Viewed};
 use crate::module::{Digest, Layout, NamedFunction};
-use crate::process::AccessError;
+use crate::process::{AccessError, Process};
 use crate::store::timestamp;
 use crate::symbolize::profile_name;
 use crate::table::table;
@@ -110,9 +109,8 @@ impl<'a> Meter<'a> {
         })
     }
 
-    /// Becomes readable when the process has ended.
-    pub(crate) fn pidfd(&self) -> Option<BorrowedFd<'_>> {
-        self.view.process.pidfd()
+    pub(crate) fn process(&self) -> &Process {
+        &self.view.process
     }
 
     /// What ran since the last call, or None once the process has ended.

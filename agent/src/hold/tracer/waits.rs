@@ -3,13 +3,15 @@
 //! A traced thread is woken even by a signal that it ignores, and a few system calls then fail with
 //! EINTR. Their result is changed to the code by which the kernel restarts a call unless a handler
 //! runs. A restart begins its timeout again, so such a call is watched, and ended when it is due.
+//! Where a socket's timeout cannot be learnt, the call is restarted only so many times.
 
 use std::collections::{BTreeSet, HashMap};
+use std::os::fd::RawFd;
 use std::time::Duration;
 
 use libc::user_regs_struct as Registers;
-use nix::sys::socket::{getsockopt, sockopt};
-use nix::sys::time::TimeValLike;
+use nix::sys::socket::{GetSockOpt, getsockopt, sockopt};
+use nix::sys::time::{TimeVal, TimeValLike};
 use nix::unistd::Pid;
 use tokio::time::Instant;
 
@@ -21,14 +23,33 @@ const INTERRUPTED: i64 = -libc::EINTR as i64;
 const RESTART_UNLESS_HANDLED: i64 = -514;
 /// An interrupt is spent on whichever stop comes next, so it is repeated until the call has ended.
 const INTERRUPT_AGAIN: Duration = Duration::from_millis(5);
+/// For a call whose timeout is unknown, which could otherwise be kept from ever ending.
+const MOST_RESTARTS: u32 = 100;
 
 /// A restarted call that has a timeout.
 struct Wait {
     place: [u64; 3],
-    due: Instant,
+    limit: Limit,
     next_interrupt: Option<Instant>,
-    /// What the call returns when its time is up.
-    result: i64,
+}
+
+#[derive(Clone, Copy)]
+enum Limit {
+    /// The call has no timeout, so it need not be watched.
+    None,
+    /// When its time is up, and what it returns then.
+    Due(Instant, i64),
+    /// How many more interruptions are hidden.
+    Restarts(u32),
+    /// The program gets this interruption, however many stops it passes on its way.
+    Spent,
+}
+
+impl Limit {
+    fn after(timeout: Option<Duration>, error: i32) -> Self {
+        let due = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        due.map_or(Self::None, |due| Self::Due(due, (-error).into()))
+    }
 }
 
 #[derive(Default)]
@@ -55,29 +76,38 @@ impl Waits {
             INTERRUPTED | RESTART_UNLESS_HANDLED if is_known => {}
             INTERRUPTED => {
                 self.forget(thread);
-                let Some((timeout, result)) = restartable(thread, pid, registers) else {
-                    return;
-                };
-                if let Some(due) = timeout.and_then(|timeout| Instant::now().checked_add(timeout)) {
-                    let wait = Wait {
-                        place: place(registers),
-                        due,
-                        next_interrupt: None,
-                        result,
-                    };
-                    self.of_thread.insert(thread, wait);
+                match restartable(thread, pid, registers) {
+                    None => return,
+                    Some(Limit::None) => {}
+                    Some(limit) => {
+                        let wait = Wait {
+                            place: place(registers),
+                            limit,
+                            next_interrupt: None,
+                        };
+                        self.of_thread.insert(thread, wait);
+                    }
                 }
             }
             _ => return,
         }
         let mut result = RESTART_UNLESS_HANDLED;
-        match self.of_thread.get(&thread) {
-            Some(wait) if wait.due <= Instant::now() => {
-                result = wait.result;
-                self.forget(thread);
+        if let Some(wait) = self.of_thread.get_mut(&thread) {
+            match wait.limit {
+                Limit::Due(due, at_its_end) if due <= Instant::now() => {
+                    result = at_its_end;
+                    self.forget(thread);
+                }
+                Limit::Due(due, _) => self.interrupt_at(thread, Some(due)),
+                Limit::Restarts(0) | Limit::Spent => {
+                    wait.limit = Limit::Spent;
+                    result = INTERRUPTED;
+                }
+                Limit::Restarts(left) if registers.rax as i64 == INTERRUPTED => {
+                    wait.limit = Limit::Restarts(left - 1);
+                }
+                Limit::Restarts(_) | Limit::None => {}
             }
-            Some(wait) => self.interrupt_at(thread, Some(wait.due)),
-            None => {}
         }
         ptrace::set_result(thread, result);
     }
@@ -89,9 +119,10 @@ impl Waits {
             // Another thread may have taken the signal, and then there would be no further stop.
             ptrace::interrupt(thread);
         }
-        if !(self.is_at_its_wait(thread, registers)
-            && (is_interrupted || ptrace::is_at_entry(registers)))
-        {
+        let is_spent = |wait: &Wait| matches!(wait.limit, Limit::Spent);
+        let is_restart =
+            ptrace::is_at_entry(registers) && !self.of_thread.get(&thread).is_some_and(is_spent);
+        if !(self.is_at_its_wait(thread, registers) && (is_interrupted || is_restart)) {
             self.forget(thread);
         }
     }
@@ -132,8 +163,8 @@ fn place(registers: &Registers) -> [u64; 3] {
     [registers.orig_rax, registers.rip, registers.rsp]
 }
 
-/// For a call that has done nothing when it fails with EINTR: its timeout, and its result then.
-fn restartable(thread: Thread, pid: Pid, registers: &Registers) -> Option<(Option<Duration>, i64)> {
+/// For a call that has done nothing when it fails with EINTR.
+fn restartable(thread: Thread, pid: Pid, registers: &Registers) -> Option<Limit> {
     const IORING_ENTER_EXT_ARG: u64 = 1 << 3;
     const IORING_ENTER_ABS_TIMER: u64 = 1 << 5;
     const IORING_ENTER_EXT_ARG_REG: u64 = 1 << 6;
@@ -142,15 +173,7 @@ fn restartable(thread: Thread, pid: Pid, registers: &Registers) -> Option<(Optio
         let seconds = Duration::from_secs(word(address, 0).filter(|_| address != 0)?);
         seconds.checked_add(Duration::from_nanos(word(address, 8)?))
     };
-    let socket = || {
-        let process = Process::open(pid).ok()?;
-        process.borrow_descriptor(registers.rdi as i32).ok()
-    };
-    let of_socket = |timeout: nix::sys::time::TimeVal| {
-        let micros = u64::try_from(timeout.num_microseconds()).ok();
-        let timeout = micros.filter(|&micros| micros > 0);
-        (timeout.map(Duration::from_micros), libc::EAGAIN)
-    };
+    let socket = registers.rdi as RawFd;
     let (timeout, error) = match ptrace::call_number(registers)? {
         libc::SYS_epoll_wait | libc::SYS_epoll_pwait => {
             let millis = u64::try_from(registers.r10 as i32).ok();
@@ -173,13 +196,32 @@ fn restartable(thread: Thread, pid: Pid, registers: &Registers) -> Option<(Optio
         | libc::SYS_recvmsg
         | libc::SYS_recvmmsg
         | libc::SYS_accept
-        | libc::SYS_accept4 => of_socket(getsockopt(&socket()?, sockopt::ReceiveTimeout).ok()?),
+        | libc::SYS_accept4 => return of_socket(thread, pid, socket, sockopt::ReceiveTimeout),
         libc::SYS_write
         | libc::SYS_writev
         | libc::SYS_sendto
         | libc::SYS_sendmsg
-        | libc::SYS_sendmmsg => of_socket(getsockopt(&socket()?, sockopt::SendTimeout).ok()?),
+        | libc::SYS_sendmmsg => return of_socket(thread, pid, socket, sockopt::SendTimeout),
         _ => return None,
     };
-    Some((timeout, (-error).into()))
+    Some(Limit::after(timeout, error))
+}
+
+fn of_socket(
+    thread: Thread,
+    pid: Pid,
+    descriptor: RawFd,
+    option: impl GetSockOpt<Val = TimeVal>,
+) -> Option<Limit> {
+    let Ok(socket) = Process::open(pid).ok()?.borrow_descriptor(descriptor) else {
+        let name = thread.path(&format!("fd/{descriptor}")).read_link().ok()?;
+        let is_socket = name.to_str()?.starts_with("socket:");
+        return is_socket.then_some(Limit::Restarts(MOST_RESTARTS));
+    };
+    let micros = u64::try_from(getsockopt(&socket, option).ok()?.num_microseconds()).ok();
+    let timeout = micros.filter(|&micros| micros > 0);
+    Some(Limit::after(
+        timeout.map(Duration::from_micros),
+        libc::EAGAIN,
+    ))
 }

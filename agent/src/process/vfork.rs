@@ -1,0 +1,55 @@
+//! Whether a process runs in its parent's memory, as between `vfork` and exec.
+
+use std::fs;
+
+use nix::errno::Errno;
+use nix::unistd::Pid;
+
+use super::{HostMemory, Process, Thread, offered};
+use crate::reading::Memory;
+
+impl Process {
+    pub(crate) fn borrows_memory(&self) -> bool {
+        self.is_unexeced_fork()
+            && (self.leader().stat()).is_ok_and(|stat| self.shares_with(Pid::from_raw(stat.ppid)))
+    }
+
+    fn shares_with(&self, parent: Pid) -> bool {
+        const KCMP_VM: i32 = 1;
+        let pids = [self.pid, parent].map(Pid::as_raw);
+        // SAFETY: this comparison takes only integers.
+        let order = unsafe { libc::syscall(libc::SYS_kcmp, pids[0], pids[1], KCMP_VM, 0, 0) };
+        match Errno::result(order) {
+            // Containers allow the call only with SYS_PTRACE.
+            Err(cause) if offered::is_refusal(cause) => (Process::open(parent).iter())
+                .flat_map(|parent| parent.threads().unwrap_or_default())
+                .any(|thread| waits_in_vfork(thread, self.pid) == Some(true)),
+            order => order == Ok(0),
+        }
+    }
+}
+
+/// Whether `thread` is still in the call that made `child`, and lent it its memory.
+fn waits_in_vfork(thread: Thread, child: Pid) -> Option<bool> {
+    const VFORK: u64 = (libc::CLONE_VM | libc::CLONE_VFORK) as u64;
+    let children = fs::read_to_string(thread.path(&format!("task/{}/children", thread.0))).ok()?;
+    if children.split_whitespace().last()? != child.to_string() {
+        return Some(false);
+    }
+    let call = fs::read_to_string(thread.path("syscall")).ok()?;
+    let mut words = call.split_whitespace();
+    let number = words.next()?.parse().ok()?;
+    let first = u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok()?;
+    let flags = match number {
+        libc::SYS_vfork => VFORK,
+        libc::SYS_clone => first,
+        libc::SYS_clone3 => {
+            let mut flags = [0; 8];
+            HostMemory(thread).read(first, &mut flags).ok()?;
+            u64::from_ne_bytes(flags)
+        }
+        _ => 0,
+    };
+    // One that a tracer has stopped at the call's entry has not made its child yet.
+    Some(flags & VFORK == VFORK && thread.stat().ok()?.state == 'D')
+}
