@@ -2,12 +2,14 @@
 
 mod clusters;
 mod collection;
+mod containers;
 mod daemon;
 mod devices;
 mod events;
 mod formats;
 mod harness;
 mod life;
+mod old_kernel;
 mod safety;
 mod sample;
 mod softgpu;

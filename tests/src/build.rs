@@ -267,7 +267,7 @@ impl Build {
 }
 
 /// Runs `command -o NAME` unless its result is in the cache, which every user can read.
-fn cached(command: Command, name: &str, contents: impl Hash) -> PathBuf {
+pub(crate) fn cached(command: Command, name: &str, contents: impl Hash) -> PathBuf {
     let mut hasher = DefaultHasher::new();
     (format!("{command:?}"), name, contents).hash(&mut hasher);
     let programs = cache_dir().unwrap().join("programs");
@@ -306,6 +306,6 @@ pub(crate) fn build(mut command: Command, result: &Path) -> Result<(), String> {
     }
 }
 
-fn joined(flag: &str, path: &Path) -> OsString {
+pub(crate) fn joined(flag: &str, path: &Path) -> OsString {
     OsString::from_iter([flag.as_ref(), path.as_os_str()])
 }

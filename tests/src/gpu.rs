@@ -2,9 +2,12 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
+use std::process::Command;
 use std::{env, fs};
 
-use crate::{Build, Compiler, Scratch};
+use crate::build::{cached, joined};
+use crate::scratch::built;
+use crate::{Build, Compiler, Scratch, is_slow};
 
 /// `$PROFDRAIN_TEST_ARCH`, or the soft GPU's `gfx90a`.
 pub fn gpu_arch() -> String {
@@ -26,15 +29,33 @@ impl Scratch {
 
     /// The words that run `program` on the soft GPU with options such as `--gpus 2`.
     pub fn on_soft_gpu(&self, options: &[&str], program: impl AsRef<OsStr>) -> Vec<OsString> {
-        let mut words = vec![
+        let mut words = match is_slow() {
+            true => with_compiled_kernels(),
+            false => Vec::new(),
+        };
+        words.extend([
             self.softgpu_path().into(),
             "--arch".into(),
             gpu_arch().into(),
-        ];
+        ]);
         words.extend(options.iter().map(OsString::from));
         words.extend(["--".into(), program.as_ref().into()]);
         words
     }
+}
+
+/// The words that spare a HIP program the compiling of the runtime's own kernels; see
+/// `comgr_cache.c`. A run on the host fills the cache.
+fn with_compiled_kernels() -> Vec<OsString> {
+    let build = Build::new(Compiler::Clang22, "comgr_cache.c").flags(["-std=c23", "-O2"]);
+    let preload = joined("LD_PRELOAD=", &build.link("-ldl").shared_library());
+    let mut fill = Command::new("sh");
+    let script = r#"mkdir "$6" && env COMGR_CACHE="$6" "$1" "$2" --arch "$3" -- "$4""#;
+    fill.args(["-c", script, "sh"]).arg(&preload);
+    fill.arg(built("softgpu")).arg(gpu_arch());
+    fill.arg(Build::new(Compiler::Clang22, "classify.hip").executable());
+    let cache = joined("COMGR_CACHE=", &cached(fill, "comgr", ()));
+    vec!["env".into(), preload, cache]
 }
 
 /// Writes `0.hsaco`, `1.hsaco` and so on, each a build of its own of `classify.hip`.

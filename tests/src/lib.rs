@@ -10,7 +10,10 @@
 //! ```
 
 mod build;
+mod collatz;
 mod compiler;
+mod container;
+mod filter;
 mod gpu;
 pub mod host;
 mod llvm;
@@ -25,7 +28,10 @@ mod sqlite;
 mod steps;
 
 pub use build::{Build, source_path};
+pub use collatz::{assert_collatz_counted, check_collatz, collatz};
 pub use compiler::{Compiler, prefix, tool};
+pub use container::Container;
+pub use filter::Filter;
 pub use gpu::{gpu_arch, write_code_objects};
 pub use llvm::{Counters, LineCounts, counters, line_counts, merge, profiles};
 pub use machine::{Inside, Machine, child_of};
@@ -36,6 +42,6 @@ pub use process::{Finished, Process, Start};
 pub use profdrain_toolchains::Toolchain;
 pub use raw::{RawFunction, RawProfile};
 pub use scratch::{Scratch, User};
-pub use skip::{LACKS_VARIABLE, Need, skip};
+pub use skip::{LACKS_VARIABLE, Need, ptrace_scope, skip};
 pub use sqlite::sqlite;
 pub use steps::{calls, calls_by_file, plugin_build, steps, steps_build, steps_of, steps_program};

@@ -11,7 +11,7 @@ use std::{env, thread};
 use nix::unistd::geteuid;
 use tempfile::TempDir;
 
-use crate::{Process, Start, patience};
+use crate::{Process, Start, host, patience};
 
 const NOBODY: u32 = 65534;
 
@@ -24,6 +24,14 @@ pub enum User {
 
 impl User {
     pub const BOTH: [Self; 2] = [Self::Current, Self::Nobody];
+
+    /// Those of [`Self::BOTH`] that are worth a turn. In a guest each user has a pass of its own.
+    pub fn each() -> Vec<Self> {
+        match Self::Nobody.is_another() && env::var_os(host::PORT_VARIABLE).is_none() {
+            true => Self::BOTH.into(),
+            false => vec![Self::Current],
+        }
+    }
 
     fn is_another(self) -> bool {
         self == Self::Nobody && geteuid().is_root()
@@ -190,7 +198,7 @@ impl Drop for Scratch {
 }
 
 /// A product of `cargo build` in the profile of this test, which is in its `deps` folder.
-fn built(name: &str) -> PathBuf {
+pub(crate) fn built(name: &str) -> PathBuf {
     let test = env::current_exe().unwrap();
     let path = test.ancestors().nth(2).unwrap().join(name);
     assert!(

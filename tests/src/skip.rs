@@ -3,9 +3,12 @@
 use std::io::{self, Write};
 use std::{env, fs, thread};
 
+use nix::errno::Errno;
 use nix::unistd::geteuid;
 use procfs::KernelVersion;
 use profdrain_toolchains::{Error, Toolchain};
+
+use crate::{Scratch, Start, User};
 
 /// The [`Need`]s that this machine is known to lack, by name and with commas between. If it is set,
 /// any other skip is a failure.
@@ -32,6 +35,10 @@ pub enum Need {
     HoldAtStart,
     /// A user without privileges may set the processor's breakpoints through perf events.
     Breakpoints,
+    /// Any user may make a user namespace, as a container without root needs.
+    UserNamespaces,
+    /// A program on the PATH.
+    Program(&'static str),
     /// A toolchain that not every distribution has.
     Toolchain(Toolchain),
 }
@@ -47,6 +54,7 @@ impl Need {
         let unless = |is_met: bool, reason: &str| (!is_met).then(|| reason.into());
         match self {
             Self::Root => unless(geteuid().is_root(), "needs root"),
+            Self::Ebpf if !has_pidfds() => Some("needs a kernel newer than Linux 4.18".into()),
             Self::Ebpf => unless(
                 is_system_administrator(),
                 "needs eBPF rights (CAP_SYS_ADMIN)",
@@ -60,6 +68,21 @@ impl Need {
                 sysctl("kernel/perf_event_paranoid").is_some_and(|level| level <= 2),
                 "needs perf events for every user (kernel.perf_event_paranoid 2 or less)",
             ),
+            Self::UserNamespaces => {
+                let mut trial = Scratch::for_user(User::Nobody).command("unshare");
+                trial
+                    .args(["--map-root-user", "--mount", "true"])
+                    .current_dir("/");
+                unless(
+                    trial.finish().status.success(),
+                    "needs user namespaces for every user",
+                )
+            }
+            Self::Program(name) => {
+                let path = env::var_os("PATH").unwrap_or_default();
+                let is_there = env::split_paths(&path).any(|folder| folder.join(name).exists());
+                unless(is_there, &format!("needs {name}"))
+            }
             Self::Toolchain(toolchain) => match toolchain.prefix() {
                 Ok(_) => None,
                 Err(Error::Unavailable(reason)) => Some(reason),
@@ -80,6 +103,17 @@ impl Need {
         }
         true
     }
+}
+
+/// Yama's setting; 0 where the kernel has no Yama.
+pub fn ptrace_scope() -> i32 {
+    sysctl("kernel/yama/ptrace_scope").unwrap_or(0)
+}
+
+/// Under [`crate::Filter::Linux418`] the kernel's version says nothing.
+fn has_pidfds() -> bool {
+    // SAFETY: the call takes two integers, which name no process.
+    Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, 0, 0) }) != Err(Errno::ENOSYS)
 }
 
 fn sysctl(name: &str) -> Option<i32> {

@@ -28,6 +28,8 @@ enum Task {
     Test(test::Options),
     /// Run the collection, safety and daemon tests under Debian's stock kernels, in QEMU
     TestKernels(test_kernels::Options),
+    #[command(hide = true)]
+    OldCalls(test_kernels::old_calls::Options),
     /// Measure speed beside a peer
     Bench(bench::Options),
     /// Kill the agent and its target at random instants
@@ -54,6 +56,7 @@ fn main() -> ExitCode {
             Task::Demo(options) => demo::run(&options),
             Task::Test(options) => test::run(&options),
             Task::TestKernels(options) => test_kernels::run(&options),
+            Task::OldCalls(options) => test_kernels::old_calls::run(&options),
             Task::Bench(options) => bench::run(&options),
             Task::Fuzz(options) => fuzz::run(&options),
             Task::Stress(options) => stress::run(&options),

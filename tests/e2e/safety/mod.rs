@@ -117,13 +117,13 @@ fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
 }
 
 /// A folder for each user: as root, one for the probes and one for the patches.
-fn both_modes() -> [Scratch; 2] {
-    User::BOTH.map(Scratch::for_user)
+fn both_modes() -> Vec<Scratch> {
+    User::each().into_iter().map(Scratch::for_user).collect()
 }
 
 /// The same with the agent's options, and the breakpoints too where this machine allows them.
 fn each_mechanism() -> Vec<(Scratch, &'static [&'static str])> {
-    let mut each = Vec::from(both_modes().map(|scratch| (scratch, &[][..])));
+    let mut each = Vec::from_iter(both_modes().into_iter().map(|scratch| (scratch, &[][..])));
     if Need::Breakpoints.is_met() {
         each.push((Scratch::for_user(User::Nobody), &["--mode", "breakpoints"]));
     }

@@ -1,14 +1,13 @@
 //! Booting a kernel in QEMU for one shell script.
 
-use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::os::unix::net::UnixListener;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{env, fs, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::prctl::set_pdeathsig;
@@ -17,11 +16,17 @@ use profdrain_tests::{SLOW_VARIABLE, host};
 use profdrain_toolchains::cache_dir;
 use tempfile::TempDir;
 
-use super::initramfs;
 use super::kernel::Kernel;
+use super::{Options, initramfs};
 use crate::workspace;
 
 const QEMU: &str = "qemu-system-x86_64";
+/// Mitigations and the clearing of memory only cost time here.
+const KERNEL_OPTIONS: &str =
+    "console=ttyS0 quiet mitigations=off init_on_alloc=0 oops=panic panic=-1";
+const BOOT_TIME: Duration = Duration::from_secs(180);
+/// The first line of a job.
+const BOOTED: &str = "the guest has booted";
 /// Starts the last line of a job, before its exit status.
 const END: &str = "the guest's job ended with status ";
 
@@ -30,14 +35,14 @@ const END: &str = "the guest's job ended with status ";
 pub fn run(
     kernel: Kernel,
     script: &str,
-    timeout: Duration,
+    options: &Options,
     mut on_line: impl FnMut(&str),
 ) -> Result<()> {
-    let has_kvm = File::options().write(true).open("/dev/kvm").is_ok();
+    let has_kvm = options.kvm;
     let folder = TempDir::with_prefix("profdrain-guest-")?;
     let folder = folder.path();
     let prefix = kernel.toolchain().prefix()?;
-    let initramfs = initramfs::pack(folder, &prefix, &job(script, has_kvm)?)?;
+    let initramfs = initramfs::pack(folder, &prefix, &job(kernel, script, has_kvm)?)?;
     let listener = UnixListener::bind(folder.join("host"))?;
     thread::spawn(move || {
         let served = listener
@@ -60,7 +65,8 @@ pub fn run(
         lines.try_for_each(|line| sender.send(line))
     });
 
-    let deadline = Instant::now() + timeout;
+    let start = Instant::now();
+    let mut deadline = start + BOOT_TIME.min(options.timeout);
     let failure = loop {
         let line = match lines.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
             Ok(line) => line,
@@ -68,6 +74,10 @@ pub fn run(
             Err(RecvTimeoutError::Disconnected) => break "stopped before its job had ended",
         };
         let line = String::from_utf8_lossy(&line);
+        if line == BOOTED {
+            deadline = start + options.timeout;
+            continue;
+        }
         let Some((rest, status)) = line.split_once(END) else {
             on_line(&line);
             continue;
@@ -83,16 +93,21 @@ pub fn run(
     bail!("the guest with Linux {kernel} {failure}. Its console:\n{console}")
 }
 
-fn job(script: &str, has_kvm: bool) -> Result<String> {
+fn job(kernel: Kernel, script: &str, has_kvm: bool) -> Result<String> {
     let quoted = |path: &Path| anyhow::Ok(shlex::try_quote(&path.to_string_lossy())?.into_owned());
     let slow = match has_kvm {
         true => String::new(),
         false => format!("{SLOW_VARIABLE}=1"),
     };
+    let launcher = match kernel {
+        Kernel::Linux418 => format!("{} old-calls --", quoted(&env::current_exe()?)?),
+        _ => String::new(),
+    };
     Ok(format!(
-        "export PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/tmp PROFDRAIN_CACHE={cache}\n\
+        "echo {BOOTED}\n\
+         export PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/tmp PROFDRAIN_CACHE={cache}\n\
          export {port}=/dev/host {slow}\n\
-         cd {checkout} && bash -c {script}\n\
+         cd {checkout} && {launcher} bash -c {script}\n\
          echo \"{END}$?\"\n",
         cache = quoted(&cache_dir()?)?,
         port = host::PORT_VARIABLE,
@@ -117,7 +132,7 @@ fn qemu(image: &Path, initramfs: &Path, has_kvm: bool) -> Command {
     qemu.args(["-nodefaults", "-no-reboot", "-display", "none", "-m", "4G"])
         .args(["-smp", &cores.to_string()])
         .args(["-kernel".as_ref(), image, "-initrd".as_ref(), initramfs])
-        .args(["-append", "console=ttyS0 quiet oops=panic panic=-1"])
+        .args(["-append", KERNEL_OPTIONS])
         .args(["-serial", "file:console"])
         .arg("-virtfs")
         .arg("local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap")

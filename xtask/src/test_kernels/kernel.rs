@@ -7,6 +7,9 @@ use profdrain_toolchains::Toolchain;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Kernel {
+    /// Linux 5.10 under a filter that refuses what came after 4.18
+    #[value(name = "4.18")]
+    Linux418,
     #[value(name = "5.10")]
     Linux510,
     #[value(name = "6.1")]
@@ -18,7 +21,7 @@ pub enum Kernel {
 impl Kernel {
     pub fn toolchain(self) -> Toolchain {
         match self {
-            Self::Linux510 => Toolchain::Linux510,
+            Self::Linux418 | Self::Linux510 => Toolchain::Linux510,
             Self::Linux61 => Toolchain::Linux61,
             Self::Linux612 => Toolchain::Linux612,
         }

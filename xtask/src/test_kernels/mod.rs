@@ -3,6 +3,7 @@
 mod guest;
 mod initramfs;
 mod kernel;
+pub mod old_calls;
 mod outcome;
 mod pass;
 mod plan;
@@ -29,7 +30,7 @@ pub struct Options {
     #[arg(
         long = "kernel",
         value_delimiter = ',',
-        default_value = "5.10,6.1,6.12"
+        default_value = "4.18,5.10,6.1,6.12"
     )]
     kernels: Vec<Kernel>,
     /// Who runs the tests
@@ -44,6 +45,9 @@ pub struct Options {
     /// Run this bash command as root in the checkout, in place of tests. $E2E is the test program
     #[arg(long, value_name = "COMMAND", conflicts_with_all = ["core", "filters", "users", "scopes"])]
     shell: Option<String>,
+    /// Use KVM, which is much faster, but inside some virtual machines opens and then hangs
+    #[arg(long)]
+    kvm: bool,
     /// How long each guest may run
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = humantime::parse_duration)]
     timeout: Duration,
@@ -83,7 +87,7 @@ fn run_shell(options: &Options, command: &str, tests: &Path) -> Result<()> {
     let script = format!("export E2E={}\n{command}", shlex::try_quote(&tests)?);
     options.kernels.iter().try_for_each(|&kernel| {
         eprintln!("== Booting Linux {kernel}");
-        guest::run(kernel, &script, options.timeout, |line| println!("{line}"))
+        guest::run(kernel, &script, options, |line| println!("{line}"))
     })
 }
 
@@ -93,7 +97,7 @@ fn run_tests(options: &Options, tests: &Path) -> Result<()> {
         let passes = plan::passes(options, kernel);
         let mut outcomes = Vec::new();
         eprintln!("== Booting Linux {kernel}");
-        let ended = guest::run(kernel, &script(&passes, tests)?, options.timeout, |line| {
+        let ended = guest::run(kernel, &script(&passes, tests)?, options, |line| {
             println!("{line}");
             if line.starts_with(HEADING) {
                 outcomes.push(Outcome::default());

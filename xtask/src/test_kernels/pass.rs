@@ -28,10 +28,14 @@ impl Pass {
     /// Stated here and not found out in the guest, so that a broken guest cannot pass by skipping.
     fn lacks(&self) -> Vec<Need> {
         let mut lacks = vec![Need::Breakpoints];
-        if self.user == User::Nobody {
-            lacks.extend([Need::Root, Need::Ebpf]);
+        let is_nobody = self.user == User::Nobody;
+        if is_nobody {
+            lacks.push(Need::Root);
         }
-        if self.user == User::Nobody || self.kernel == Kernel::Linux510 {
+        if is_nobody || self.kernel == Kernel::Linux418 {
+            lacks.push(Need::Ebpf);
+        }
+        if is_nobody || matches!(self.kernel, Kernel::Linux418 | Kernel::Linux510) {
             lacks.extend([Need::Probes, Need::HoldAtStart]);
         }
         lacks

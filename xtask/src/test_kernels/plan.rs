@@ -2,21 +2,38 @@
 
 use super::Options;
 use super::kernel::Kernel;
-use super::pass::Pass;
+use super::pass::{Pass, User};
 
-const ALL: &[&str] = &["collection::", "safety::", "daemon::"];
-const CORE: &[&str] = &["collection::hip::run_puts_the_counts_on_the_kernels_lines"];
+const ALL: &[&str] = &["collection::", "safety::", "daemon::", "old_kernel::"];
+
+/// Root's core, which has no Yama to mind.
+const CORE_OF_ROOT: &[&str] = &[
+    "collection::demo::",
+    "collection::hip::the_exit_and_unload_probes_fire",
+    "collection::host::a_server_that_a_harness_kills",
+    "safety::holds::a_target_that_is_held_when_the_agent_is_killed",
+];
+/// That of an ordinary user, under Ubuntu's `ptrace_scope`.
+const CORE_OF_NOBODY: &[&str] = &[
+    "collection::demo::",
+    "collection::yama::",
+    "safety::signals::a_target_that_blocks_every_signal",
+];
 
 pub fn passes(options: &Options, kernel: Kernel) -> Vec<Pass> {
-    let arguments = match (options.core, options.filters.is_empty()) {
-        (true, _) => CORE.iter().map(ToString::to_string).collect(),
-        (false, true) => ALL.iter().map(ToString::to_string).collect(),
-        (false, false) => options.filters.clone(),
-    };
     let mut passes = Vec::new();
     for &user in &options.users {
         for &scope in &options.scopes {
-            let arguments = arguments.clone();
+            let names = match (options.core, user, scope) {
+                (false, ..) => ALL,
+                (true, User::Root, 0) => CORE_OF_ROOT,
+                (true, User::Nobody, 1) => CORE_OF_NOBODY,
+                (true, ..) => continue,
+            };
+            let arguments = match options.filters.is_empty() {
+                true => names.iter().map(ToString::to_string).collect(),
+                false => options.filters.clone(),
+            };
             passes.push(Pass {
                 kernel,
                 user,
