@@ -20,7 +20,14 @@ pub const UNKNOWN: u32 = 8;
 pub const OVERFLOWED: u32 = 0;
 /// The flag that says that a wait has run out since the daemon last answered.
 pub const UNANSWERED: u32 = 1;
-pub const FLAGS: u32 = 2;
+/// The flag that says that the kernel calls the program at its security hooks.
+pub const HOOKS_RUN: u32 = 2;
+pub const FLAGS: u32 = 3;
+
+/// The cookie of a start probe at the first instruction that an exec runs.
+pub const AT_ENTRY: u64 = 0;
+/// The cookie of a start probe at the dynamic linker's `close`.
+pub const AT_CLOSE: u64 = 1;
 
 /// Where the running kernel keeps the fields that the watch reads, in bytes.
 #[derive(Clone, Copy, Debug, Default)]
@@ -60,6 +67,8 @@ pub struct Watching {
     pub wanted: u32,
     /// Not 0 if only the listed users' processes are wanted.
     pub filters_users: u32,
+    /// A mask of the kinds of file that hold nobody while a wait is [`UNANSWERED`].
+    pub spared: u32,
 }
 
 /// One content of one file: every write changes the time, and nobody can set it back.
@@ -84,6 +93,7 @@ pub struct ProgramKey {
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Sighting {
+    /// All zeros if the process runs on.
     pub ticket: Ticket,
     pub file: FileKey,
     pub program: ProgramKey,

@@ -28,7 +28,7 @@ static PATIENCE: Array<u64> = Array::with_max_entries(1, 0);
 pub(crate) static FOLLOWED: HashMap<u64, Followed> =
     HashMap::with_max_entries(MAX_FOLLOWED, BPF_F_NO_PREALLOC);
 #[map]
-static WAITING: HashMap<Ticket, u8> = HashMap::with_max_entries(MAX_WAITING, 0);
+pub(crate) static WAITING: HashMap<Ticket, u8> = HashMap::with_max_entries(MAX_WAITING, 0);
 #[map]
 static ARRIVALS: RingBuf = RingBuf::with_byte_size(1 << 18, 0);
 
@@ -87,18 +87,39 @@ pub(crate) fn wait_after(report: impl FnOnce(Ticket) -> bool, stack: u64) -> Wai
     if patience() == 0 {
         return Waited::Released;
     }
-    let ticket = Ticket {
+    let ticket = new_ticket();
+    if file(ticket, report) {
+        wait_on(ticket, stack)
+    } else {
+        Waited::NoRoom
+    }
+}
+
+#[inline(always)]
+pub(crate) fn new_ticket() -> Ticket {
+    Ticket {
         thread: bpf_get_current_pid_tgid(),
         since: now(),
-    };
-    let is_reported = WAITING.insert(ticket, 0, 0).is_ok() && report(ticket);
-    if is_reported {
-        repeat(long_round, &mut Wait { ticket, stack });
     }
-    match (is_reported, WAITING.remove(ticket)) {
-        (false, _) => Waited::NoRoom,
-        (true, Ok(())) => Waited::TimedOut,
-        (true, Err(_)) => Waited::Released,
+}
+
+/// Enters a ticket and reports it, or does neither.
+#[inline(always)]
+pub(crate) fn file(ticket: Ticket, report: impl FnOnce(Ticket) -> bool) -> bool {
+    let is_reported = WAITING.insert(ticket, 0, 0).is_ok() && report(ticket);
+    if !is_reported {
+        let _ = WAITING.remove(ticket);
+    }
+    is_reported
+}
+
+/// The patience counts from when the ticket was filed.
+#[inline(always)]
+pub(crate) fn wait_on(ticket: Ticket, stack: u64) -> Waited {
+    repeat(long_round, &mut Wait { ticket, stack });
+    match WAITING.remove(ticket) {
+        Ok(()) => Waited::TimedOut,
+        Err(_) => Waited::Released,
     }
 }
 

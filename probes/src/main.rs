@@ -11,6 +11,7 @@
 
 mod events;
 mod hold;
+mod start;
 mod watch;
 
 /// The kernel offers its helpers for reading a task's memory only to GPL-compatible programs.

@@ -2,7 +2,7 @@
 //! `mmap` for execution, so the end of those system calls is where a process is taken on.
 
 use core::ffi::c_void;
-use core::mem::MaybeUninit;
+use core::mem::{MaybeUninit, offset_of};
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, pt_regs};
@@ -21,18 +21,23 @@ use collector_common::watch::{
 };
 
 use crate::hold::{self, Waited};
+use crate::start;
 
 const PROT_EXEC: u64 = 4;
 const MAP_ANONYMOUS: u64 = 0x20;
-const SYS_MMAP: u64 = 9;
+pub(crate) const SYS_MMAP: u64 = 9;
 const SYS_EXECVE: u64 = 59;
 const SYS_EXECVEAT: u64 = 322;
 const PAGE: u64 = 4096;
 /// The kernel's limit on nested pid namespaces.
 const MAX_LEVEL: u32 = 32;
 /// `struct upid` is a number and, after padding, its namespace.
-const UPID_BYTES: u32 = 16;
+const UPID_BYTES: u64 = 16;
 const UPID_NAMESPACE: u32 = 8;
+const NO_TICKET: Ticket = Ticket {
+    thread: 0,
+    since: 0,
+};
 
 #[map]
 static WATCHING: Array<Watching> = Array::with_max_entries(1, 0);
@@ -56,11 +61,10 @@ static WATCH_SIGHTINGS: RingBuf = RingBuf::with_byte_size(1 << 18, 0);
 /// Holds the process until the daemon has decided.
 #[raw_tracepoint(tracepoint = "sys_exit")]
 fn watch_and_hold(context: RawTracePointContext) -> i32 {
-    let Some(mut sighting) = sight(&context) else {
+    let Some(mut sighting) = sight(&context, &Typed) else {
         return 0;
     };
-    // A daemon that has stopped must not slow down every program that it has yet to see.
-    if sighting.kind == UNKNOWN && WATCH_FLAGS.get(UNANSWERED).is_some_and(|&flag| flag != 0) {
+    if is_spared(&sighting) {
         return report_only(&sighting);
     }
     let report = |ticket| {
@@ -75,10 +79,44 @@ fn watch_and_hold(context: RawTracePointContext) -> i32 {
     0
 }
 
-/// For a kernel in which a program on a tracepoint cannot wait.
+/// For a kernel in which a program on a tracepoint cannot wait: has the thread wait in one of the
+/// programs of `start.rs` instead.
+#[raw_tracepoint(tracepoint = "sys_exit")]
+fn watch_and_defer(context: RawTracePointContext) -> i32 {
+    let Some(mut sighting) = sight(&context, &Typed) else {
+        return 0;
+    };
+    let descriptor = sighting.descriptor;
+    let may_wait = !is_spared(&sighting);
+    let report = |ticket| {
+        sighting.ticket = ticket;
+        send(&sighting)
+    };
+    if !(may_wait && start::defer(descriptor, report)) {
+        sighting.ticket = NO_TICKET;
+        report_only(&sighting);
+    }
+    0
+}
+
 #[raw_tracepoint(tracepoint = "sys_exit")]
 fn watch(context: RawTracePointContext) -> i32 {
-    sight(&context).map_or(0, |sighting| report_only(&sighting))
+    sight(&context, &Typed).map_or(0, |sighting| report_only(&sighting))
+}
+
+/// For a kernel without `bpf_task_pt_regs`.
+#[raw_tracepoint(tracepoint = "sys_exit")]
+fn watch_by_copy(context: RawTracePointContext) -> i32 {
+    // SAFETY: the context is the tracepoint's two arguments, of which the registers are the first.
+    let registers = Copied(unsafe { *context.as_ptr().cast::<u64>() });
+    sight(&context, &registers).map_or(0, |sighting| report_only(&sighting))
+}
+
+/// A daemon that has stopped must not slow down every program that it has yet to see.
+#[inline(always)]
+fn is_spared(sighting: &Sighting) -> bool {
+    is_raised(UNANSWERED)
+        && (WATCHING.get(0)).is_some_and(|watching| sighting.kind & watching.spared != 0)
 }
 
 #[inline(always)]
@@ -95,7 +133,12 @@ fn send(sighting: &Sighting) -> bool {
 }
 
 #[inline(always)]
-fn raise(flag: u32) {
+pub(crate) fn is_raised(flag: u32) -> bool {
+    WATCH_FLAGS.get(flag).is_some_and(|&flag| flag != 0)
+}
+
+#[inline(always)]
+pub(crate) fn raise(flag: u32) {
     if let Some(flag) = WATCH_FLAGS.get_ptr_mut(flag) {
         // SAFETY: an array's element is always there.
         unsafe { *flag = 1 };
@@ -104,33 +147,64 @@ fn raise(flag: u32) {
 
 /// The tracepoint gives them too, but with no type, so that each would take a helper's call to read.
 #[inline(always)]
-fn registers() -> &'static pt_regs {
+pub(crate) fn registers() -> &'static pt_regs {
     // SAFETY: the current thread's registers stay where they are, and the verifier checks each read.
     unsafe { &*(bpf_task_pt_regs(bpf_get_current_task_btf()) as *const pt_regs) }
+}
+
+/// A way to read the current thread's registers, by their offset in `pt_regs`.
+trait Registers {
+    fn get(&self, offset: usize) -> u64;
+}
+
+struct Typed;
+
+impl Registers for Typed {
+    #[inline(always)]
+    fn get(&self, offset: usize) -> u64 {
+        // SAFETY: the offset is a register's, and the verifier checks the read.
+        unsafe {
+            *core::ptr::from_ref(registers())
+                .cast::<u64>()
+                .byte_add(offset)
+        }
+    }
+}
+
+/// Their address.
+struct Copied(u64);
+
+impl Registers for Copied {
+    #[inline(always)]
+    fn get(&self, offset: usize) -> u64 {
+        field(self.0, offset as u32)
+    }
 }
 
 /// The descriptor that a system call has just mapped as code, or -1 after an exec. Every system
 /// call of the machine passes here, so most leave by their result alone.
 #[inline(always)]
-fn mapped_descriptor(context: &RawTracePointContext) -> Option<i64> {
+fn mapped_descriptor(context: &RawTracePointContext, registers: &impl Registers) -> Option<i64> {
     // SAFETY: the context is the tracepoint's two arguments, of which the result is the second.
     let result = unsafe { *context.as_ptr().cast::<u64>().add(1) };
     if !result.is_multiple_of(PAGE) {
         return None;
     }
-    let registers = registers();
-    match registers.orig_rax {
+    match registers.get(offset_of!(pt_regs, orig_rax)) {
         SYS_EXECVE | SYS_EXECVEAT => Some(-1),
-        SYS_MMAP if registers.rdx & PROT_EXEC != 0 && registers.r10 & MAP_ANONYMOUS == 0 => {
-            Some((registers.r8 as u32).into())
+        SYS_MMAP
+            if registers.get(offset_of!(pt_regs, rdx)) & PROT_EXEC != 0
+                && registers.get(offset_of!(pt_regs, r10)) & MAP_ANONYMOUS == 0 =>
+        {
+            Some((registers.get(offset_of!(pt_regs, r8)) as u32).into())
         }
         _ => None,
     }
 }
 
 #[inline(always)]
-fn sight(context: &RawTracePointContext) -> Option<Sighting> {
-    let descriptor = mapped_descriptor(context)?;
+fn sight(context: &RawTracePointContext, registers: &impl Registers) -> Option<Sighting> {
+    let descriptor = mapped_descriptor(context, registers)?;
     let watching = WATCHING.get(0)?;
     let offsets = &watching.offsets;
     // SAFETY: the helper takes nothing.
@@ -167,10 +241,7 @@ fn sight(context: &RawTracePointContext) -> Option<Sighting> {
         || WATCH_PROGRAMS.get_ptr(program).is_some()
         || WATCH_CGROUPS.get_ptr(cgroup).is_some();
     (!is_kept_out).then_some(Sighting {
-        ticket: Ticket {
-            thread: 0,
-            since: 0,
-        },
+        ticket: NO_TICKET,
         file: key,
         program,
         cgroup,
@@ -222,13 +293,18 @@ fn path_key(file: u64, offsets: &Offsets) -> u64 {
 fn pid_in(namespace: u32, task: u64, offsets: &Offsets) -> Option<u32> {
     let pid = field(field(task, offsets.task_leader), offsets.task_pid);
     let deepest: u32 = field(pid, offsets.pid_level);
-    (0..=MAX_LEVEL)
-        .take_while(|&level| level <= deepest)
-        .find_map(|level| {
-            let number = offsets.pid_numbers + level * UPID_BYTES;
-            let inode: u32 = field(field(pid, number + UPID_NAMESPACE), offsets.namespace_inode);
-            (inode == namespace).then(|| field(pid, number))
-        })
+    // Older verifiers give up on the code that a chain of iterators leaves.
+    let mut number = pid + u64::from(offsets.pid_numbers);
+    for level in 0..MAX_LEVEL + 1 {
+        if level > deepest {
+            break;
+        }
+        if field::<u32>(field(number, UPID_NAMESPACE), offsets.namespace_inode) == namespace {
+            return Some(field(number, 0));
+        }
+        number += UPID_BYTES;
+    }
+    None
 }
 
 /// An integer or a pointer in the kernel's memory; 0 where it cannot be read.

@@ -42,6 +42,9 @@ pub use process::{Finished, Process, Start};
 pub use profdrain_toolchains::Toolchain;
 pub use raw::{RawFunction, RawProfile};
 pub use scratch::{Scratch, User};
-pub use skip::{LACKS_VARIABLE, Need, ptrace_scope, skip};
+pub use skip::{
+    LACKS_VARIABLE, Need, START_PROBES_VARIABLE, is_linux_from, ptrace_scope, skip,
+    uses_start_probes,
+};
 pub use sqlite::sqlite;
 pub use steps::{calls, calls_by_file, plugin_build, steps, steps_build, steps_of, steps_program};

@@ -7,7 +7,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
 
-use crate::{Finished, Process, Scratch, Start};
+use crate::{Finished, Process, Scratch, Start, uses_start_probes};
 
 /// Everything in it ends when it is dropped.
 pub struct Machine {
@@ -81,6 +81,7 @@ impl Machine {
         if !options.contains(&"--hold-timeout") {
             command.args(["--hold-timeout", "30s"]);
         }
+        command.args(uses_start_probes().then_some("--start-probes"));
         let mut process = command.args(options).start();
         process.wait_for_stderr("profdrain: ready");
         Inside::new(process)

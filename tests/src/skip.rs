@@ -14,6 +14,9 @@ use crate::{Scratch, Start, User};
 /// any other skip is a failure.
 pub const LACKS_VARIABLE: &str = "PROFDRAIN_TEST_LACKS";
 
+/// Gives the tests' daemons `--start-probes`. That affects the whole machine, so only a guest sets it.
+pub const START_PROBES_VARIABLE: &str = "PROFDRAIN_TEST_START_PROBES";
+
 /// Returns from the test, with the reason shown, unless this machine meets the [`Need`].
 #[macro_export]
 macro_rules! require {
@@ -60,9 +63,14 @@ impl Need {
                 "needs eBPF rights (CAP_SYS_ADMIN)",
             ),
             // The agent tries the feature. Going by the version keeps the tests independent of it.
-            Self::Probes | Self::HoldAtStart => Self::Ebpf.unmet().or_else(|| {
-                let is_new = KernelVersion::current().unwrap() >= KernelVersion::new(6, 0, 0);
-                unless(is_new, "needs sleepable uprobes (Linux 6.0)")
+            Self::Probes => (Self::Ebpf.unmet())
+                .or_else(|| unless(is_linux_from(6, 0), "needs sleepable uprobes (Linux 6.0)")),
+            Self::HoldAtStart => Self::Probes.unmet().or_else(|| {
+                let modules = fs::read_to_string("/sys/kernel/security/lsm").unwrap_or_default();
+                unless(
+                    is_linux_from(7, 2) || modules.contains("bpf") || uses_start_probes(),
+                    "needs `bpf` among the kernel's security modules, or Linux 7.2",
+                )
             }),
             Self::Breakpoints => unless(
                 sysctl("kernel/perf_event_paranoid").is_some_and(|level| level <= 2),
@@ -114,6 +122,14 @@ pub fn ptrace_scope() -> i32 {
 fn has_pidfds() -> bool {
     // SAFETY: the call takes two integers, which name no process.
     Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, 0, 0) }) != Err(Errno::ENOSYS)
+}
+
+pub fn is_linux_from(major: u8, minor: u8) -> bool {
+    KernelVersion::current().unwrap() >= KernelVersion::new(major, minor, 0)
+}
+
+pub fn uses_start_probes() -> bool {
+    env::var_os(START_PROBES_VARIABLE).is_some()
 }
 
 fn sysctl(name: &str) -> Option<i32> {

@@ -45,7 +45,7 @@ pub(super) fn run(args: Args, _: &Global) -> anyhow::Result<ExitCode> {
         holds: Wishes {
             mechanism: Mechanism::Auto,
             trace: true,
-            patch: true,
+            patch: config.patch.unwrap_or(true),
             hold_timeout: config
                 .hold_timeout
                 .unwrap_or(humantime::parse_duration(DEFAULT_HOLD_TIMEOUT)?),

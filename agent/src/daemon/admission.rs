@@ -12,7 +12,7 @@ use super::control::{Answer, Reply};
 use super::judge::{self, Judgement};
 use super::{Daemon, Finding, SurveyTurn, Unmet};
 use crate::collector::{Admission, Tracing};
-use crate::hold::Sighted;
+use crate::hold::{Hold, Sighted};
 use crate::process::{AccessError, Process};
 use crate::store::Manifest;
 use crate::text::Text;
@@ -29,10 +29,13 @@ impl Daemon<'_> {
     pub(super) fn on_sighted(&mut self, sighted: Sighted) {
         let (context, filter, findings) =
             (self.context.clone(), self.filter(), self.findings.clone());
+        let probes = self.lookout.start_probes();
         tokio::task::spawn_blocking(move || {
-            findings
-                .send(Finding::Judged(judge::judge(sighted, &context, &filter)))
-                .is_ok()
+            let (judgement, unprobed) = judge::judge(sighted, &context, &filter, probes.as_deref());
+            let _ = findings.send(Finding::Judged(judgement));
+            if let Some((probes, unprobed)) = probes.zip(unprobed) {
+                probes.place(unprobed);
+            }
         });
     }
 
@@ -57,10 +60,16 @@ impl Daemon<'_> {
                 self.findings.clone(),
                 turns.clone(),
             );
+            let probes = self.lookout.start_probes();
             tokio::spawn(async move {
                 let _turn = turns.acquire().await;
-                let look =
-                    tokio::task::spawn_blocking(move || judge::admitted(pid, &context, &filter));
+                let look = tokio::task::spawn_blocking(move || {
+                    let admitted = judge::admitted(pid, &context, &filter);
+                    if let Some(probes) = probes {
+                        judge::probe_start_file(pid, &probes, admitted.is_some());
+                    }
+                    admitted
+                });
                 let admitted = tokio::time::timeout(SURVEY_PATIENCE, look).await;
                 let admitted = admitted
                     .inspect_err(|_| warn!("pid {pid} is left out, since its files do not answer"));
@@ -161,9 +170,9 @@ impl Daemon<'_> {
         let is_new = sighted.is_some();
         let admission = Admission {
             tracing,
-            is_starting: sighted
-                .as_ref()
-                .is_some_and(|sighted| sighted.descriptor.is_none() && sighted.hold.is_some()),
+            is_starting: sighted.as_ref().is_some_and(|sighted| {
+                sighted.descriptor.is_none() && sighted.hold.as_ref().is_some_and(Hold::is_waiting)
+            }),
             inode: sighted.as_ref().map(|sighted| sighted.file.inode),
             hold: sighted.and_then(|sighted| sighted.hold),
         };

@@ -38,6 +38,9 @@ pub(crate) struct Config {
     /// Use probes alone, so that debuggers can attach; a process that a signal kills then leaves only its last interval's reading
     #[arg(long = "no-trace", num_args = 0, default_missing_value = "false")]
     pub(crate) trace: Option<bool>,
+    /// Never write to a process's code; where the kernel has no probes, what a process unloads is then missed
+    #[arg(long = "no-patch", num_args = 0, default_missing_value = "false")]
+    pub(crate) patch: Option<bool>,
     /// Never make a starting process wait for the daemon; a short one may then be missed
     #[arg(
         long = "no-hold-at-start",
@@ -45,6 +48,9 @@ pub(crate) struct Config {
         default_missing_value = "false"
     )]
     pub(crate) hold_at_start: Option<bool>,
+    /// Where the kernel has no other way to hold a starting process, put uprobes into dynamic linkers; no program then runs under valgrind
+    #[arg(long, num_args = 0, default_missing_value = "true")]
+    pub(crate) start_probes: Option<bool>,
     /// The longest that a thread waits for a reading [default: 500ms]
     #[arg(long, value_name = "TIME", value_parser = hold_timeout)]
     #[serde(deserialize_with = "read_hold_timeout")]
@@ -97,7 +103,9 @@ impl Config {
             interval: self.interval.or(base.interval),
             size_limit: self.size_limit.or(base.size_limit),
             trace: self.trace.or(base.trace),
+            patch: self.patch.or(base.patch),
             hold_at_start: self.hold_at_start.or(base.hold_at_start),
+            start_probes: self.start_probes.or(base.start_probes),
             hold_timeout: self.hold_timeout.or(base.hold_timeout),
             metrics: self.metrics.or(base.metrics),
             filter: FilterConfig {
@@ -137,7 +145,9 @@ impl Config {
         let fixed = |config: &Self| {
             (
                 config.output.clone(),
+                config.patch,
                 config.hold_at_start,
+                config.start_probes,
                 config.hold_timeout,
                 config.metrics,
             )

@@ -16,6 +16,7 @@ use tokio::net::UnixListener;
 use tokio::sync::{mpsc, oneshot};
 
 use super::status::Status;
+use crate::advice::Place;
 use crate::text::Text;
 
 pub(crate) const DEFAULT_SOCKET: &str = "/run/profdrain/control.sock";
@@ -120,9 +121,15 @@ async fn serve(mut stream: tokio::net::UnixStream, desk: Desk) -> io::Result<()>
 pub(crate) fn ask<T: DeserializeOwned>(path: &Path, request: Request) -> anyhow::Result<T> {
     let shown = Text::of(path);
     let mut stream = UnixStream::connect(path).map_err(|cause| match cause.kind() {
-        io::ErrorKind::PermissionDenied => anyhow!("only the daemon's own user may open {shown}; use sudo"),
+        io::ErrorKind::PermissionDenied => anyhow!(
+            "only the daemon's own user may open {shown}; {}",
+            Place::here().to_get(&["DAC_OVERRIDE"])
+        ),
         io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
-            anyhow!("no daemon answers at {shown}; start `profdrain daemon`, or name its socket with --socket")
+            anyhow!(
+                "no daemon answers at {shown}; start {}, or name its socket with --socket",
+                Place::here().as_root("profdrain daemon")
+            )
         }
         _ => anyhow!("cannot reach the daemon at {shown}: {cause}"),
     })?;

@@ -9,7 +9,7 @@ use nix::unistd::{Pid, getpid};
 
 use super::filter::{Filter, Objections};
 use crate::collector::Context;
-use crate::hold::Sighted;
+use crate::hold::{Sighted, StartFile, StartProbes, Unprobed};
 use crate::process::{Process, Thread};
 
 /// What is found out about a sighting.
@@ -42,14 +42,28 @@ impl Filter {
     }
 }
 
-pub(super) fn judge(sighted: Sighted, context: &Context, filter: &Filter) -> Judgement {
-    let look = || {
+/// With the judgement comes the process's start file, if that should get probes.
+pub(super) fn judge(
+    mut sighted: Sighted,
+    context: &Context,
+    filter: &Filter,
+    probes: Option<&StartProbes>,
+) -> (Judgement, Option<Unprobed>) {
+    let mut unprobed = None;
+    let mut look = || {
         let process = Process::open(sighted.pid).ok()?;
         let thread = process.live_thread().ok()?;
         let kind = sighted
             .kind
             .or_else(|| kind_of_file(&sighted, thread, context));
         let objections = filter.objections(thread)?;
+        if let Some(probes) = probes {
+            let is_wanted = kind.is_some_and(|it| it & filter.wanted() != 0) && !objections.any();
+            let file = StartFile::of(thread);
+            sighted.check_hold(probes, file.as_ref());
+            let is_wanted_program = is_wanted && sighted.descriptor.is_none();
+            unprobed = file.and_then(|it| lacking(it, probes, &process, is_wanted_program));
+        }
         let lasting = Objections {
             executable: objections.executable
                 && thread
@@ -74,13 +88,33 @@ pub(super) fn judge(sighted: Sighted, context: &Context, filter: &Filter) -> Jud
             Objections::default(),
         ),
     };
-    Judgement {
+    let judgement = Judgement {
         sighted,
         process,
         kind,
         objections,
         lasting,
-    }
+    };
+    (judgement, unprobed)
+}
+
+/// Every linker gets probes, since any of its programs may be wanted. A static executable gets them
+/// if it is wanted itself.
+fn lacking(
+    file: StartFile,
+    probes: &StartProbes,
+    process: &Process,
+    is_wanted: bool,
+) -> Option<Unprobed> {
+    let is_lacking = !probes.renew(&file, process) && (file.is_linker() || is_wanted);
+    is_lacking.then(|| file.open(process.live_thread().ok()?, process))?
+}
+
+/// Has the later runs of a running process's linker or static executable held.
+pub(super) fn probe_start_file(pid: Pid, probes: &StartProbes, is_wanted: bool) -> Option<()> {
+    let process = Process::open(pid).ok()?;
+    let file = StartFile::of(process.live_thread().ok()?)?;
+    lacking(file, probes, &process, is_wanted).map(|unprobed| probes.place(unprobed))
 }
 
 /// The watch knows a process by its unified cgroup. Where systemd keeps a hierarchy of its own and

@@ -13,13 +13,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, RwLock};
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context as _, ensure};
+use anyhow::{Context as _, anyhow, ensure};
 use collector_common::watch::FileKey;
 use nix::unistd::Pid;
 use sd_notify::NotifyState;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
-use tracing::{info, warn};
+use tracing::{debug, info, warn};
 
 pub(crate) use self::config::Config;
 use self::control::{Answer, Desk, Reply};
@@ -29,7 +29,7 @@ use self::judge::Judgement;
 pub(crate) use self::status::Status;
 use self::status::Totals;
 use crate::collector::{Collector, Context, Happening};
-use crate::hold::{Lookout, Sighted, StartHold};
+use crate::hold::{Holding, Lookout, Probes, ProbesError, Sighted, StartHold, remedy_for};
 use crate::logging;
 use crate::process::Process;
 use crate::reading;
@@ -100,11 +100,17 @@ pub(crate) async fn serve(
     config: Config,
     hold_timeout: Duration,
 ) -> anyhow::Result<()> {
-    let wants_holds = config.hold_at_start.unwrap_or(true);
-    let lookout = Lookout::start(wants_holds.then_some(hold_timeout))?;
-    if wants_holds && lookout.start_hold() == StartHold::None {
+    let holding = config.hold_at_start.unwrap_or(true).then_some(Holding {
+        patience: hold_timeout,
+        may_probe: config.start_probes.unwrap_or(false),
+    });
+    let lookout = Lookout::start(holding).map_err(with_remedy)?;
+    check_tracing(&config, collector)?;
+    debug!("starting processes wait at: {:?}", lookout.start_hold());
+    if let Some(cause) = lookout.obstacle() {
         warn!(
-            "this kernel cannot hold a process at the end of a system call, so a short one may be missed, and `status` counts those"
+            "cannot hold a starting process, so a short one may be missed, which `status` counts: {cause}; {}",
+            cause.remedy()
         );
     }
     let (desk, mut requests) = unbounded_channel();
@@ -176,6 +182,23 @@ pub(crate) async fn serve(
     Ok(())
 }
 
+fn with_remedy(cause: ProbesError) -> anyhow::Error {
+    anyhow!("{cause}; {}", remedy_for(&cause))
+}
+
+/// With neither the tracer nor probes, no process's end would be read.
+fn check_tracing(config: &Config, collector: &Collector) -> anyhow::Result<()> {
+    if config.trace.unwrap_or(true) || collector.has_probes() {
+        return Ok(());
+    }
+    const REFUSAL: &str = "`trace = false` and --no-trace need probes";
+    // The collector has gone on without them, and kept no cause.
+    Err(match Probes::load(Duration::ZERO) {
+        Err(cause) => with_remedy(cause).context(REFUSAL),
+        Ok(_) => anyhow!("{REFUSAL}, which did not load at the start; start the daemon again"),
+    })
+}
+
 fn current(filter: &RwLock<Arc<Filter>>) -> Arc<Filter> {
     filter.read().expect("no holder panics").clone()
 }
@@ -228,10 +251,11 @@ impl Daemon<'_> {
             .flags
             .over(self.sources.file.as_deref())
             .and_then(|config| {
+                check_tracing(&config, self.collector)?;
                 notify(&[NotifyState::Reloading, NotifyState::monotonic_usec_now()?]);
                 if self.config.needs_restart_for(&config) {
                     warn!(
-                        "output, metrics, hold_timeout and hold_at_start change only with a restart"
+                        "output, metrics, patch, hold_timeout, hold_at_start and start_probes change only with a restart"
                     );
                 }
                 self.config = config;
@@ -275,8 +299,11 @@ impl Daemon<'_> {
             "the process that keeps the daemon's probes was killed; start the daemon again"
         );
         if self.lookout.has_overflowed() {
-            self.fail(anyhow::anyhow!("processes started faster than they could be reported; looking for those that still run"));
+            self.fail(anyhow!("processes started faster than they could be reported; looking for those that still run"));
             self.survey();
+        }
+        if let Some(probes) = self.lookout.start_probes() {
+            tokio::task::spawn_blocking(move || probes.sweep());
         }
         notify(&[NotifyState::Watchdog]);
         give_memory_back();

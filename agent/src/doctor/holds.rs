@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Check;
 use crate::advice::{Place, to_pass_yama, to_trace_anything};
 use crate::hold::{
-    Choice, Lookout, Mechanism, Probes, ProbesError, StartHold, TrialError, check_breakpoints,
+    Choice, Lookout, Mechanism, Obstacle, Probes, ProbesError, TrialError, check_breakpoints,
     remedy_for, try_patches,
 };
 use crate::process::{may_trace_anything, ptrace_scope};
@@ -69,18 +69,16 @@ fn ebpf(no_probes: Option<&ProbesError>) -> Check {
     }
 }
 
-fn daemon(start: Result<StartHold, ProbesError>) -> Check {
+fn daemon(start: Result<Option<Obstacle>, ProbesError>) -> Check {
     const NAME: &str = "daemon";
     match start {
-        Ok(StartHold::Tracepoint) => Check::ok(NAME, "it can start, and holds each new process"),
-        Ok(StartHold::Linker) => Check::ok(
+        Ok(None) => Check::ok(NAME, "it can start, and holds each new process"),
+        Ok(Some(obstacle)) => Check::limited(
             NAME,
-            "it can start, and holds each new process in its dynamic linker",
-        ),
-        Ok(StartHold::None) => Check::limited(
-            NAME,
-            "it can start, and may miss a process that ends within milliseconds",
-            "use `profdrain run` for those, or Linux 6.1 with all of root's rights",
+            format!(
+                "it can start, and may miss a process that ends within milliseconds: {obstacle}"
+            ),
+            obstacle.remedy(),
         ),
         Err(cause) => Check::limited(
             NAME,

@@ -16,7 +16,8 @@ pub(crate) use collector_common::SiteKind;
 pub(crate) use mechanism::{Choice, Mechanism, Wishes, remedy_for};
 pub(crate) use patches::{TrialError, try_patches};
 pub(crate) use probes::events::{EventLinks, EventProbes, Passages};
-pub(crate) use probes::lookout::{Lookout, Sighted, StartHold};
+pub(crate) use probes::lookout::{Holding, Lookout, Obstacle, Sighted, StartHold};
+pub(crate) use probes::starts::{StartFile, StartProbes, Unprobed};
 pub(crate) use probes::{Probes, ProbesError, keep_links};
 pub(crate) use tracer::{Traced, Tracer, Watch};
 

@@ -44,7 +44,7 @@ const FILE_NAME: &str = "__llvm_profile_filename";
 const COUNTER_BIAS: &str = "__llvm_profile_counter_bias";
 const NO_COUNTER_BIAS: &str = "__llvm_profile_counter_bias_default";
 /// A static executable has the linker's code too, but not this.
-const GLIBC_LINKER: &str = "_rtld_global";
+pub(super) const GLIBC_LINKER: &str = "_rtld_global";
 const VARIABLES: [&str; 7] = [
     GLIBC_LINKER,
     VERSION_WORD,

@@ -17,6 +17,7 @@ mod patch;
 mod refusal;
 mod runtime;
 mod sections;
+mod startup;
 #[cfg(test)]
 mod tests;
 
@@ -31,3 +32,4 @@ pub(crate) use layout::{Contents, Layout, Region, Sections};
 pub(crate) use names::NamedFunction;
 pub(crate) use patch::{Edit, NoPatch, PatchPlan, STUB_MARK, StubFrame};
 pub(crate) use refusal::{Refusal, StatedVersion};
+pub(crate) use startup::StartSites;

@@ -70,12 +70,13 @@ pub(super) fn functions(elf: &Elf<'_>) -> Vec<Function> {
 
 /// glibc's dynamic linker has a `munmap` of its own, which does nothing but the system call.
 pub(super) fn linker_unmap(elf: &Elf<'_>) -> Option<Function> {
-    let body = [
-        &[0xb8][..],
-        &(libc::SYS_munmap as u32).to_le_bytes(),
-        &SYSCALL,
-    ]
-    .concat();
+    let (kind, address) = (SiteKind::Unmap, bare_system_call(elf, libc::SYS_munmap)?);
+    Some(Function { kind, address })
+}
+
+/// The one function that starts by making this system call.
+pub(super) fn bare_system_call(elf: &Elf<'_>, number: i64) -> Option<u64> {
+    let body = [&[0xb8][..], &(number as u32).to_le_bytes(), &SYSCALL].concat();
     let [address] = code::find(elf, &body).take(2).collect::<Vec<_>>()[..] else {
         return None;
     };
@@ -86,8 +87,7 @@ pub(super) fn linker_unmap(elf: &Elf<'_>) -> Option<Function> {
         4 => elf.value_at(start) == Some(ENDBR64),
         _ => false,
     };
-    let kind = SiteKind::Unmap;
-    is_first.then_some(Function { kind, address })
+    is_first.then_some(address)
 }
 
 fn version_getter(elf: &Elf<'_>) -> Option<VersionGetter> {

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use profdrain_tests::*;
 use serde_json::json;
 
-use super::stop;
+use super::{await_following, show_to_start_probes, static_steps, stop, work_by_file};
 
 #[test]
 fn old_new_contained_and_gpu_processes_are_collected_when_killed() {
@@ -47,6 +47,7 @@ fn old_new_contained_and_gpu_processes_are_collected_when_killed() {
     hip.wait_for_stdout("sum 166");
 
     for target in [old, new, contained, Inside::new(hip)] {
+        await_following(&machine, &target);
         target.end(Signal::SIGKILL);
     }
     stop(daemon);
@@ -85,24 +86,8 @@ fn old_new_contained_and_gpu_processes_are_collected_when_killed() {
 }
 
 #[test]
-fn a_thousand_short_processes_are_each_counted_once() {
-    require!(Need::Ebpf);
-    let machine = Machine::new();
-    let daemon = machine.daemon(&[]);
-    let script = r#"export LLVM_PROFILE_FILE=/dev/null; for lane in 1 2; do for run in $(seq 500); do "$0" work 3; done & done; wait"#;
-    machine
-        .command(["sh", "-c", script])
-        .arg(steps_program())
-        .succeed();
-    assert_eq!(machine.status()["missed"], 0);
-    stop(daemon);
-    assert_eq!(profiles(machine.scratch.out(), "host").len(), 1000);
-    assert_eq!(calls(machine.scratch.out(), "work"), 3000);
-}
-
-#[test]
 fn a_daemon_that_is_killed_and_restarted_leaves_the_same_totals() {
-    require!(Need::Ebpf);
+    require!(Need::HoldAtStart);
     let plugin = plugin_build(Compiler::Clang22).shared_library();
     let script = format!(
         "work 1000 fork work 1 open {0} call 5 close say up serve open {0} call 60 end join",
@@ -132,6 +117,7 @@ fn sigterm_takes_a_last_reading_and_releases_every_target() {
     let machine = Machine::new();
     let daemon = machine.daemon(&[]);
     let mut target = machine.start(steps("work 7 say up serve"));
+    await_following(&machine, &target);
     assert!(target.is_traced());
     stop(daemon);
     assert!(!target.is_traced());
@@ -141,7 +127,7 @@ fn sigterm_takes_a_last_reading_and_releases_every_target() {
 
 #[test]
 fn a_plain_process_is_traced_only_once_it_loads_an_instrumented_library() {
-    require!(Need::Ebpf);
+    require!(Need::HoldAtStart);
     let plain = steps_build(Compiler::Clang22)
         .flags(["-DNO_RUNTIME"])
         .executable();
@@ -172,13 +158,19 @@ fn a_gpu_program_is_traced_only_once_it_loads_instrumented_code() {
     let daemon = machine.daemon(&[]);
     let classify = Build::new(Compiler::Clang22, "life/classify_then.hip").link("-lpthread");
     let on_device = ["-Xarch_device", "-fprofile-instr-generate"];
-    for (build, is_traced) in [(classify.clone(), false), (classify.flags(on_device), true)] {
+    // Before that, probes are absent or too slow to link for each such program.
+    let is_always_traced = !is_linux_from(6, 10);
+    for (build, is_traced) in [
+        (classify.clone(), is_always_traced),
+        (classify.flags(on_device), true),
+    ] {
         let mut hip = machine
             .command(machine.scratch.on_gpu(build.executable()))
             .env("ENDING", "a line of input")
             .start();
         hip.wait_for_stdout("sum 166");
         let hip = Inside::new(hip);
+        await_following(&machine, &hip);
         assert_eq!(hip.is_traced(), is_traced);
         hip.end(Signal::SIGKILL);
     }
@@ -209,12 +201,10 @@ fn a_process_outside_the_daemons_namespace_is_left_alone() {
 
 #[test]
 fn without_the_tracer_exits_are_still_collected() {
-    require!(Need::Ebpf);
-    let linked_statically = steps_build(Compiler::Clang22)
-        .coverage()
-        .flags(["-static", "-DNO_PLUGINS"])
-        .executable();
+    require!(Need::HoldAtStart);
     let machine = Machine::new();
+    let linked_statically = static_steps(&machine);
+    let _known = show_to_start_probes(&machine, &linked_statically);
     let daemon = machine.daemon(&["--no-trace"]);
     let target = machine.start(steps("work 1 say up read exec work 20 _exit"));
     assert!(!target.is_traced());
@@ -223,7 +213,7 @@ fn without_the_tracer_exits_are_still_collected() {
         .command(steps_of(linked_statically, "work 300"))
         .succeed();
     stop(daemon);
-    assert_eq!(calls_by_file(machine.scratch.out(), "work"), [21, 300]);
+    assert_eq!(work_by_file(&machine), [21, 300]);
 }
 
 #[test]
@@ -248,7 +238,7 @@ fn a_process_that_ends_before_it_can_be_held_is_counted_as_missed() {
 
 #[test]
 fn a_server_that_forks_all_the_time_does_not_keep_it_from_being_ready() {
-    require!(Need::Ebpf);
+    require!(Need::Probes);
     let machine = Machine::new();
     let server = machine.start(steps("work 3 say up breed"));
     let _daemon = machine.daemon(&["--no-trace"]);

@@ -8,7 +8,7 @@ use std::time::Duration;
 use profdrain_tests::*;
 use serde_json::json;
 
-use super::stop;
+use super::{NO_HOLD, await_following, stop};
 
 #[test]
 fn status_and_the_metrics_name_a_followed_process() {
@@ -18,6 +18,8 @@ fn status_and_the_metrics_name_a_followed_process() {
     let target = machine.start(steps_of(program, "say up read"));
     let mut daemon = machine
         .profdrain(&["daemon", "-o", "out", "--metrics", "127.0.0.1:0"])
+        .args(patience(&[]))
+        .args(uses_start_probes().then_some("--start-probes"))
         .start();
     let announced = daemon.wait_for_stderr("serving metrics");
     daemon.wait_for_stderr("ready, following 1 process");
@@ -79,11 +81,18 @@ fn only_the_daemons_user_reaches_its_socket() {
         .copy(machine.scratch.profdrain_path(), "profdrain");
     let mut as_nobody = machine.command(["setpriv", "--reuid=nobody"]);
     as_nobody
-        .arg(agent)
+        .arg(&agent)
         .arg("status")
         .finish()
         .assert_code(1)
         .assert_stderr_has("only the daemon's own user");
+    let socket = "/run/profdrain/control.sock";
+    machine.command(["chown", "nobody", socket]).succeed();
+    let mut as_lesser_root = machine.command(["setpriv", "--bounding-set=-dac_override"]);
+    let refused = (as_lesser_root.arg(agent).arg("status").finish())
+        .assert_code(1)
+        .assert_stderr_has("DAC_OVERRIDE");
+    assert!(!refused.stderr.contains("sudo"), "{refused}");
     stop(daemon);
 }
 
@@ -97,6 +106,7 @@ fn gdb_attaches_after_the_daemon_has_let_go() {
         "work 7 spin 2 say up read open {} say loaded read",
         plugin.display()
     )));
+    await_following(&machine, &target);
     let pid = target.pid().to_string();
     let gdb = || {
         machine
@@ -130,7 +140,7 @@ fn gdb_attaches_after_the_daemon_has_let_go() {
 
 #[test]
 fn a_snapshot_of_a_followed_child_has_only_the_childs_counts() {
-    require!(Need::Ebpf);
+    require!(Need::HoldAtStart);
     let machine = Machine::new();
     let mut daemon = machine.daemon(&["-v"]);
     let mut child = machine.start(steps("work 100 fork work 3 say up read end join"));
@@ -178,12 +188,7 @@ fn systemd_hears_of_readiness_reloads_liveness_and_the_stop() {
     wait_for("READY=1");
     daemon.signal(Signal::SIGTERM);
     wait_for("STOPPING=1");
-    assert!(
-        daemon
-            .process
-            .wait()
-            .assert_code(0)
-            .stderr
-            .starts_with("<6>ready")
-    );
+    let finished = daemon.process.wait().assert_code(0);
+    let first = finished.stderr.lines().find(|line| !line.contains(NO_HOLD));
+    assert!(first.unwrap().starts_with("<6>ready"), "{finished}");
 }

@@ -1,11 +1,13 @@
 //! The configuration file, its filters, and reloading it.
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use procfs::process::{MMPermissions, MMapPath};
 use profdrain_tests::*;
 
-use super::stop;
+use super::{await_following, stop};
 
 fn configure(machine: &Machine, text: &str) {
     fs::write(machine.scratch.join("profdrain.toml"), text).unwrap();
@@ -27,6 +29,9 @@ fn assert_filters(machine: &Machine, filter: &str, wanted: &[&str], unwanted: &[
         (start(unwanted, "4000"), false),
     ]);
     for (target, is_wanted) in targets {
+        if is_wanted {
+            await_following(machine, &target);
+        }
         assert_eq!(target.is_traced(), is_wanted);
         target.end(Signal::SIGKILL);
     }
@@ -134,7 +139,7 @@ fn by_cgroup_and_by_unit() {
 
 #[test]
 fn gpu_processes_only() {
-    require!(Need::Ebpf);
+    require!(Need::HoldAtStart);
     let machine = Machine::new();
     configure(&machine, "[filter]\ngpu_only = true");
     let daemon = machine.daemon(&CONFIG);
@@ -155,7 +160,7 @@ fn gpu_processes_only() {
 
 #[test]
 fn a_process_outside_the_filters_is_not_held_for_a_known_file() {
-    require!(Need::Ebpf);
+    require!(Need::HoldAtStart);
     let machine = Machine::new();
     two_names(&machine);
     let daemon = machine.daemon(&["--executable", "server", "--hold-timeout", "1min"]);
@@ -173,7 +178,7 @@ fn a_process_outside_the_filters_is_not_held_for_a_known_file() {
 
 #[test]
 fn a_reload_takes_effect_and_a_bad_one_is_refused() {
-    require!(Need::Ebpf);
+    require!(Need::HoldAtStart);
     let machine = Machine::new();
     two_names(&machine);
     configure(&machine, "[filter]\nexecutables = ['server']");
@@ -216,7 +221,7 @@ fn a_reload_takes_effect_and_a_bad_one_is_refused() {
 
 #[test]
 fn flags_override_the_file() {
-    require!(Need::Ebpf);
+    require!(Need::HoldAtStart);
     let machine = Machine::new();
     configure(
         &machine,
@@ -228,6 +233,66 @@ fn flags_override_the_file() {
     target.process.finish();
     stop(daemon);
     assert_eq!(calls(machine.scratch.out(), "work"), 7);
+}
+
+#[test]
+fn doing_without_the_tracer_is_refused_where_there_are_no_probes() {
+    require!(Need::Ebpf);
+    const REFUSAL: &str = "--no-trace need probes";
+    let machine = Machine::new();
+    configure(&machine, "");
+    let mut daemon = machine.daemon(&CONFIG);
+    configure(&machine, "trace = false");
+    daemon.signal(Signal::SIGHUP);
+    if Need::Probes.is_met() {
+        daemon.process.wait_for_stderr("reloaded");
+        return stop(daemon);
+    }
+    let refusal = daemon.process.wait_for_stderr("the old settings stay");
+    assert!(refusal.contains(REFUSAL), "{refusal}");
+    daemon.end(Signal::SIGTERM).assert_code(0);
+    let refused = machine.profdrain(&["daemon", "--no-trace"]).finish();
+    let refused = refused.assert_code(1).assert_stderr_has(REFUSAL);
+    refused.assert_stderr_has("boot a newer kernel");
+}
+
+/// The executable mappings of files, as they are in the process and on disk.
+fn code_of(target: &Inside) -> impl Iterator<Item = (u8, u8)> {
+    let process = procfs::process::Process::new(target.outer_pid).unwrap();
+    let memory = process.mem().unwrap();
+    let code = (process.maps().unwrap().into_iter())
+        .filter(|it| it.perms.contains(MMPermissions::EXECUTE));
+    code.flat_map(move |mapping| {
+        let MMapPath::Path(path) = mapping.pathname else {
+            return Vec::new();
+        };
+        let mut loaded = vec![0; (mapping.address.1 - mapping.address.0) as usize];
+        (memory.read_exact_at(&mut loaded, mapping.address.0)).unwrap();
+        let stored = fs::read(path).unwrap().split_off(mapping.offset as usize);
+        loaded.into_iter().zip(stored).collect()
+    })
+}
+
+#[test]
+fn the_code_of_a_new_process_is_patched_unless_that_is_forbidden() {
+    require!(Need::Ebpf);
+    const PROBE: u8 = 0xcc;
+    for (text, flags, is_patched) in [
+        ("", &[][..], true),
+        ("patch = false", &[], false),
+        ("patch = true", &["--no-patch"], false),
+    ] {
+        let machine = Machine::new();
+        configure(&machine, text);
+        let daemon = machine.daemon(&[&CONFIG, flags].concat());
+        let target = machine.start(steps("work 7 say up read"));
+        await_following(&machine, &target);
+        let has_patch = code_of(&target).any(|(now, stored)| now != stored && now != PROBE);
+        assert_eq!(has_patch, is_patched, "{text} {flags:?}");
+        target.process.finish().assert_code(0);
+        daemon.end(Signal::SIGTERM).assert_code(0);
+        assert_eq!(calls(machine.scratch.out(), "work"), 7);
+    }
 }
 
 #[test]
@@ -251,7 +316,7 @@ fn a_bad_file_or_a_lack_of_rights_stops_the_start() {
 
 #[test]
 fn a_program_that_was_kept_out_is_followed_once_its_folder_matches() {
-    require!(Need::Ebpf);
+    require!(Need::HoldAtStart);
     let machine = Machine::new();
     machine.scratch.copy(steps_program(), "stage/steps");
     let daemon = machine.daemon(&["--executable", "/**/app/*"]);

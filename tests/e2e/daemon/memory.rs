@@ -12,6 +12,7 @@ fn read_once(machine: &Machine, script: &str) -> (Inside, Inside) {
     let mut daemon = machine.command([machine.scratch.profdrain_path()]);
     let mut daemon = daemon
         .args(["daemon", "-v", "-o", "out", "--hold-timeout", "30s"])
+        .args(uses_start_probes().then_some("--start-probes"))
         .start();
     daemon.wait_for_stderr("wrote manifest");
     (Inside::new(daemon), target)

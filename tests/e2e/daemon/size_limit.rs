@@ -20,7 +20,7 @@ fn bytes_in(folder: &Path) -> u64 {
 
 #[test]
 fn summing_finished_runs_leaves_the_merged_totals_unchanged() {
-    require!(Need::Ebpf);
+    require!(Need::HoldAtStart);
     // Indirect calls give value profiles, whose targets are addresses that differ in each run.
     let program = steps_build(Compiler::Clang22).pgo().executable();
     let plugin = plugin_build(Compiler::Clang22).shared_library();
@@ -63,7 +63,7 @@ fn summing_finished_runs_leaves_the_merged_totals_unchanged() {
 
 #[test]
 fn writing_stops_when_summing_is_not_enough_and_resumes_with_a_higher_limit() {
-    require!(Need::Ebpf);
+    require!(Need::HoldAtStart);
     let machine = Machine::new();
     let config = machine.scratch.join("profdrain.toml");
     fs::write(&config, "size_limit = '100B'").unwrap();
@@ -81,7 +81,7 @@ fn writing_stops_when_summing_is_not_enough_and_resumes_with_a_higher_limit() {
 
 #[test]
 fn a_sum_that_was_cut_short_is_finished_at_the_next_start() {
-    require!(Need::Ebpf);
+    require!(Need::HoldAtStart);
     let machine = Machine::new();
     let out = machine.scratch.out();
     let daemon = machine.daemon(&[]);
@@ -110,7 +110,7 @@ fn a_sum_that_was_cut_short_is_finished_at_the_next_start() {
 
 #[test]
 fn a_limit_that_holds_only_the_sum_loses_no_run() {
-    require!(Need::Ebpf);
+    require!(Need::HoldAtStart);
     let machine = Machine::new();
     let out = machine.scratch.out();
     let daemon = machine.daemon(&[]);

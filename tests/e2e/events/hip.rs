@@ -17,7 +17,7 @@ fn calls(events: &[Value]) -> Vec<&Value> {
 
 #[test]
 fn classify_gives_its_calls_in_order_and_a_span_for_each() {
-    require!(Need::Ebpf);
+    require!(Need::Probes);
     let scratch = Scratch::new();
     let program = Build::new(Compiler::Clang22, "classify.hip")
         .coverage()
@@ -80,7 +80,7 @@ fn classify_gives_its_calls_in_order_and_a_span_for_each() {
 
 #[test]
 fn attach_names_the_kernels_of_a_stripped_program_and_tells_copies_apart() {
-    require!(Need::Ebpf);
+    require!(Need::Probes);
     let scratch = Scratch::new();
     let build = Build::new(Compiler::Clang22, "events/transfers.hip");
     let mut target = scratch.command_line(scratch.on_gpu(build.clone().stripped().executable()));
@@ -116,7 +116,7 @@ fn attach_names_the_kernels_of_a_stripped_program_and_tells_copies_apart() {
 
 #[test]
 fn a_kernel_is_named_in_an_unoptimised_program_at_a_fixed_address() {
-    require!(Need::Ebpf);
+    require!(Need::Probes);
     let scratch = Scratch::new();
     let build = Build::new(Compiler::Clang22, "classify.hip").flags([
         "-Xarch_host",
@@ -135,7 +135,7 @@ fn a_kernel_is_named_in_an_unoptimised_program_at_a_fixed_address() {
 /// The library is a stand-in, because the packaged one was built by GCC, and AMD's are by clang.
 #[test]
 fn a_call_that_the_library_makes_itself_is_not_reported() {
-    require!(Need::Ebpf);
+    require!(Need::Probes);
     let program = Build::new(Compiler::Clang22, "events/table_user.cpp").executable();
     for level in ["-O1", "-O3"] {
         let scratch = Scratch::new();

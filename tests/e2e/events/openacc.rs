@@ -24,7 +24,7 @@ fn as_a_callback_prints(events: &[Value]) -> Vec<String> {
 
 #[test]
 fn events_equal_those_of_a_registered_callback() {
-    require!(Need::Ebpf);
+    require!(Need::Probes);
     for linking in [&[][..], &["-static", "-Wl,--eh-frame-hdr"]] {
         let scratch = Scratch::new();
         let (finished, events) = run(&scratch, &[], [openacc(&scratch, "constructs.c", linking)]);
@@ -49,7 +49,7 @@ fn events_equal_those_of_a_registered_callback() {
 
 #[test]
 fn a_program_without_an_unwinding_index_gives_starts_alone_and_a_warning() {
-    require!(Need::Ebpf);
+    require!(Need::Probes);
     let scratch = Scratch::new();
     let program = openacc(
         &scratch,
@@ -63,7 +63,7 @@ fn a_program_without_an_unwinding_index_gives_starts_alone_and_a_warning() {
 
 #[test]
 fn attach_takes_an_uninstrumented_program_and_infers_no_init_that_came_before() {
-    require!(Need::Ebpf);
+    require!(Need::Probes);
     let scratch = Scratch::new();
     let program = openacc(&scratch, "constructs.c", &[]);
     let (finished, events) = attach(&scratch, scratch.command(program).arg("wait").start());
@@ -79,7 +79,7 @@ fn attach_takes_an_uninstrumented_program_and_infers_no_init_that_came_before() 
 
 #[test]
 fn the_daemon_follows_an_uninstrumented_program_from_its_first_construct() {
-    require!(Need::Ebpf);
+    require!(Need::Probes);
     let machine = Machine::new();
     let program = openacc(&machine.scratch, "constructs.c", &[]);
     let daemon = machine.daemon(&[&["--events", FILE], &PATIENT[..]].concat());
@@ -93,7 +93,7 @@ fn the_daemon_follows_an_uninstrumented_program_from_its_first_construct() {
 
 #[test]
 fn a_call_of_acc_init_is_seen_and_not_inferred() {
-    require!(Need::Ebpf);
+    require!(Need::Probes);
     let scratch = Scratch::new();
     let program = openacc(&scratch, "constructs.c", &[]);
     let (_, events) = run(
@@ -110,7 +110,7 @@ fn a_call_of_acc_init_is_seen_and_not_inferred() {
 
 #[test]
 fn the_one_entry_point_of_older_compilers_is_told_apart_as_libgomp_does() {
-    require!(Need::Ebpf);
+    require!(Need::Probes);
     let scratch = Scratch::new();
     let filter = ["--event-filter", "enter_data_start,exit_data_start"];
     let (finished, events) = run(&scratch, &filter, [openacc(&scratch, "old_data.c", &[])]);
@@ -123,7 +123,7 @@ fn the_one_entry_point_of_older_compilers_is_told_apart_as_libgomp_does() {
 
 #[test]
 fn exceptions_longjmp_and_backtraces_pass_through_a_probed_call() {
-    require!(Need::Ebpf);
+    require!(Need::Probes);
     let scratch = Scratch::new();
     let program = Build::new(Compiler::Clang22, "events/unwinding.cpp")
         .link("-l:libgomp.so.1")
@@ -145,7 +145,7 @@ fn exceptions_longjmp_and_backtraces_pass_through_a_probed_call() {
 
 #[test]
 fn each_thread_of_a_parent_and_its_child_has_its_own_pairs() {
-    require!(Need::Ebpf);
+    require!(Need::Probes);
     let scratch = Scratch::new();
     let words = [openacc(&scratch, "many.c", &[]), "3".into(), "50".into()];
     let (_, events) = run(&scratch, &["--event-filter", "update,process"], words);

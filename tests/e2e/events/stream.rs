@@ -58,7 +58,7 @@ fn stdout_gets_an_exec_and_a_death_by_signal() {
 
 #[test]
 fn only_what_the_filter_needs_is_probed() {
-    require!(Need::Ebpf);
+    require!(Need::Probes);
     let scratch = Scratch::new();
     let program = openacc(&scratch, "constructs.c", &[]);
     let probes = |filter| {
@@ -77,7 +77,7 @@ fn only_what_the_filter_needs_is_probed() {
 
 #[test]
 fn a_stalled_reader_delays_no_target_and_what_it_misses_is_counted() {
-    require!(Need::Ebpf);
+    require!(Need::Probes);
     let scratch = Scratch::new();
     Command::new("mkfifo").arg(scratch.join(FILE)).succeed();
     let words = [openacc(&scratch, "many.c", &[]), "1".into(), "15000".into()];
@@ -92,7 +92,7 @@ fn a_stalled_reader_delays_no_target_and_what_it_misses_is_counted() {
 
 #[test]
 fn a_reader_that_comes_late_is_told_of_the_gap() {
-    require!(Need::Ebpf);
+    require!(Need::Probes);
     let scratch = Scratch::new();
     Command::new("mkfifo").arg(scratch.join(FILE)).succeed();
     let program = openacc(&scratch, "many.c", &[]);

@@ -19,6 +19,7 @@ mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /o
 mount --bind /original /host
 mount -t proc none /host/proc
 mount -t sysfs none /host/sys
+mount -t securityfs none /host/sys/kernel/security
 mount -t cgroup2 none /host/sys/fs/cgroup
 echo +memory >/host/sys/fs/cgroup/cgroup.subtree_control
 mount -t devtmpfs none /host/dev

@@ -3,7 +3,6 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 
 use aya::maps::{Array, HashMap, MapData, RingBuf};
@@ -13,15 +12,16 @@ use nix::unistd::Pid;
 
 use super::keeper::{Keeper, LinkId};
 use super::links::as_it_sees_itself;
-use super::object::Object;
-use super::{Plain, ProbesError, lock, syscall};
+use super::object::{Allocation, Object};
+use super::uprobe::{Reach, Uprobe, Way};
+use super::{Plain, ProbesError, lock};
 use crate::process::{Process, Thread};
 
 /// Starts the name of each map that only these probes use.
 pub(super) const MAP_PREFIX: &str = "EVENT_";
 
 pub(crate) struct EventProbes {
-    program: OwnedFd,
+    program: Uprobe,
     keeper: Keeper,
     followed: Mutex<HashMap<MapData, u64, Plain<Followed>>>,
 }
@@ -34,15 +34,12 @@ pub(crate) struct Passages {
 
 impl EventProbes {
     pub(crate) fn load() -> Result<(Arc<Self>, Passages), ProbesError> {
-        let mut object = Object::load(|map| {
-            map.starts_with(MAP_PREFIX) || matches!(map, "FOLLOWED" | "PATIENCE")
-        })?;
-        let program = object.uprobe("event")?;
-        if !syscall::links_filter_by_process(&program) {
-            return Err(ProbesError::OldKernel);
-        }
+        let way = Way::choose(Reach::OneProcess)?;
+        let is_needed =
+            |map: &str| map.starts_with(MAP_PREFIX) || matches!(map, "FOLLOWED" | "PATIENCE");
+        let mut object = Object::load(is_needed, Allocation::AsNeeded)?;
         let probes = Self {
-            program,
+            program: way.load(&object, "event")?,
             keeper: Keeper::start(object.map_descriptor("PATIENCE"))
                 .map_err(anyhow::Error::from)?,
             followed: Mutex::new(object.take_map("FOLLOWED")?),
@@ -75,8 +72,8 @@ impl EventProbes {
             id: None,
         };
         // Once the leader has ended, a link cannot name the process. The probe then does.
-        let named = (thread == Thread(pid)).then_some(pid);
-        links.id = Some((self.keeper).keep(syscall::link(&self.program, file, &places, named)?)?);
+        let named = (thread == Thread(pid)).then_some(thread);
+        links.id = Some((self.keeper).keep(self.program.link(file, &places, named)?)?);
         Ok(links)
     }
 }
@@ -91,8 +88,12 @@ pub(crate) struct EventLinks {
 impl Drop for EventLinks {
     fn drop(&mut self) {
         let _ = lock(&self.probes.followed).remove(&self.key);
-        if let Some(id) = self.id {
-            self.probes.keeper.close(id);
+        match self.id {
+            Some(id) if self.probes.program.uses_perf_events() => {
+                self.probes.keeper.close_in_a_lull(id);
+            }
+            Some(id) => self.probes.keeper.close(id),
+            None => {}
         }
     }
 }

@@ -5,31 +5,70 @@
 //! the agent go, however it goes, lets every waiting thread go at once, and then closes the links
 //! side by side.
 
-use std::collections::HashMap;
-use std::io::{self, IoSlice, IoSliceMut};
+use std::collections::{HashMap, VecDeque};
+use std::fs::File;
+use std::io::{self, IoSlice, IoSliceMut, PipeReader};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use aya::maps::{Array, Map, MapData};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::socket::{
     AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType, recvmsg,
     sendmsg, socketpair,
 };
+use tokio::runtime::Runtime;
+use tokio::task::JoinHandle;
 
 use crate::process::companion;
 
 /// Threads that close links. They share one wait for the kernel's grace period.
 const CLOSERS: usize = 256;
+/// The kernel's limit on descriptors in one message.
+const MAX_PASSED: usize = 253;
+/// A link that can wait is closed once no new one has come for this long.
+const LULL: Duration = Duration::from_secs(2);
+/// With more links than this waiting, they are closed without a lull.
+const MAX_BACKLOG: usize = 1024;
+const LOOK_EVERY_MS: u8 = 20;
 
+/// What a message asks for. With it come an id and, for the first two, descriptors.
+const KEEP: u64 = 0;
+const KEEP_LEASED: u64 = 1;
+const CLOSE: u64 = 2;
+const CLOSE_IN_A_LULL: u64 = 3;
+
+/// Names links that were handed over together.
 #[derive(Clone, Copy)]
 pub(super) struct LinkId(u64);
 
 pub(super) struct Keeper {
     socket: OwnedFd,
+    pid: i32,
     next_id: AtomicU64,
+}
+
+/// A file that nobody can open for writing until the keeper has closed the links in it.
+pub(super) struct Leased<'a>(&'a File);
+
+fn has_input(descriptor: BorrowedFd<'_>) -> bool {
+    let mut asked = [PollFd::new(descriptor, PollFlags::POLLIN)];
+    poll(&mut asked, PollTimeout::ZERO) == Ok(1)
+}
+
+/// Tells when the keeper has closed leased links of its own accord.
+pub(super) struct LeaseEnd(PipeReader);
+
+impl LeaseEnd {
+    pub(super) fn has_come(&self) -> bool {
+        has_input(self.0.as_fd())
+    }
 }
 
 impl Keeper {
@@ -41,46 +80,82 @@ impl Keeper {
             SockFlag::SOCK_CLOEXEC,
         )?;
         // Its own process group keeps Ctrl-C and Ctrl-Z from it.
-        companion("profdrain", "keep-links")
+        let child = companion("profdrain", "keep-links")
             .process_group(0)
             .stdin(theirs)
             .spawn()?;
         let keeper = Self {
             socket,
+            pid: child.id() as i32,
             next_id: AtomicU64::new(1),
         };
-        keeper.send(LinkId(0), Some(patience))?;
+        keeper.send(KEEP, LinkId(0), &[patience.as_raw_fd()])?;
         Ok(keeper)
     }
 
-    pub(super) fn keep(&self, link: OwnedFd) -> io::Result<LinkId> {
-        let id = LinkId(self.next_id.fetch_add(1, Ordering::Relaxed));
-        self.send(id, Some(link.as_fd()))?;
+    fn new_id(&self) -> LinkId {
+        LinkId(self.next_id.fetch_add(1, Ordering::Relaxed))
+    }
+
+    pub(super) fn keep(&self, links: Vec<OwnedFd>) -> io::Result<LinkId> {
+        let id = self.new_id();
+        let links: Vec<_> = links.iter().map(AsRawFd::as_raw_fd).collect();
+        (links.chunks(MAX_PASSED))
+            .try_for_each(|some| self.send(KEEP, id, some))
+            .inspect_err(|_| self.close(id))?;
         Ok(id)
+    }
+
+    /// Takes a read lease, whose break is signalled to the keeper. It lasts until every copy of the
+    /// descriptor is closed.
+    pub(super) fn lease<'a>(&self, file: &'a File) -> io::Result<Leased<'a>> {
+        // SAFETY: both commands take an integer.
+        unsafe {
+            Errno::result(libc::fcntl(file.as_raw_fd(), libc::F_SETOWN, self.pid))?;
+            Errno::result(libc::fcntl(
+                file.as_raw_fd(),
+                libc::F_SETLEASE,
+                libc::F_RDLCK,
+            ))?;
+        }
+        Ok(Leased(file))
+    }
+
+    /// Keeps links until they are closed or somebody wants to write to their file.
+    pub(super) fn keep_leased(
+        &self,
+        file: Leased<'_>,
+        links: Vec<OwnedFd>,
+    ) -> io::Result<(LinkId, LeaseEnd)> {
+        let (end, open_end) = io::pipe()?;
+        // A killed keeper's descriptors are released from the highest down, so the links go first.
+        let mut all = vec![file.0.as_raw_fd(), open_end.as_raw_fd()];
+        all.extend(links.iter().map(AsRawFd::as_raw_fd));
+        let id = self.new_id();
+        self.send(KEEP_LEASED, id, &all)?;
+        Ok((id, LeaseEnd(end)))
     }
 
     pub(super) fn close(&self, id: LinkId) {
         // A keeper that is gone has closed it.
-        let _ = self.send(id, None);
+        let _ = self.send(CLOSE, id, &[]);
+    }
+
+    /// For perf events. To close one, the kernel takes locks that opening one needs too, and then
+    /// waits for every thread in a probe. A thread that waits for more probes would wait out its time.
+    pub(super) fn close_in_a_lull(&self, id: LinkId) {
+        let _ = self.send(CLOSE_IN_A_LULL, id, &[]);
     }
 
     pub(super) fn is_gone(&self) -> bool {
-        poll(
-            &mut [PollFd::new(self.socket.as_fd(), PollFlags::POLLIN)],
-            PollTimeout::ZERO,
-        ) == Ok(1)
+        has_input(self.socket.as_fd())
     }
 
-    fn send(&self, id: LinkId, descriptor: Option<BorrowedFd<'_>>) -> io::Result<()> {
-        let descriptors = descriptor.map(|descriptor| [descriptor.as_raw_fd()]);
-        let rights = descriptors
-            .as_ref()
-            .map(|descriptors| ControlMessage::ScmRights(descriptors));
-        let message = id.0.to_ne_bytes();
-        let socket = self.socket.as_raw_fd();
+    fn send(&self, order: u64, id: LinkId, descriptors: &[i32]) -> io::Result<()> {
+        let rights = (!descriptors.is_empty()).then_some(ControlMessage::ScmRights(descriptors));
         sendmsg::<()>(
-            socket,
-            &[IoSlice::new(&message)],
+            self.socket.as_raw_fd(),
+            &[IoSlice::new(bytemuck::bytes_of(&[order, id.0]))],
             rights.as_slice(),
             MsgFlags::MSG_NOSIGNAL,
             None,
@@ -89,50 +164,152 @@ impl Keeper {
     }
 }
 
-/// The keeper's main function. A message with a descriptor keeps it, and one without closes it.
+/// The fields are dropped in their order, so the lease outlasts the links.
+struct LeasedLinks {
+    _links: Vec<OwnedFd>,
+    file: OwnedFd,
+}
+
+impl LeasedLinks {
+    fn is_wanted_for_writing(&self) -> bool {
+        // SAFETY: the command takes no argument.
+        unsafe { libc::fcntl(self.file.as_raw_fd(), libc::F_GETLEASE) != libc::F_RDLCK }
+    }
+}
+
+/// What the keeper's process owns.
+struct Kept {
+    links: HashMap<u64, Vec<OwnedFd>>,
+    leased: HashMap<u64, LeasedLinks>,
+    backlog: VecDeque<OwnedFd>,
+    last_came: Instant,
+    closers: Runtime,
+    /// The one link of the backlog that is being closed.
+    closing: Option<JoinHandle<()>>,
+}
+
+impl Kept {
+    fn close(&self, kept: impl Send + 'static) -> JoinHandle<()> {
+        self.closers.spawn_blocking(move || drop(kept))
+    }
+
+    fn obey(&mut self, [order, id]: [u64; 2], mut descriptors: Vec<OwnedFd>) {
+        match order {
+            KEEP => {
+                self.links.entry(id).or_default().extend(descriptors);
+                self.last_came = Instant::now();
+            }
+            KEEP_LEASED if !descriptors.is_empty() => {
+                let file = descriptors.remove(0);
+                let _links = descriptors;
+                self.leased.insert(id, LeasedLinks { _links, file });
+                // The signal may have come before the message.
+                self.yield_to_writers();
+            }
+            CLOSE_IN_A_LULL => self
+                .backlog
+                .extend(self.links.remove(&id).into_iter().flatten()),
+            _ => {
+                for link in self.links.remove(&id).into_iter().flatten() {
+                    self.close(link);
+                }
+                if let Some(leased) = self.leased.remove(&id) {
+                    self.close(leased);
+                }
+            }
+        }
+    }
+
+    fn yield_to_writers(&mut self) {
+        let wanted = self.leased.extract_if(|_, it| it.is_wanted_for_writing());
+        for (_, leased) in wanted.collect::<Vec<_>>() {
+            self.close(leased);
+        }
+    }
+
+    fn work_off_backlog(&mut self) {
+        let is_due = self.last_came.elapsed() > LULL || self.backlog.len() > MAX_BACKLOG;
+        if is_due && self.closing.as_ref().is_none_or(JoinHandle::is_finished) {
+            self.closing = self.backlog.pop_front().map(|link| self.close(link));
+        }
+    }
+
+    fn close_all(mut self) -> anyhow::Result<()> {
+        let links: Vec<_> = self.links.drain().flat_map(|(_, links)| links).collect();
+        let leased = std::mem::take(&mut self.leased).into_values();
+        let backlog = std::mem::take(&mut self.backlog);
+        let mut closing: Vec<_> = leased.map(|leased| self.close(leased)).collect();
+        closing.extend(
+            links
+                .into_iter()
+                .chain(backlog)
+                .map(|link| self.close(link)),
+        );
+        (closing.into_iter()).try_for_each(|closed| self.closers.block_on(closed))?;
+        Ok(())
+    }
+}
+
+/// The keeper's main function.
 pub(crate) fn keep_links() -> anyhow::Result<()> {
-    let Some((_, Some(patience))) = receive() else {
+    let Some(patience) = receive().and_then(|(_, mut descriptors)| descriptors.pop()) else {
         anyhow::bail!("this command is for profdrain's own use");
     };
     let mut patience: Array<_, u64> = Map::Array(MapData::from_fd(patience)?).try_into()?;
-    let closers = tokio::runtime::Builder::new_current_thread()
-        .max_blocking_threads(CLOSERS)
-        .build()?;
-    let close = |link: OwnedFd| closers.spawn_blocking(move || drop(link));
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+    let breaks = SignalFd::with_flags(&SigSet::from(Signal::SIGIO), SfdFlags::SFD_NONBLOCK)?;
+    let mut kept = Kept {
+        links: HashMap::new(),
+        leased: HashMap::new(),
+        backlog: VecDeque::new(),
+        last_came: Instant::now(),
+        closers: tokio::runtime::Builder::new_current_thread()
+            .max_blocking_threads(CLOSERS)
+            .build()?,
+        closing: None,
+    };
 
-    let mut links = HashMap::new();
-    while let Some((id, link)) = receive() {
-        match link {
-            Some(link) => links.insert(id, link),
-            None => links.remove(&id),
+    let agent = io::stdin();
+    let mut ready = [agent.as_fd(), breaks.as_fd()].map(|it| PollFd::new(it, PollFlags::POLLIN));
+    loop {
+        let timeout = (!kept.backlog.is_empty()).then_some(LOOK_EVERY_MS);
+        if poll(&mut ready, timeout).is_err() {
+            continue;
         }
-        .map(close);
+        if ready[1].any() != Some(false) && breaks.read_signal().is_ok() {
+            kept.yield_to_writers();
+        }
+        if ready[0].any() != Some(false) {
+            let Some((message, descriptors)) = receive() else {
+                break;
+            };
+            kept.obey(message, descriptors);
+        }
+        kept.work_off_backlog();
     }
     patience.set(0, 0, 0)?;
-    let closing: Vec<_> = links.into_values().map(close).collect();
-    closing
-        .into_iter()
-        .try_for_each(|closed| closers.block_on(closed))?;
-    Ok(())
+    kept.close_all()
 }
 
-/// `None` once the agent is gone.
-fn receive() -> Option<(u64, Option<OwnedFd>)> {
-    let mut id = [0; 8];
-    let mut space = nix::cmsg_space!(i32);
-    let descriptor = loop {
-        let mut into = [IoSliceMut::new(&mut id)];
+/// `None` once the agent is gone, or if descriptors were lost, which the agent must come to know.
+fn receive() -> Option<([u64; 2], Vec<OwnedFd>)> {
+    let mut words = [0_u64; 2];
+    let mut space = nix::cmsg_space!([i32; MAX_PASSED]);
+    let descriptors = loop {
+        let mut into = [IoSliceMut::new(bytemuck::bytes_of_mut(&mut words))];
         let message = match recvmsg::<()>(0, &mut into, Some(&mut space), MsgFlags::empty()) {
             Err(Errno::EINTR) => continue,
             received => received.ok().filter(|message| message.bytes > 0)?,
         };
-        break message.cmsgs().ok()?.find_map(|control| match control {
-            ControlMessageOwned::ScmRights(rights) => {
-                // SAFETY: the kernel has just given this process the descriptor.
-                Some(unsafe { OwnedFd::from_raw_fd(*rights.first()?) })
-            }
-            _ => None,
+        let rights = message.cmsgs().ok()?.flat_map(|control| match control {
+            ControlMessageOwned::ScmRights(rights) => rights,
+            _ => Vec::new(),
         });
+        // SAFETY: the kernel has just given this process the descriptors.
+        break rights
+            .map(|it| unsafe { OwnedFd::from_raw_fd(it) })
+            .collect();
     };
-    Some((u64::from_ne_bytes(id), descriptor))
+    Some((words, descriptors))
 }

@@ -1,60 +1,49 @@
 //! What the watch must know of the running kernel, from the types that the kernel publishes.
 
-use anyhow::{Context, anyhow, bail};
-use btfparse::{Offset, Readable, TypeInformation};
+use anyhow::Context;
 use collector_common::watch::Offsets;
+
+use super::btf::Btf;
+use super::object::Allocation;
+use super::syscall::Hook;
 
 const TYPES: &str = "/sys/kernel/btf/vmlinux";
 
-pub(super) struct KernelTypes(TypeInformation);
-
-struct Bytes(Vec<u8>);
-
-impl Readable for Bytes {
-    fn read(&self, offset: u64, into: &mut [u8]) -> btfparse::Result<()> {
-        let bytes = self
-            .0
-            .get(offset as usize..)
-            .and_then(|rest| rest.get(..into.len()));
-        into.copy_from_slice(
-            bytes.ok_or_else(|| btfparse::Error::new(btfparse::ErrorKind::EOF, "cut short"))?,
-        );
-        Ok(())
-    }
-}
+pub(super) struct KernelTypes(Btf);
 
 impl KernelTypes {
     pub(super) fn load() -> anyhow::Result<Self> {
         let bytes = std::fs::read(TYPES).with_context(|| {
             format!("the kernel must be built with CONFIG_DEBUG_INFO_BTF: {TYPES}")
         })?;
-        TypeInformation::new(&Bytes(bytes))
-            .map(Self)
-            .map_err(|cause| anyhow!("cannot parse {TYPES}: {cause:?}"))
+        let parsed = Btf::parse(bytes).map(Self);
+        parsed.with_context(|| format!("cannot parse {TYPES}; upgrade profdrain"))
     }
 
     /// The first of `paths` that the structure has; fields get new names between releases.
     fn offset(&self, structure: &str, paths: &[&str]) -> anyhow::Result<u32> {
-        // Variables and functions share the structures' names.
-        let ids = self
-            .0
-            .get()
-            .iter()
-            .filter(|(_, found)| matches!(found, btfparse::TypeVariant::Struct(_)));
-        for (&id, _) in
-            ids.filter(|(id, _)| self.0.name_of(**id).is_some_and(|name| name == structure))
-        {
-            if let Some((_, Offset::ByteOffset(offset))) = paths
-                .iter()
-                .find_map(|path| self.0.offset_of(id, path).ok())
-            {
-                return Ok(offset);
-            }
+        let in_one = |id| paths.iter().find_map(|path| self.0.offset(id, path));
+        let found = self.0.structures(structure).find_map(in_one);
+        found.with_context(|| {
+            format!(
+                "this kernel's struct {structure} has no {}; upgrade profdrain",
+                paths[0]
+            )
+        })
+    }
+
+    /// Until it got an allocator for eBPF, the kernel warned of a tracepoint's map that allocates,
+    /// which can be set to panic. So this is not found out by trying.
+    pub(super) fn allocation(&self) -> Allocation {
+        match self.0.structures("bpf_mem_alloc").next() {
+            Some(_) => Allocation::AsNeeded,
+            None => Allocation::InAdvance,
         }
-        bail!(
-            "this kernel's struct {structure} has no {}; upgrade profdrain",
-            paths[0]
-        )
+    }
+
+    pub(super) fn security_hook(&self, name: &str) -> anyhow::Result<Hook> {
+        let function = self.0.function(&format!("bpf_lsm_{name}"));
+        (function.map(Hook::Security)).context("the kernel is built without CONFIG_BPF_LSM")
     }
 
     pub(super) fn offsets(&self) -> anyhow::Result<Offsets> {
@@ -66,9 +55,14 @@ impl KernelTypes {
             dentry_name_hash: self.offset("dentry", &["d_name.hash_len"])?,
             inode_number: self.offset("inode", &["i_ino"])?,
             inode_super_block: self.offset("inode", &["i_sb"])?,
-            inode_changed_seconds: self.offset("inode", &["i_ctime_sec", "__i_ctime.tv_sec"])?,
-            inode_changed_nanoseconds: self
-                .offset("inode", &["i_ctime_nsec", "__i_ctime.tv_nsec"])?,
+            inode_changed_seconds: self.offset(
+                "inode",
+                &["i_ctime_sec", "__i_ctime.tv_sec", "i_ctime.tv_sec"],
+            )?,
+            inode_changed_nanoseconds: self.offset(
+                "inode",
+                &["i_ctime_nsec", "__i_ctime.tv_nsec", "i_ctime.tv_nsec"],
+            )?,
             super_block_device: self.offset("super_block", &["s_dev"])?,
             task_memory: self.offset("task_struct", &["mm"])?,
             task_files: self.offset("task_struct", &["files"])?,

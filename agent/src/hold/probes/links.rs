@@ -5,21 +5,28 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use collector_common::{Cookie, Followed, MAX_FOLLOWED};
+use procfs::process::StatFlags;
 
 use super::keeper::LinkId;
-use super::{Loaded, Plain, lock, syscall};
+use super::{Loaded, Plain, lock};
 use crate::hold::{ProcessKey, Site, SiteKind, Traps};
 use crate::process::{FileId, Process, Thread};
 
 /// Links to system libraries that stay while those are not mapped, as libc is not after an exec.
 const SPARE_LINKS: usize = 64;
+/// How long a leader that is about to end may take to give up its memory.
+const LEADER_PATIENCE: Duration = Duration::from_millis(100);
 
 struct Link {
     id: LinkId,
     file: FileId,
-    offsets: Vec<u64>,
+    /// Offsets in the file, each with its cookie.
+    places: Vec<(u64, u64)>,
+    /// For perf events, which may have to be opened again.
+    opened: Option<File>,
     /// A plugin may be overwritten in place while it is closed, and a probe would then be put at
     /// its old offset in the new code. Nobody does that to libc or the dynamic linker.
     is_in_system_library: bool,
@@ -34,6 +41,9 @@ pub(super) struct Links {
     /// The kernel ties a link to the leader's memory. Once the leader has ended, a new site can
     /// only be armed for all processes, and the probe itself passes over the others.
     leader_is_gone: bool,
+    /// The thread that perf events belong to. They go silent when it ends.
+    owner: Thread,
+    were_silent: bool,
 }
 
 impl Links {
@@ -41,6 +51,8 @@ impl Links {
         Self {
             loaded,
             key,
+            owner: process.leader(),
+            were_silent: false,
             process,
             is_listed: false,
             links: Vec::new(),
@@ -51,6 +63,7 @@ impl Links {
     fn list_process(&mut self) -> io::Result<()> {
         let thread = self.process.live_thread()?;
         self.leader_is_gone |= thread != self.process.leader();
+        self.owner = thread;
         let followed = as_it_sees_itself(thread)?;
         lock(&self.loaded.followed)
             .insert(self.key.0, Plain(followed), 0)
@@ -75,12 +88,12 @@ impl Links {
             .iter()
             .map(|site| (site.offset, Cookie::new(self.key.0, site.kind).0))
             .collect();
-        let pid = (!self.leader_is_gone).then(|| self.process.pid());
-        let link = syscall::link(&self.loaded.program, &open(sites[0])?, &places, pid)?;
+        let file = open(sites[0])?;
         self.links.push(Link {
-            id: self.loaded.keeper.keep(link)?,
+            id: self.place(&file, &places)?,
             file: sites[0].file,
-            offsets: sites.iter().map(|site| site.offset).collect(),
+            places,
+            opened: self.uses_perf_events().then_some(file),
             is_in_system_library: !sites
                 .iter()
                 .any(|site| matches!(site.kind, SiteKind::Merge | SiteKind::Reset)),
@@ -88,11 +101,66 @@ impl Links {
         Ok(())
     }
 
+    fn uses_perf_events(&self) -> bool {
+        self.loaded.program.uses_perf_events()
+    }
+
+    fn place(&self, file: &File, places: &[(u64, u64)]) -> io::Result<LinkId> {
+        let named = match self.uses_perf_events() {
+            true => Some(self.owner),
+            false => (!self.leader_is_gone).then(|| self.process.leader()),
+        };
+        (self.loaded.keeper).keep(self.loaded.program.link(file, places, named)?)
+    }
+
     fn close_where(&mut self, mut is_unwanted: impl FnMut(&Link) -> bool) {
         for link in self.links.extract_if(.., |link| is_unwanted(link)) {
-            self.loaded.keeper.close(link.id);
+            if link.opened.is_some() && (link.is_in_system_library || self.process.has_ended()) {
+                self.loaded.keeper.close_in_a_lull(link.id);
+            } else {
+                self.loaded.keeper.close(link.id);
+            }
         }
     }
+
+    /// A thread that runs on in the process, if the perf events' owner has ended.
+    fn survivor(&self) -> Option<Thread> {
+        if !self.uses_perf_events() || !self.is_listed || has_memory(self.owner) {
+            return None;
+        }
+        self.process.live_thread().ok().filter(|&it| !is_dying(it))
+    }
+
+    /// The same for an end that the tracer does not tell of. At a traced process's end a thread
+    /// outlives the leader only to be read.
+    fn unannounced_survivor(&self) -> Option<Thread> {
+        let agent = std::process::id() as i32;
+        let is_traced = |thread: Thread| thread.status().is_ok_and(|it| it.tracerpid == agent);
+        (self.survivor()).filter(|&thread| self.leader_is_gone || !is_traced(thread))
+    }
+
+    /// Opens the perf events again for another thread. Those that fail are tried at the next arming.
+    fn hand_over(&mut self, owner: Thread) {
+        (self.owner, self.leader_is_gone) = (owner, true);
+        for mut link in std::mem::take(&mut self.links) {
+            self.were_silent = true;
+            self.loaded.keeper.close_in_a_lull(link.id);
+            if let Some(Ok(id)) = (link.opened.as_ref()).map(|it| self.place(it, &link.places)) {
+                link.id = id;
+                self.links.push(link);
+            }
+        }
+    }
+}
+
+fn has_memory(thread: Thread) -> bool {
+    !fs::read_link(thread.path("exe")).is_err_and(|it| it.kind() == io::ErrorKind::NotFound)
+}
+
+fn is_dying(thread: Thread) -> bool {
+    let ending = (StatFlags::PF_EXITING | StatFlags::PF_SIGNALED).bits();
+    let killed = 1 << (libc::SIGKILL - 1);
+    (thread.stat().ok()).is_none_or(|stat| stat.flags & ending != 0 || stat.signal & killed != 0)
 }
 
 pub(super) fn as_it_sees_itself(thread: Thread) -> io::Result<Followed> {
@@ -115,10 +183,13 @@ impl Traps for Links {
         wanted: &[Site],
         open: &dyn Fn(&Site) -> io::Result<File>,
     ) -> Vec<(Site, String)> {
+        if let Some(survivor) = self.unannounced_survivor() {
+            self.hand_over(survivor);
+        }
         let mut armed: HashSet<(FileId, u64)> = self
             .links
             .iter()
-            .flat_map(|link| link.offsets.iter().map(|&offset| (link.file, offset)))
+            .flat_map(|link| link.places.iter().map(|&(offset, _)| (link.file, offset)))
             .collect();
         let mut by_file: BTreeMap<FileId, Vec<&Site>> = BTreeMap::new();
         for site in wanted {
@@ -158,10 +229,23 @@ impl Traps for Links {
         if std::mem::take(&mut self.leader_is_gone) {
             self.close_where(|_| true);
         }
+        (self.owner, self.were_silent) = (self.process.leader(), false);
     }
 
     fn note_leader_gone(&mut self) {
         self.leader_is_gone = true;
+        let has_others = || self.process.threads().is_ok_and(|all| all.len() > 1);
+        if !self.uses_perf_events() || !has_others() {
+            return;
+        }
+        // With two live owners, each call would be reported twice.
+        let started = Instant::now();
+        while has_memory(self.process.leader()) && started.elapsed() < LEADER_PATIENCE {
+            std::thread::sleep(Duration::from_micros(100));
+        }
+        if let Some(survivor) = self.survivor() {
+            self.hand_over(survivor);
+        }
     }
 
     fn may_have_missed(&self) -> bool {
@@ -169,7 +253,8 @@ impl Traps for Links {
             let entry = lock(&self.loaded.followed).get(&self.key.0, 0);
             entry.is_ok_and(|Plain(followed)| followed.overflowed != 0)
         };
-        self.is_listed && (overflowed() || self.loaded.keeper.is_gone())
+        let went_silent = || self.were_silent || self.unannounced_survivor().is_some();
+        self.is_listed && (overflowed() || self.loaded.keeper.is_gone() || went_silent())
     }
 }
 

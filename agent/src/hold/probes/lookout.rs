@@ -1,16 +1,16 @@
 //! The daemon's watch over the files that any process maps as code (`probes/src/watch.rs`).
 
-use std::fs;
-use std::os::fd::RawFd;
+use std::fs::{self, File};
+use std::os::fd::{OwnedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use aya::Pod;
 use aya::maps::{Array, HashMap, MapData, RingBuf};
 use collector_common::watch::{
-    FileKey, OVERFLOWED, ProgramKey, Sighting, UNANSWERED, UNKNOWN, Watching,
+    FileKey, HOOKS_RUN, OVERFLOWED, ProgramKey, Sighting, UNANSWERED, UNKNOWN, Watching,
 };
 use nix::unistd::Pid;
 use tokio::io::Interest;
@@ -19,10 +19,12 @@ use tracing::debug;
 
 use super::keeper::Keeper;
 use super::kernel_types::KernelTypes;
-use super::object::Object;
+use super::object::{Object, check_hook};
+use super::starts::{StartFile, StartProbes};
 use super::syscall::{self, Hook};
+use super::uprobe::{Reach, Way};
 use super::{InProbe, Plain, ProbesError, Tickets};
-use crate::hold::Hold;
+use crate::hold::{Hold, remedy_for};
 
 /// Starts the name of each map that only the watch uses.
 pub(super) const MAP_PREFIX: &str = "WATCH";
@@ -44,8 +46,20 @@ pub(crate) struct Sighted {
     pub(crate) kind: Option<u32>,
     /// `None` after an exec.
     pub(crate) descriptor: Option<RawFd>,
-    /// `None` if the process runs on.
+    /// `None` if the process runs on. It may have yet to come to where it will wait.
     pub(crate) hold: Option<Hold>,
+    /// CLOCK_MONOTONIC in nanoseconds.
+    held_since: u64,
+}
+
+impl Sighted {
+    /// Gives the hold up unless the thread is bound for a probe in `file`.
+    pub(crate) fn check_hold(&mut self, probes: &StartProbes, file: Option<&StartFile>) {
+        let after_exec = self.descriptor.is_none();
+        if !file.is_some_and(|file| probes.will_stop(file, after_exec, self.held_since)) {
+            self.hold = None;
+        }
+    }
 }
 
 /// Where a starting process waits for the daemon.
@@ -53,10 +67,58 @@ pub(crate) struct Sighted {
 pub(crate) enum StartHold {
     /// At the end of the system call that maps the file.
     Tracepoint,
+    /// In the security module `bpf`, at its next `mmap` or `open`.
+    SecurityHook,
     /// At a uprobe in its dynamic linker, or at the entry of a static executable.
-    #[allow(dead_code, reason = "no program waits there yet")]
     Linker,
     None,
+}
+
+/// How starting processes are to be held.
+#[derive(Clone, Copy)]
+pub(crate) struct Holding {
+    pub(crate) patience: Duration,
+    /// [`StartHold::Linker`] is allowed. Its breakpoints are in every private mapping of the file,
+    /// where they kill a program under valgrind, and get into a copy that is made through `mmap`.
+    pub(crate) may_probe: bool,
+}
+
+/// Why starting processes cannot be held.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Obstacle {
+    #[error("this kernel's eBPF programs cannot wait")]
+    OldKernel,
+    #[error("{0:#}")]
+    NoHooks(anyhow::Error),
+    #[error(transparent)]
+    Other(ProbesError),
+}
+
+impl Obstacle {
+    pub(crate) fn remedy(&self) -> String {
+        match self {
+            Self::OldKernel => "use `profdrain run` for short processes, or Linux 6.1".into(),
+            Self::NoHooks(_) => "boot with `bpf` added to the kernel's lsm= list, or read about \
+                                 --start-probes in `profdrain daemon --help`"
+                .into(),
+            Self::Other(cause) => remedy_for(cause),
+        }
+    }
+}
+
+impl From<anyhow::Error> for Obstacle {
+    fn from(cause: anyhow::Error) -> Self {
+        Self::Other(cause.into())
+    }
+}
+
+impl From<ProbesError> for Obstacle {
+    fn from(cause: ProbesError) -> Self {
+        match cause {
+            ProbesError::OldKernel => Self::OldKernel,
+            _ => Self::Other(cause),
+        }
+    }
 }
 
 pub(crate) struct Lookout {
@@ -71,30 +133,32 @@ pub(crate) struct Lookout {
     cgroups: HashMap<MapData, u64, u8>,
     tickets: Tickets,
     sightings: AsyncFd<RingBuf<MapData>>,
-    keeper: Keeper,
+    keeper: Arc<Keeper>,
+    start_probes: Option<Arc<StartProbes>>,
+    /// Why no process is held, if that was asked for.
+    obstacle: Option<Obstacle>,
 }
 
 impl Lookout {
-    /// With a `patience`, processes are held if the kernel allows it. Nothing is reported before
+    /// With `holding`, processes are held if the kernel allows it. Nothing is reported before
     /// [`Self::look_for`].
-    pub(crate) fn start(patience: Option<Duration>) -> Result<Self, ProbesError> {
-        let mut object = Object::load(|map| {
-            map.starts_with(MAP_PREFIX) || matches!(map, "WAITING" | "PATIENCE")
-        })?;
+    pub(crate) fn start(holding: Option<Holding>) -> Result<Self, ProbesError> {
+        check_hook(Hook::Tracepoint)?;
+        let types = KernelTypes::load()?;
+        let is_needed =
+            |map: &str| map.starts_with(MAP_PREFIX) || matches!(map, "WAITING" | "PATIENCE");
+        let mut object = Object::load(is_needed, types.allocation())?;
         let keeper =
             Keeper::start(object.map_descriptor("PATIENCE")).map_err(anyhow::Error::from)?;
         let watching = Watching {
-            offsets: KernelTypes::load()?.offsets()?,
+            offsets: types.offsets()?,
+            spared: UNKNOWN,
             namespace: fs::metadata("/proc/self/ns/pid")
                 .context("/proc is not mounted")?
                 .ino() as u32,
             daemon: std::process::id(),
             ..Watching::default()
         };
-        // The kernel's types took tens of megabytes, which glibc would keep.
-        // SAFETY: the call only gives free memory back.
-        unsafe { libc::malloc_trim(0) };
-
         let sightings = object.take_map("WATCH_SIGHTINGS")?;
         let mut lookout = Self {
             start_hold: StartHold::None,
@@ -110,32 +174,103 @@ impl Lookout {
             // SAFETY: a `RingBuf` owns its descriptor, and never changes it.
             sightings: unsafe { AsyncFd::register_with_interest(sightings, Interest::READABLE) }
                 .map_err(|cause| anyhow::Error::from(std::io::Error::from(cause)))?,
-            keeper,
+            keeper: Arc::new(keeper),
+            start_probes: None,
+            obstacle: None,
         };
-        let attach = |program, hook| {
-            let link = syscall::attach(&object.program(program, hook)?, c"sys_exit")?;
-            lookout.keeper.keep(link)
-        };
-        let holding = patience.and_then(|_| {
-            attach("watch_and_hold", Hook::SleepableTracepoint)
-                .inspect_err(|cause| debug!("the watch cannot wait: {cause}"))
-                .ok()
-        });
-        if holding.is_none() {
-            attach("watch", Hook::Tracepoint).context("the watch over new processes")?;
+        if let Some(holding) = holding {
+            match lookout.attach_holding(&object, &types, holding) {
+                Ok(start_hold) => lookout.start_hold = start_hold,
+                Err(cause) => lookout.obstacle = Some(cause),
+            }
+            lookout.set_patience(holding.patience);
         }
-        if holding.is_some() {
-            lookout.start_hold = StartHold::Tracepoint;
+        if lookout.start_hold == StartHold::None {
+            let program = (object.try_program("watch", Hook::Tracepoint))
+                .inspect_err(|cause| debug!("the watch must copy registers: {cause}"))
+                .or_else(|_| object.program("watch_by_copy", Hook::Tracepoint))?;
+            lookout.attach(&program)?;
         }
-        lookout.set_patience(patience.unwrap_or_default());
         Ok(lookout)
     }
 
-    /// Loads and attaches what the daemon would, and reports and holds nobody. Call it within a
-    /// tokio runtime.
+    fn attach(&self, program: &OwnedFd) -> anyhow::Result<()> {
+        let link = syscall::attach(program, Some(c"sys_exit"));
+        (self.keeper).keep(vec![link.context("the watch over new processes")?])?;
+        Ok(())
+    }
+
+    /// Tries each place to wait at, the best first.
+    fn attach_holding(
+        &mut self,
+        object: &Object,
+        types: &KernelTypes,
+        holding: Holding,
+    ) -> Result<StartHold, Obstacle> {
+        let at_tracepoint =
+            || self.attach(&object.try_program("watch_and_hold", Hook::SleepableTracepoint)?);
+        match at_tracepoint() {
+            Ok(()) => return Ok(StartHold::Tracepoint),
+            Err(cause) => debug!("the watch cannot wait: {cause:#}"),
+        }
+        // They came after the helpers that a wait is made of, so without them no place will do.
+        check_hook(Hook::PerfUprobe)?;
+        let watch = object.program("watch_and_defer", Hook::Tracepoint)?;
+        match self.attach_hooks(object, types) {
+            Ok(()) => {
+                self.attach(&watch)?;
+                return Ok(StartHold::SecurityHook);
+            }
+            Err(cause) if holding.may_probe => debug!("no security hooks: {cause:#}"),
+            Err(cause) => return Err(Obstacle::NoHooks(cause)),
+        }
+        let uprobe = Way::choose(Reach::AllProcesses)?.load(object, "start_at_probe")?;
+        let probes = StartProbes::new(uprobe, self.keeper.clone())?;
+        self.attach(&watch)?;
+        // A thread in a perf event's probe keeps its CPU's other threads out of theirs, so a daemon
+        // that has stopped would hold up every start.
+        if probes.block_each_other() {
+            self.watching.spared = u32::MAX;
+        }
+        self.start_probes = Some(Arc::new(probes));
+        Ok(StartHold::Linker)
+    }
+
+    fn attach_hooks(&self, object: &Object, types: &KernelTypes) -> anyhow::Result<()> {
+        let attach = |name| {
+            let program = object.program("start_at_hook", types.security_hook(name)?)?;
+            syscall::attach(&program, None).with_context(|| format!("the security hook {name}"))
+        };
+        let links = vec![attach("mmap_file")?, attach("file_open")?];
+        // The kernel attaches them even if it never calls them.
+        File::open("/proc/self/stat")?;
+        ensure!(
+            self.flags.get(&HOOKS_RUN, 0)? != 0,
+            "`bpf` is not among the kernel's security modules"
+        );
+        self.keeper.keep(links)?;
+        Ok(())
+    }
+
+    /// Why no process is held although that was asked for.
+    pub(crate) fn obstacle(&self) -> Option<&Obstacle> {
+        self.obstacle.as_ref()
+    }
+
+    /// `None` unless processes wait at [`StartHold::Linker`].
+    pub(crate) fn start_probes(&self) -> Option<Arc<StartProbes>> {
+        self.start_probes.clone()
+    }
+
+    /// Loads and attaches what the daemon would by default, and reports and holds nobody. Returns
+    /// what would keep it from holding starting processes. Call it within a tokio runtime.
     #[allow(dead_code, reason = "`doctor` is about to call it")]
-    pub(crate) fn check() -> Result<StartHold, ProbesError> {
-        Ok(Self::start(Some(Duration::ZERO))?.start_hold)
+    pub(crate) fn check() -> Result<Option<Obstacle>, ProbesError> {
+        let holding = Holding {
+            patience: Duration::ZERO,
+            may_probe: false,
+        };
+        Ok(Self::start(Some(holding))?.obstacle.take())
     }
 
     /// Whether and where a process waits until its sighting is dropped.
@@ -202,10 +337,12 @@ impl Lookout {
                 .clear_ready();
         };
         let _ = self.flags.set(UNANSWERED, 0, 0);
-        let waiting = || InProbe {
-            tickets: self.tickets.clone(),
-            ticket: Plain(sighting.ticket),
-        };
+        let hold = (sighting.ticket.thread != 0).then(|| {
+            Hold::new(InProbe {
+                tickets: self.tickets.clone(),
+                ticket: Plain(sighting.ticket),
+            })
+        });
         Sighted {
             pid: Pid::from_raw(sighting.pid as i32),
             file: sighting.file,
@@ -213,7 +350,8 @@ impl Lookout {
             cgroup: sighting.cgroup,
             kind: (sighting.kind != UNKNOWN).then_some(sighting.kind),
             descriptor: (sighting.descriptor >= 0).then_some(sighting.descriptor as RawFd),
-            hold: (self.start_hold != StartHold::None).then(|| Hold::new(waiting())),
+            hold,
+            held_since: sighting.ticket.since,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Holds at a target's own calls, through sleepable uprobes.
 
+mod btf;
 pub(super) mod events;
 mod keeper;
 mod kernel_types;
@@ -7,11 +8,12 @@ mod links;
 pub(super) mod lookout;
 mod object;
 mod priority;
+pub(super) mod starts;
 mod syscall;
 mod trial;
+mod uprobe;
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -24,8 +26,9 @@ use tokio::io::unix::AsyncFd;
 use self::keeper::Keeper;
 pub(crate) use self::keeper::keep_links;
 use self::links::Links;
-use self::object::Object;
+use self::object::{Allocation, Object};
 use self::priority::Sentinel;
+use self::uprobe::{Reach, Uprobe, Way};
 use super::{Call, Hold, ProcessKey, Traps, Waiting};
 use crate::process::{Process, Thread};
 
@@ -34,7 +37,9 @@ pub(crate) enum ProbesError {
     /// `needed` has the capabilities' names without `CAP_`.
     #[error("eBPF needs root, or the capabilities {}", listed(needed))]
     NoRights { needed: &'static [&'static str] },
-    #[error("this kernel cannot tie a waiting uprobe to one process, as Linux 6.10 and later can")]
+    #[error(
+        "this kernel is too old: the probes need what Linux 6.1 has, and the daemon what 5.10 has"
+    )]
     OldKernel,
     /// The message has the cause, which as a source would be printed again.
     #[error("cannot load the eBPF probes: {0:#}")]
@@ -65,7 +70,7 @@ unsafe impl Pod for Plain<Ticket> {}
 
 /// What the workers share.
 struct Loaded {
-    program: OwnedFd,
+    program: Uprobe,
     keeper: Keeper,
     followed: Mutex<HashMap<MapData, u64, Plain<Followed>>>,
 }
@@ -89,11 +94,9 @@ impl Probes {
     pub(crate) fn load(patience: Duration) -> Result<Self, ProbesError> {
         let is_anothers =
             |map: &str| map.starts_with(events::MAP_PREFIX) || map.starts_with(lookout::MAP_PREFIX);
-        let mut object = Object::load(|map| !is_anothers(map))?;
-        let program = object.uprobe("hold")?;
-        if !syscall::links_filter_by_process(&program) {
-            return Err(ProbesError::OldKernel);
-        }
+        let way = Way::choose(Reach::OneProcess)?;
+        let mut object = Object::load(|map| !is_anothers(map), Allocation::AsNeeded)?;
+        let program = way.load(&object, "hold")?;
         let assemble = || -> anyhow::Result<Self> {
             let keeper = Keeper::start(object.map_descriptor("PATIENCE"))?;
             let _sentinel = Sentinel::start(
@@ -137,7 +140,7 @@ impl Probes {
     /// events close one after another, and no other can be opened meanwhile.
     #[allow(dead_code, reason = "the collector is about to choose by it")]
     pub(crate) fn links_are_cheap(&self) -> bool {
-        true
+        !self.loaded.program.uses_perf_events()
     }
 
     pub(crate) fn traps(&self, key: ProcessKey, process: Arc<Process>) -> Box<dyn Traps> {

@@ -5,13 +5,18 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use aya::maps::{Map, MapData, MapError};
 use aya_obj::btf::BtfFeatures;
-use aya_obj::generated::bpf_map_type;
+use aya_obj::generated::{BPF_F_NO_PREALLOC, bpf_map_type};
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 
 use super::ProbesError;
 use super::syscall::{self, Hook};
+
+/// Before Linux 6.4 a log that is too long loses its end, which has the cause.
+const LOG_BYTES: usize = (1 << 24) - 1;
+const QUOTED_LOG_LINES: usize = 6;
 
 pub(super) struct Object {
     parsed: aya_obj::Object,
@@ -19,26 +24,84 @@ pub(super) struct Object {
     maps: HashMap<String, (u32, MapData)>,
 }
 
+/// When a hash map gets the memory for its entries.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Allocation {
+    AsNeeded,
+    InAdvance,
+}
+
+/// Before Linux 5.11 maps and programs count as locked memory. The limit is put back afterwards,
+/// because the command of `run` inherits it.
+fn without_lock_limit<T>(load: impl FnOnce() -> T) -> T {
+    let set = |soft, hard| setrlimit(Resource::RLIMIT_MEMLOCK, soft, hard);
+    let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_MEMLOCK) else {
+        return load();
+    };
+    let _ = set(RLIM_INFINITY, RLIM_INFINITY).or_else(|_| set(hard, hard));
+    let loaded = load();
+    set(soft, hard).expect("a limit can always be lowered");
+    loaded
+}
+
+/// Tells whether the kernel has such programs and the agent may load them, by loading an empty one.
+pub(super) fn check_hook(hook: Hook) -> Result<OwnedFd, ProbesError> {
+    let loaded = without_lock_limit(|| syscall::load_empty_program(hook));
+    loaded.map_err(|cause| match cause.raw_os_error() {
+        Some(libc::EPERM) => ProbesError::NoRights {
+            needed: &["BPF", "PERFMON"],
+        },
+        Some(libc::EINVAL | libc::ENOSYS | libc::E2BIG) => ProbesError::OldKernel,
+        _ => ProbesError::Other(cause.into()),
+    })
+}
+
+fn create_map(
+    name: &str,
+    mut definition: aya_obj::Map,
+    allocation: Allocation,
+) -> Result<MapData, ProbesError> {
+    if let (aya_obj::Map::Legacy(map), Allocation::InAdvance) = (&mut definition, allocation) {
+        map.def.map_flags &= !BPF_F_NO_PREALLOC;
+    }
+    let created = without_lock_limit(|| MapData::create(definition, name, None));
+    created.map_err(|cause| match &cause {
+        MapError::CreateError { io_error, .. } => match io_error.raw_os_error() {
+            Some(libc::EINVAL) => ProbesError::OldKernel,
+            // The rights were enough for a program.
+            Some(libc::EPERM) => {
+                anyhow!("the limit on locked memory (ulimit -l) leaves no room for map {name}")
+                    .into()
+            }
+            _ => anyhow!("map {name}: {io_error}").into(),
+        },
+        _ => anyhow::Error::from(cause).into(),
+    })
+}
+
 impl Object {
     /// Makes the maps for which `is_needed` holds. A program that uses another cannot be loaded.
-    pub(super) fn load(is_needed: impl Fn(&str) -> bool) -> Result<Self, ProbesError> {
+    pub(super) fn load(
+        is_needed: impl Fn(&str) -> bool,
+        allocation: Allocation,
+    ) -> Result<Self, ProbesError> {
         let mut parsed = aya_obj::Object::parse(aya::include_bytes_aligned!("../probes.bpf.o"))
             .context("the embedded object is damaged")?;
-        // Every kernel that can run the probes has all of these.
-        let features = BtfFeatures::new(true, true, true, true, true, true, true, true);
-        let types = parsed
-            .fixup_and_sanitize_btf(&features)
-            .context("its types")?;
-        let types =
-            syscall::load_types(&types.context("it has no types")?.to_bytes()).map_err(explain)?;
-
         let definitions: Vec<_> = parsed.maps.drain().collect();
         let mut maps = HashMap::new();
         for (name, definition) in definitions.iter().filter(|(name, _)| is_needed(name)) {
-            let map = MapData::create(definition.clone(), name, None)
-                .with_context(|| format!("map {name}"))?;
+            let map = create_map(name, definition.clone(), allocation)?;
             maps.insert(name.clone(), (definition.map_type(), map));
         }
+
+        // Only the types of functions are needed, so every kind that Linux 5.10 lacks is replaced.
+        let features = BtfFeatures::new(true, true, true, false, false, false, false, false);
+        let types = parsed
+            .fixup_and_sanitize_btf(&features)
+            .context("its types")?;
+        let types = syscall::load_types(&types.context("it has no types")?.to_bytes())
+            .context("the kernel refuses their types")?;
+
         let text: HashSet<usize> = parsed
             .functions
             .keys()
@@ -62,20 +125,24 @@ impl Object {
         })
     }
 
-    /// Loads a sleepable program for multi-links.
-    pub(super) fn uprobe(&self, name: &str) -> Result<OwnedFd, ProbesError> {
-        self.program(name, Hook::Uprobe).map_err(explain)
+    /// A refusal comes with the end of the verifier's log.
+    pub(super) fn program(&self, name: &str, hook: Hook) -> anyhow::Result<OwnedFd> {
+        self.verify(name, hook, &mut []).or_else(|cause| {
+            let mut log = vec![0; LOG_BYTES];
+            self.verify(name, hook, &mut log)
+                .map_err(|_| anyhow!("the kernel refuses `{name}`: {cause}{}", end_of(&log)))
+        })
     }
 
-    pub(super) fn program(&self, name: &str, hook: Hook) -> io::Result<OwnedFd> {
+    /// For a program that has a fallback, and so needs no log.
+    pub(super) fn try_program(&self, name: &str, hook: Hook) -> io::Result<OwnedFd> {
+        self.verify(name, hook, &mut [])
+    }
+
+    fn verify(&self, name: &str, hook: Hook, log: &mut [u8]) -> io::Result<OwnedFd> {
         let function = &self.parsed.functions[&self.parsed.programs[name].function_key()];
-        syscall::load_program(
-            name,
-            function,
-            &self.parsed.license,
-            self.types.as_fd(),
-            hook,
-        )
+        let (license, types) = (&self.parsed.license, self.types.as_fd());
+        without_lock_limit(|| syscall::load_program(name, function, license, types, hook, log))
     }
 
     pub(super) fn map_descriptor(&self, name: &str) -> BorrowedFd<'_> {
@@ -99,12 +166,30 @@ impl Object {
     }
 }
 
-fn explain(cause: io::Error) -> ProbesError {
-    match cause.raw_os_error() {
-        Some(libc::EPERM) => ProbesError::NoRights {
-            needed: &["BPF", "PERFMON"],
-        },
-        Some(libc::EINVAL | libc::ENOSYS | libc::E2BIG) => ProbesError::OldKernel,
-        _ => ProbesError::Other(cause.into()),
+fn end_of(log: &[u8]) -> String {
+    let log = String::from_utf8_lossy(&log[..memchr::memchr(0, log).unwrap_or(log.len())]);
+    let lines: Vec<_> = log.lines().collect();
+    match &lines[lines.len().saturating_sub(QUOTED_LOG_LINES)..] {
+        [] => String::new(),
+        last => format!("; the verifier's log ends: {}", last.join(" | ")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Allocation, Hook, Object, check_hook};
+
+    #[test]
+    fn a_refused_program_comes_with_the_verifiers_reason() {
+        if let Err(cause) = check_hook(Hook::Tracepoint) {
+            return eprintln!("SKIPPED: {cause}");
+        }
+        let without_maps = Object::load(|_| false, Allocation::AsNeeded).unwrap();
+        let refusal = without_maps.program("watch_by_copy", Hook::Tracepoint);
+        let message = format!("{:#}", refusal.unwrap_err());
+        assert!(
+            message.contains("not pointing to valid bpf_map"),
+            "{message}"
+        );
     }
 }

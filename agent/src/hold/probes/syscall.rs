@@ -1,16 +1,17 @@
-//! The `bpf` calls that aya does not offer on their own.
+//! The `bpf` and `perf_event_open` calls that aya does not offer on their own.
 
-use std::ffi::{CStr, CString};
-use std::fs::File;
+use std::ffi::CStr;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::{io, mem};
 
 use aya_obj::Function;
 use aya_obj::generated::{BPF_F_SLEEPABLE, bpf_attach_type, bpf_attr, bpf_cmd, bpf_prog_type};
 use nix::errno::Errno;
-use nix::unistd::Pid;
+use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
+use perf_event_open_sys::perf_event_open;
 
 const MULTI_LINK: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
+const SECURITY_HOOK: u32 = bpf_attach_type::BPF_LSM_MAC as u32;
 
 /// # Safety
 /// `command` must create an object, and `fill` must store only pointers that are valid for it.
@@ -43,33 +44,75 @@ pub(super) fn load_types(types: &[u8]) -> io::Result<OwnedFd> {
 /// Where a program runs.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Hook {
-    Uprobe,
+    MultiUprobe,
+    PerfUprobe,
     SleepableTracepoint,
     Tracepoint,
+    /// A sleepable hook of the security module `bpf`, by its function's id in the kernel's types.
+    Security(u32),
 }
 
-pub(super) fn load_program(
-    name: &str,
-    function: &Function,
-    license: &CStr,
-    types: BorrowedFd<'_>,
-    hook: Hook,
-) -> io::Result<OwnedFd> {
-    use bpf_prog_type::{BPF_PROG_TYPE_KPROBE, BPF_PROG_TYPE_RAW_TRACEPOINT};
+/// # Safety
+/// `fill` must store only pointers that are valid for a program's load.
+unsafe fn load_at(hook: Hook, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<OwnedFd> {
+    use bpf_prog_type::{BPF_PROG_TYPE_KPROBE, BPF_PROG_TYPE_LSM, BPF_PROG_TYPE_RAW_TRACEPOINT};
     let (kind, attachment, flags) = match hook {
-        Hook::Uprobe => (BPF_PROG_TYPE_KPROBE, MULTI_LINK, BPF_F_SLEEPABLE),
+        Hook::MultiUprobe => (BPF_PROG_TYPE_KPROBE, MULTI_LINK, BPF_F_SLEEPABLE),
+        Hook::PerfUprobe => (BPF_PROG_TYPE_KPROBE, 0, BPF_F_SLEEPABLE),
         Hook::SleepableTracepoint => (BPF_PROG_TYPE_RAW_TRACEPOINT, 0, BPF_F_SLEEPABLE),
         Hook::Tracepoint => (BPF_PROG_TYPE_RAW_TRACEPOINT, 0, 0),
+        Hook::Security(_) => (BPF_PROG_TYPE_LSM, SECURITY_HOOK, BPF_F_SLEEPABLE),
     };
-    // The verifier accepts a loop's callback only with its type.
-    let function_types = function.func_info.func_info_bytes();
-    // SAFETY: each pointer comes with the count of the buffer that it points to.
+    // SAFETY: the caller answers for the pointers.
     unsafe {
         create(bpf_cmd::BPF_PROG_LOAD, |attributes| {
             let load = &mut attributes.__bindgen_anon_3;
             load.prog_type = kind as u32;
             load.expected_attach_type = attachment;
             load.prog_flags = flags;
+            if let Hook::Security(function) = hook {
+                load.attach_btf_id = function;
+            }
+            fill(attributes);
+        })
+    }
+}
+
+/// A program that only returns, whose refusal is that of the hook or of the agent's rights.
+pub(super) fn load_empty_program(hook: Hook) -> io::Result<OwnedFd> {
+    /// `r0 = 0` and `exit`.
+    static INSTRUCTIONS: [u64; 2] = [0xb7, 0x95];
+    // SAFETY: the count is that of the instructions, and the licence is terminated.
+    unsafe {
+        load_at(hook, |attributes| {
+            let load = &mut attributes.__bindgen_anon_3;
+            load.insns = INSTRUCTIONS.as_ptr() as u64;
+            load.insn_cnt = INSTRUCTIONS.len() as u32;
+            load.license = c"".as_ptr() as u64;
+        })
+    }
+}
+
+/// The verifier writes to `log`, unless that is empty.
+pub(super) fn load_program(
+    name: &str,
+    function: &Function,
+    license: &CStr,
+    types: BorrowedFd<'_>,
+    hook: Hook,
+    log: &mut [u8],
+) -> io::Result<OwnedFd> {
+    // The verifier accepts a loop's callback only with its type.
+    let function_types = function.func_info.func_info_bytes();
+    // SAFETY: each pointer comes with the count of the buffer that it points to.
+    unsafe {
+        load_at(hook, |attributes| {
+            let load = &mut attributes.__bindgen_anon_3;
+            if !log.is_empty() {
+                load.log_level = 1;
+                load.log_buf = log.as_mut_ptr() as u64;
+                load.log_size = log.len() as u32;
+            }
             load.insns = function.instructions.as_ptr() as u64;
             load.insn_cnt = function.instructions.len() as u32;
             load.license = license.as_ptr() as u64;
@@ -84,28 +127,19 @@ pub(super) fn load_program(
     }
 }
 
-/// Puts `program` at offsets of `file`, each with its cookie, in one process or in all.
-pub(super) fn link(
-    program: &OwnedFd,
-    file: &File,
-    places: &[(u64, u64)],
-    process: Option<Pid>,
-) -> io::Result<OwnedFd> {
-    let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
-    link_path(program, &path, places, process.map_or(0, Pid::as_raw))
-}
-
-pub(super) fn attach(program: &OwnedFd, tracepoint: &CStr) -> io::Result<OwnedFd> {
+/// With no `tracepoint`, at the hook that the program was loaded for.
+pub(super) fn attach(program: &OwnedFd, tracepoint: Option<&CStr>) -> io::Result<OwnedFd> {
     // SAFETY: the name is terminated.
     unsafe {
         create(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, |attributes| {
-            attributes.raw_tracepoint.name = tracepoint.as_ptr() as u64;
+            attributes.raw_tracepoint.name = tracepoint.map_or(0, |name| name.as_ptr() as u64);
             attributes.raw_tracepoint.prog_fd = program.as_raw_fd() as u32;
         })
     }
 }
 
-fn link_path(
+/// Puts `program` at offsets of a file, each with its cookie. A `pid` of 0 means every process.
+pub(super) fn multi_link(
     program: &OwnedFd,
     path: &CStr,
     places: &[(u64, u64)],
@@ -128,13 +162,38 @@ fn link_path(
     }
 }
 
-/// At first a link's pid meant one thread. The change that made it mean the process also began to
-/// refuse a negative pid before it looks at the path, which shows it whatever the version says.
-pub(super) fn links_filter_by_process(program: &OwnedFd) -> bool {
-    let refusal = |pid| {
-        link_path(program, c"/", &[(0, 0)], pid)
-            .err()?
-            .raw_os_error()
-    };
-    refusal(0) == Some(libc::EBADF) && refusal(-1) == Some(libc::EINVAL)
+/// A uprobe in the memory that a thread has, or with `None` in every process.
+pub(super) fn open_uprobe(
+    event_type: u32,
+    path: &CStr,
+    offset: u64,
+    tid: Option<i32>,
+) -> io::Result<OwnedFd> {
+    let mut attributes = perf_event_attr::default();
+    attributes.type_ = event_type;
+    attributes.size = size_of_val(&attributes) as u32;
+    attributes.uprobe_path = path.as_ptr() as u64;
+    attributes.probe_offset = offset;
+    // An event needs a thread or a CPU, but its program runs on every CPU.
+    let (tid, cpu) = tid.map_or((-1, 0), |tid| (tid, -1));
+    let flags = PERF_FLAG_FD_CLOEXEC.into();
+    // SAFETY: the attributes and the path outlive the call, and nothing else owns the descriptor.
+    unsafe {
+        let opened = Errno::result(perf_event_open(&raw mut attributes, tid, cpu, -1, flags))?;
+        Ok(OwnedFd::from_raw_fd(opened))
+    }
+}
+
+/// The link keeps the event open.
+pub(super) fn perf_link(program: &OwnedFd, event: &OwnedFd, cookie: u64) -> io::Result<OwnedFd> {
+    // SAFETY: there are no pointers.
+    unsafe {
+        create(bpf_cmd::BPF_LINK_CREATE, |attributes| {
+            let link = &mut attributes.link_create;
+            link.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
+            link.__bindgen_anon_2.target_fd = event.as_raw_fd() as u32;
+            link.attach_type = bpf_attach_type::BPF_PERF_EVENT as u32;
+            link.__bindgen_anon_3.perf_event.bpf_cookie = cookie;
+        })
+    }
 }
