@@ -11,6 +11,7 @@ mod stress;
 mod test;
 mod test_kernels;
 mod test_packages;
+mod test_unit;
 mod toolchain;
 mod workspace;
 
@@ -40,6 +41,8 @@ enum Task {
     Dist(dist::Options),
     /// Install the packages under a real systemd, and collect with them; needs root
     TestPackages(test_packages::Options),
+    /// Run the shipped unit under systemd on Debian's stock kernels, in QEMU
+    TestUnit(test_unit::Options),
     /// Check formatting, lints, and that the probes' object is current
     Lint(lint::Options),
     /// Build the eBPF probes into the object that the agent embeds
@@ -62,6 +65,7 @@ fn main() -> ExitCode {
             Task::Stress(options) => stress::run(&options),
             Task::Dist(options) => dist::run(&options),
             Task::TestPackages(options) => test_packages::run(&options),
+            Task::TestUnit(options) => test_unit::run(&options),
             Task::Lint(options) => lint::run(&options),
             Task::Probes(options) => probes::run(&options),
             Task::Toolchain(options) => toolchain::run(&options),

@@ -202,7 +202,7 @@ fn a_process_outside_the_daemons_namespace_is_left_alone() {
 #[test]
 fn without_the_tracer_exits_are_still_collected() {
     require!(Need::HoldAtStart);
-    let machine = Machine::new();
+    let machine = Machine::for_probes();
     let linked_statically = static_steps(&machine);
     let _known = show_to_start_probes(&machine, &linked_statically);
     let daemon = machine.daemon(&["--no-trace"]);
@@ -239,7 +239,7 @@ fn a_process_that_ends_before_it_can_be_held_is_counted_as_missed() {
 #[test]
 fn a_server_that_forks_all_the_time_does_not_keep_it_from_being_ready() {
     require!(Need::Probes);
-    let machine = Machine::new();
+    let machine = Machine::for_probes();
     let server = machine.start(steps("work 3 say up breed"));
     let _daemon = machine.daemon(&["--no-trace"]);
     let status = machine.status();

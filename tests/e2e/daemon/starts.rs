@@ -35,6 +35,25 @@ fn many_short_processes_are_each_counted_once() {
     assert_eq!(calls(&out, "work"), 3 * lanes * runs);
 }
 
+/// Each start needs new probes, while those of the processes before it are being closed.
+#[test]
+fn without_the_tracer_starts_are_not_stalled_by_earlier_processes() {
+    require!(Need::HoldAtStart);
+    let machine = Machine::for_probes();
+    let daemon = machine.daemon(&["--no-trace"]);
+    // The second agent's keeper outlives it, and closes its probes during the next round.
+    let script = r#"for run in 1 2 3 4; do
+        "$0" work 3
+        "$1" run --no-trace --hold-timeout 30s -o own -- env true
+    done"#;
+    let mut shell = machine.command(["sh", "-ec", script]);
+    shell.arg(steps_program());
+    let finished = shell.arg(machine.scratch.profdrain_path()).succeed();
+    assert!(!finished.stderr.contains("went on"), "{finished}");
+    stop(daemon);
+    assert_eq!(work_by_file(&machine), [3; 4]);
+}
+
 #[test]
 fn a_short_static_program_is_counted_without_its_pool() {
     require!(Need::HoldAtStart);

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::os::unix::net::UnixListener;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
@@ -13,12 +13,13 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
 use profdrain_tests::{SLOW_VARIABLE, host};
-use profdrain_toolchains::cache_dir;
+use profdrain_toolchains::{Toolchain, cache_dir};
+use serde_json::Value;
 use tempfile::TempDir;
 
+use super::initramfs;
 use super::kernel::Kernel;
-use super::{Options, initramfs};
-use crate::workspace;
+use crate::workspace::{self, Run};
 
 const QEMU: &str = "qemu-system-x86_64";
 /// Mitigations and the clearing of memory only cost time here.
@@ -29,6 +30,36 @@ const BOOT_TIME: Duration = Duration::from_secs(180);
 const BOOTED: &str = "the guest has booted";
 /// Starts the last line of a job, before its exit status.
 const END: &str = "the guest's job ended with status ";
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Options {
+    /// Use KVM, which is much faster, but inside some virtual machines opens and then hangs
+    #[arg(long)]
+    kvm: bool,
+    /// How long each guest may run
+    #[arg(long, value_name = "TIME", default_value = "2h", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+}
+
+/// Installs and builds what guests need, which they cannot do themselves. Gives the path of the
+/// end-to-end tests.
+pub fn prepare(kernels: &[Kernel]) -> Result<PathBuf> {
+    let kernels = kernels.iter().map(|kernel| kernel.toolchain());
+    for toolchain in kernels.chain([Toolchain::Llvm22, Toolchain::Rocm6]) {
+        toolchain.prefix()?;
+    }
+    let messages = workspace::cargo("build")
+        .args(["--workspace", "--lib", "--bins", "--tests"])
+        .arg("--message-format=json-render-diagnostics")
+        .read()?;
+    messages
+        .lines()
+        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+        .filter(|message| message["target"]["name"] == "e2e")
+        .find_map(|message| message["executable"].as_str().map(PathBuf::from))
+        .context("cargo built no end-to-end tests")
+}
 
 /// Runs a bash script as root in the checkout, and hands over each line that it prints. Fails
 /// unless the script succeeds in time.

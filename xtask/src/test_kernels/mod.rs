@@ -1,25 +1,21 @@
 //! `cargo xtask test-kernels`: the end-to-end tests under Debian's stock kernels.
 
-mod guest;
+pub mod guest;
 mod initramfs;
-mod kernel;
+pub mod kernel;
 pub mod old_calls;
 mod outcome;
 mod pass;
 mod plan;
 
 use std::fmt::Write;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use profdrain_toolchains::Toolchain;
-use serde_json::Value;
+use anyhow::{Result, ensure};
 
 use self::kernel::Kernel;
 use self::outcome::Outcome;
 use self::pass::{Pass, User};
-use crate::workspace::{self, Run};
 
 /// Starts the line that a guest prints before each pass.
 const HEADING: &str = "== Testing on ";
@@ -45,41 +41,18 @@ pub struct Options {
     /// Run this bash command as root in the checkout, in place of tests. $E2E is the test program
     #[arg(long, value_name = "COMMAND", conflicts_with_all = ["core", "filters", "users", "scopes"])]
     shell: Option<String>,
-    /// Use KVM, which is much faster, but inside some virtual machines opens and then hangs
-    #[arg(long)]
-    kvm: bool,
-    /// How long each guest may run
-    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = humantime::parse_duration)]
-    timeout: Duration,
+    #[command(flatten)]
+    guest: guest::Options,
     /// Parts of the names of the tests to run [default: the collection, safety and daemon tests]
     filters: Vec<String>,
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let kernels = options.kernels.iter().map(|kernel| kernel.toolchain());
-    // A guest cannot install anything.
-    for toolchain in kernels.chain([Toolchain::Llvm22, Toolchain::Rocm6]) {
-        toolchain.prefix()?;
-    }
-    let tests = build()?;
+    let tests = guest::prepare(&options.kernels)?;
     match &options.shell {
         Some(command) => run_shell(options, command, &tests),
         None => run_tests(options, &tests),
     }
-}
-
-/// Builds what `cargo xtask test` does, and gives the path of the end-to-end tests.
-fn build() -> Result<PathBuf> {
-    let messages = workspace::cargo("build")
-        .args(["--workspace", "--lib", "--bins", "--tests"])
-        .arg("--message-format=json-render-diagnostics")
-        .read()?;
-    messages
-        .lines()
-        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
-        .filter(|message| message["target"]["name"] == "e2e")
-        .find_map(|message| message["executable"].as_str().map(PathBuf::from))
-        .context("cargo built no end-to-end tests")
 }
 
 fn run_shell(options: &Options, command: &str, tests: &Path) -> Result<()> {
@@ -87,7 +60,7 @@ fn run_shell(options: &Options, command: &str, tests: &Path) -> Result<()> {
     let script = format!("export E2E={}\n{command}", shlex::try_quote(&tests)?);
     options.kernels.iter().try_for_each(|&kernel| {
         eprintln!("== Booting Linux {kernel}");
-        guest::run(kernel, &script, options, |line| println!("{line}"))
+        guest::run(kernel, &script, &options.guest, |line| println!("{line}"))
     })
 }
 
@@ -97,7 +70,7 @@ fn run_tests(options: &Options, tests: &Path) -> Result<()> {
         let passes = plan::passes(options, kernel);
         let mut outcomes = Vec::new();
         eprintln!("== Booting Linux {kernel}");
-        let ended = guest::run(kernel, &script(&passes, tests)?, options, |line| {
+        let ended = guest::run(kernel, &script(&passes, tests)?, &options.guest, |line| {
             println!("{line}");
             if line.starts_with(HEADING) {
                 outcomes.push(Outcome::default());

@@ -57,7 +57,7 @@ impl Container {
             .arg(format!("--machine=profdrain-test-{}", std::process::id()))
             // What a machine has and a container lacks. The unit takes away what it does not need.
             .arg("--capability=CAP_BPF,CAP_PERFMON,CAP_CHECKPOINT_RESTORE")
-            .arg("--system-call-filter=bpf")
+            .arg("--system-call-filter=bpf perf_event_open")
             .arg(format!("--directory={}", image()?.display()))
             .arg(format!("--bind-ro={}", cache_dir()?.display()))
             .arg(format!(

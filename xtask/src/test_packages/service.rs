@@ -11,6 +11,8 @@ use crate::workspace;
 
 const FOLDER: &str = "/var/lib/profdrain";
 const UNIT: &str = include_str!("../../../packaging/profdrain.service");
+/// For older kernels, real-time targets and `start_probes`, none of which this check has.
+const FOR_OTHER_CASES: [&str; 3] = ["CAP_SYS_ADMIN", "CAP_SYS_NICE", "CAP_LEASE"];
 
 fn install_deb() -> String {
     format!("dpkg --install {BUILT}/dist/profdrain_{VERSION}-1_amd64.deb")
@@ -128,12 +130,14 @@ pub fn the_unit_needs_each_of_its_capabilities(container: &Container) {
     container.shell("systemctl stop profdrain").succeed();
     let capabilities = (UNIT.lines())
         .filter_map(|line| line.strip_prefix("CapabilityBoundingSet="))
-        .flat_map(str::split_whitespace);
+        .flat_map(str::split_whitespace)
+        .filter(|capability| !FOR_OTHER_CASES.contains(capability));
     let mut needless = Vec::new();
     for capability in capabilities {
+        // CAP_SYS_ADMIN would stand in for several.
         let start = format!(
             "mkdir -p /etc/systemd/system/profdrain.service.d
-             printf '[Service]\\nRestart=no\\nCapabilityBoundingSet=~{capability}\\n' \
+             printf '[Service]\\nRestart=no\\nCapabilityBoundingSet=~CAP_SYS_ADMIN {capability}\\n' \
                  > /etc/systemd/system/profdrain.service.d/less.conf
              systemctl daemon-reload
              systemctl reset-failed

@@ -26,15 +26,19 @@ use nix::sys::socket::{
 use tokio::runtime::Runtime;
 use tokio::task::JoinHandle;
 
+use super::truce::Activity;
 use crate::process::companion;
 
 /// Threads that close links. They share one wait for the kernel's grace period.
 const CLOSERS: usize = 256;
 /// The kernel's limit on descriptors in one message.
 const MAX_PASSED: usize = 253;
-/// A link that can wait is closed once no new one has come for this long.
-const LULL: Duration = Duration::from_secs(2);
-/// With more links than this waiting, they are closed without a lull.
+/// A link that can wait is closed once nothing has been held for this long.
+const LULL: Duration = Duration::from_secs(1);
+/// Once the agent is gone, the keeper waits this long for lulls.
+const LONGEST_STAY: Duration = Duration::from_secs(30);
+/// With more links than this waiting, they are closed between any two holds, and with twice as
+/// many regardless.
 const MAX_BACKLOG: usize = 1024;
 const LOOK_EVERY_MS: u8 = 20;
 
@@ -141,8 +145,7 @@ impl Keeper {
         let _ = self.send(CLOSE, id, &[]);
     }
 
-    /// For perf events. To close one, the kernel takes locks that opening one needs too, and then
-    /// waits for every thread in a probe. A thread that waits for more probes would wait out its time.
+    /// For perf events, which must not be closed while a thread is held (`truce.rs`).
     pub(super) fn close_in_a_lull(&self, id: LinkId) {
         let _ = self.send(CLOSE_IN_A_LULL, id, &[]);
     }
@@ -182,7 +185,7 @@ struct Kept {
     links: HashMap<u64, Vec<OwnedFd>>,
     leased: HashMap<u64, LeasedLinks>,
     backlog: VecDeque<OwnedFd>,
-    last_came: Instant,
+    last_held: Instant,
     closers: Runtime,
     /// The one link of the backlog that is being closed.
     closing: Option<JoinHandle<()>>,
@@ -197,7 +200,7 @@ impl Kept {
         match order {
             KEEP => {
                 self.links.entry(id).or_default().extend(descriptors);
-                self.last_came = Instant::now();
+                self.last_held = Instant::now();
             }
             KEEP_LEASED if !descriptors.is_empty() => {
                 let file = descriptors.remove(0);
@@ -228,23 +231,37 @@ impl Kept {
     }
 
     fn work_off_backlog(&mut self) {
-        let is_due = self.last_came.elapsed() > LULL || self.backlog.len() > MAX_BACKLOG;
-        if is_due && self.closing.as_ref().is_none_or(JoinHandle::is_finished) {
-            self.closing = self.backlog.pop_front().map(|link| self.close(link));
+        if self.backlog.is_empty() || self.closing.as_ref().is_some_and(|it| !it.is_finished()) {
+            return;
+        }
+        let is_urgent = self.backlog.len() > MAX_BACKLOG;
+        // It is announced before the question, so that an agent and a keeper never both go ahead.
+        let announced = Activity::Closing.announce();
+        if Activity::Holding.is_under_way() {
+            self.last_held = Instant::now();
+            if self.backlog.len() < 2 * MAX_BACKLOG {
+                return;
+            }
+        }
+        if is_urgent || self.last_held.elapsed() > LULL {
+            self.closing = (self.backlog.pop_front()).map(|link| self.close((link, announced)));
         }
     }
 
+    /// Links that were in use may be in a process that runs on, and so do not wait for a lull.
     fn close_all(mut self) -> anyhow::Result<()> {
         let links: Vec<_> = self.links.drain().flat_map(|(_, links)| links).collect();
         let leased = std::mem::take(&mut self.leased).into_values();
-        let backlog = std::mem::take(&mut self.backlog);
         let mut closing: Vec<_> = leased.map(|leased| self.close(leased)).collect();
-        closing.extend(
-            links
-                .into_iter()
-                .chain(backlog)
-                .map(|link| self.close(link)),
-        );
+        closing.extend(links.into_iter().map(|link| self.close(link)));
+        let started = Instant::now();
+        while !self.backlog.is_empty() && started.elapsed() < LONGEST_STAY {
+            self.work_off_backlog();
+            std::thread::sleep(Duration::from_millis(LOOK_EVERY_MS.into()));
+        }
+        let backlog = std::mem::take(&mut self.backlog);
+        closing.extend(backlog.into_iter().map(|link| self.close(link)));
+        closing.extend(self.closing.take());
         (closing.into_iter()).try_for_each(|closed| self.closers.block_on(closed))?;
         Ok(())
     }
@@ -263,7 +280,7 @@ pub(crate) fn keep_links() -> anyhow::Result<()> {
         links: HashMap::new(),
         leased: HashMap::new(),
         backlog: VecDeque::new(),
-        last_came: Instant::now(),
+        last_held: Instant::now(),
         closers: tokio::runtime::Builder::new_current_thread()
             .max_blocking_threads(CLOSERS)
             .build()?,

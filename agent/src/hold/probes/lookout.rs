@@ -123,6 +123,8 @@ impl From<ProbesError> for Obstacle {
 
 pub(crate) struct Lookout {
     start_hold: StartHold,
+    /// Those of the probes that a held process may get.
+    links_are_cheap: bool,
     watching: Watching,
     settings: Array<MapData, Plain<Watching>>,
     patience: Array<MapData, u64>,
@@ -162,6 +164,7 @@ impl Lookout {
         let sightings = object.take_map("WATCH_SIGHTINGS")?;
         let mut lookout = Self {
             start_hold: StartHold::None,
+            links_are_cheap: !matches!(Way::choose(Reach::OneProcess), Ok(Way::PerfEvents { .. })),
             watching,
             settings: object.take_map("WATCHING")?,
             patience: object.take_map("PATIENCE")?,
@@ -338,10 +341,7 @@ impl Lookout {
         };
         let _ = self.flags.set(UNANSWERED, 0, 0);
         let hold = (sighting.ticket.thread != 0).then(|| {
-            Hold::new(InProbe {
-                tickets: self.tickets.clone(),
-                ticket: Plain(sighting.ticket),
-            })
+            Hold::new(InProbe::new(&self.tickets, sighting.ticket, self.links_are_cheap))
         });
         Sighted {
             pid: Pid::from_raw(sighting.pid as i32),

@@ -11,6 +11,7 @@ mod priority;
 pub(super) mod starts;
 mod syscall;
 mod trial;
+mod truce;
 mod uprobe;
 
 use std::io;
@@ -28,6 +29,7 @@ pub(crate) use self::keeper::keep_links;
 use self::links::Links;
 use self::object::{Allocation, Object};
 use self::priority::Sentinel;
+use self::truce::{Activity, Announced};
 use self::uprobe::{Reach, Uprobe, Way};
 use super::{Call, Hold, ProcessKey, Traps, Waiting};
 use crate::process::{Process, Thread};
@@ -158,6 +160,7 @@ impl Probes {
     }
 
     pub(crate) fn try_next(&mut self) -> Option<(ProcessKey, Call, Hold)> {
+        let links_are_cheap = self.links_are_cheap();
         let record = self.arrivals.get_mut().next()?;
         assert_eq!(record.len(), size_of::<Arrival>());
         // SAFETY: the record is an `Arrival`, which is all integers.
@@ -168,10 +171,7 @@ impl Probes {
             stack: arrival.stack,
             arguments: arrival.arguments,
         };
-        let waiting = InProbe {
-            tickets: self.tickets.clone(),
-            ticket: Plain(arrival.ticket),
-        };
+        let waiting = InProbe::new(&self.tickets, arrival.ticket, links_are_cheap);
         Some((
             ProcessKey(Cookie::process(arrival.cookie)),
             call,
@@ -189,6 +189,17 @@ impl Drop for Probes {
 struct InProbe {
     tickets: Tickets,
     ticket: Plain<Ticket>,
+    _announced: Option<Announced>,
+}
+
+impl InProbe {
+    fn new(tickets: &Tickets, ticket: Ticket, links_are_cheap: bool) -> Self {
+        Self {
+            tickets: tickets.clone(),
+            ticket: Plain(ticket),
+            _announced: (!links_are_cheap).then(|| Activity::Holding.announce()).flatten(),
+        }
+    }
 }
 
 impl Waiting for InProbe {

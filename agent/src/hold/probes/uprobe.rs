@@ -10,6 +10,7 @@ use anyhow::{Context, anyhow};
 use super::ProbesError;
 use super::object::{Object, check_hook};
 use super::syscall::{self, Hook};
+use super::truce;
 use crate::process::Thread;
 
 const PERF_EVENT_TYPE: &str = "/sys/bus/event_source/devices/uprobe/type";
@@ -101,6 +102,7 @@ impl Uprobe {
                 Ok(vec![link])
             }
             Way::PerfEvents { event_type } => {
+                let _announced = truce::for_opening();
                 let link = |&(offset, cookie): &(u64, u64)| {
                     let event = syscall::open_uprobe(event_type, &path, offset, tid)?;
                     syscall::perf_link(&self.program, &event, cookie)
