@@ -36,8 +36,8 @@ pub enum Need {
     Probes,
     /// The daemon can hold a process as it starts.
     HoldAtStart,
-    /// A user without privileges may set the processor's breakpoints through perf events.
-    Breakpoints,
+    /// A user without privileges may open perf events, as breakpoints and sampling need.
+    PerfEvents,
     /// Any user may make a user namespace, as a container without root needs.
     UserNamespaces,
     /// A program on the PATH.
@@ -72,7 +72,7 @@ impl Need {
                     "needs `bpf` among the kernel's security modules, or Linux 7.2",
                 )
             }),
-            Self::Breakpoints => unless(
+            Self::PerfEvents => unless(
                 sysctl("kernel/perf_event_paranoid").is_some_and(|level| level <= 2),
                 "needs perf events for every user (kernel.perf_event_paranoid 2 or less)",
             ),

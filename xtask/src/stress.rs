@@ -37,7 +37,7 @@ impl Mode {
         match self {
             Self::Probes => Some(Need::Probes),
             Self::Patches => None,
-            Self::Breakpoints => Some(Need::Breakpoints),
+            Self::Breakpoints => Some(Need::PerfEvents),
         }
     }
 

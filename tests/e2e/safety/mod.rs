@@ -124,7 +124,7 @@ fn both_modes() -> Vec<Scratch> {
 /// The same with the agent's options, and the breakpoints too where this machine allows them.
 fn each_mechanism() -> Vec<(Scratch, &'static [&'static str])> {
     let mut each = Vec::from_iter(both_modes().into_iter().map(|scratch| (scratch, &[][..])));
-    if Need::Breakpoints.is_met() {
+    if Need::PerfEvents.is_met() {
         each.push((Scratch::for_user(User::Nobody), &["--mode", "breakpoints"]));
     }
     each

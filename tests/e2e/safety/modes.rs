@@ -49,7 +49,7 @@ fn a_new_thread_is_held_at_its_first_unload() {
 
 #[test]
 fn four_breakpoints_serve_a_hip_program_that_merges_a_pool() {
-    require!(Need::Breakpoints);
+    require!(Need::PerfEvents);
     let scratch = Scratch::for_user(User::Nobody);
     let program = Build::new(Compiler::Clang22, "classify.hip")
         .coverage()

@@ -222,7 +222,7 @@ fn a_process_that_sandboxes_itself_is_not_patched() {
         tell(&mut target, &plugin());
         target.finish().assert_code(0);
         let agent = agent.wait();
-        if Need::Breakpoints.is_met() {
+        if Need::PerfEvents.is_met() {
             assert_eq!(calls(scratch.out(), "plugin_work"), 1);
         } else {
             agent.assert_stderr_has("restricts its own system calls");

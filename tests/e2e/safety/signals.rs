@@ -51,7 +51,7 @@ fn handlers_get_the_targets_own_signals_and_no_others() {
 
 #[test]
 fn a_pending_sigcont_of_the_targets_own_survives_a_breakpoint() {
-    require!(Need::Breakpoints);
+    require!(Need::PerfEvents);
     let (scratch, options) = (Scratch::for_user(User::Nobody), &["--mode", "breakpoints"]);
     let [handle, raise, received] =
         ["handle", "raise", "received"].map(|word| format!("{word}={}", libc::SIGCONT));

@@ -10,7 +10,7 @@ use super::*;
 
 #[test]
 fn the_profile_shows_the_split_and_the_inlined_callee_without_privileges() {
-    require!(Need::Breakpoints);
+    require!(Need::PerfEvents);
     let program = split("main.c", &FOR_PROFILING).executable();
     let scratch = Scratch::for_user(User::Nobody);
     let sampled = sample(&scratch, ["--json", "--"]).arg(&program).succeed();
@@ -42,7 +42,7 @@ fn the_profile_shows_the_split_and_the_inlined_callee_without_privileges() {
 
 #[test]
 fn clang_turns_the_profile_into_branch_weights() {
-    require!(Need::Breakpoints);
+    require!(Need::PerfEvents);
     let scratch = Scratch::new();
     sample_command(&scratch, split("main.c", &FOR_PROFILING).executable()).succeed();
     let profile = profile_of(&scratch, "split");
@@ -81,7 +81,7 @@ fn clang_turns_the_profile_into_branch_weights() {
 
 #[test]
 fn every_kind_of_debug_information_gives_the_same_profile() {
-    require!(Need::Breakpoints);
+    require!(Need::PerfEvents);
     let builds: [(Compiler, &[&str]); 4] = [
         (Compiler::Clang22, &["-gdwarf-4", "-no-pie"]),
         (
@@ -101,7 +101,7 @@ fn every_kind_of_debug_information_gives_the_same_profile() {
 
 #[test]
 fn a_shared_library_has_a_profile_of_its_own() {
-    require!(Need::Breakpoints);
+    require!(Need::PerfEvents);
     let library = Build::new(Compiler::Clang22, "sample/split.c").flags(FOR_PROFILING);
     let program = Build::new(Compiler::Clang22, "sample/main.c").link(library.shared_library());
     let scratch = Scratch::new();
@@ -111,7 +111,7 @@ fn a_shared_library_has_a_profile_of_its_own() {
 
 #[test]
 fn a_stripped_binary_is_read_through_its_build_id_or_debug_link() {
-    require!(Need::Breakpoints);
+    require!(Need::PerfEvents);
     let build = split("main.c", &FOR_PROFILING).flags(["-Wl,--build-id=0xabcdef02"]);
     for debug in ["debug/.build-id/ab/cdef02.debug", "split.debug"] {
         let scratch = Scratch::new();
@@ -134,7 +134,7 @@ fn a_stripped_binary_is_read_through_its_build_id_or_debug_link() {
 
 #[test]
 fn an_unrolled_line_counts_each_copy_under_its_linkage_name() {
-    require!(Need::Breakpoints);
+    require!(Need::PerfEvents);
     let program = Build::new(Compiler::Clang22, "sample/unrolled.cpp").flags(FOR_PROFILING);
     let scratch = Scratch::new();
     sample_command(&scratch, program.executable()).succeed();
@@ -154,7 +154,7 @@ fn an_unrolled_line_counts_each_copy_under_its_linkage_name() {
 
 #[test]
 fn a_binary_without_the_right_line_tables_gets_the_flags_to_add() {
-    require!(Need::Breakpoints);
+    require!(Need::PerfEvents);
     for (flags, cause) in [
         ("-g0", "it has no line tables"),
         ("-gline-tables-only", "or their first lines"),
@@ -176,7 +176,7 @@ fn a_binary_without_the_right_line_tables_gets_the_flags_to_add() {
 
 #[test]
 fn a_hostile_file_name_stays_text() {
-    require!(Need::Breakpoints);
+    require!(Need::PerfEvents);
     let scratch = Scratch::new();
     let program = split("main.c", &FOR_PROFILING).executable();
     let sampled = sample_command(&scratch, scratch.copy(program, "a\n\x1b[2J.b")).succeed();

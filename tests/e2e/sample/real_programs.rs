@@ -6,7 +6,7 @@ use super::*;
 
 #[test]
 fn sqlites_ten_hottest_functions_agree_with_perf_report() {
-    require!(Need::Breakpoints);
+    require!(Need::PerfEvents);
     // In percent. Both tools sample one run some 15,000 times, each at moments of its own.
     const CHANCE: f64 = 1.0;
     let program = sqlite(Compiler::Clang22).flags(FOR_PROFILING).executable();
@@ -73,7 +73,7 @@ fn sqlites_ten_hottest_functions_agree_with_perf_report() {
 
 #[test]
 fn an_ispc_program_has_its_functions_and_inlined_calls() {
-    require!(Need::Breakpoints);
+    require!(Need::PerfEvents);
     let scratch = Scratch::new();
     let ispc = || scratch.command(tool(Toolchain::Ispc, "ispc"));
     let flag = "--sample-profiling-debug-info";

@@ -35,7 +35,7 @@ fn repeat() -> PathBuf {
 
 #[test]
 fn old_and_new_threads_and_children_are_each_sampled_once() {
-    require!(Need::Breakpoints);
+    require!(Need::PerfEvents);
     let build = Build::new(Compiler::Clang22, "sample/family.c");
     let program = build.flags(FOR_PROFILING).flags(["-pthread"]).executable();
     for attaches in [true, false] {
@@ -64,7 +64,7 @@ fn old_and_new_threads_and_children_are_each_sampled_once() {
 
 #[test]
 fn an_interrupt_writes_the_profile_and_leaves_the_process_running() {
-    require!(Need::Breakpoints);
+    require!(Need::PerfEvents);
     let scratch = Scratch::new();
     let mut target = waiting(&scratch, &repeat());
     for runs in 1..=2 {
@@ -81,7 +81,7 @@ fn an_interrupt_writes_the_profile_and_leaves_the_process_running() {
 
 #[test]
 fn after_the_duration_a_command_runs_on_and_gives_its_status() {
-    require!(Need::Breakpoints);
+    require!(Need::PerfEvents);
     let scratch = Scratch::new();
     let mut agent = sample(
         &scratch,
@@ -96,7 +96,7 @@ fn after_the_duration_a_command_runs_on_and_gives_its_status() {
 
 #[test]
 fn an_idle_process_gives_no_profile_and_says_why() {
-    require!(Need::Breakpoints);
+    require!(Need::PerfEvents);
     let scratch = Scratch::new();
     let target = waiting(&scratch, &repeat());
     (attach(&scratch, &target, &["--duration", "10ms"]).finish())
@@ -106,7 +106,7 @@ fn an_idle_process_gives_no_profile_and_says_why() {
 
 #[test]
 fn a_signal_reaches_the_command_and_its_profile_is_still_written() {
-    require!(Need::Breakpoints);
+    require!(Need::PerfEvents);
     let scratch = Scratch::new();
     let mut agent = sample_command(&scratch, repeat()).start();
     work(&mut agent);
@@ -117,7 +117,7 @@ fn a_signal_reaches_the_command_and_its_profile_is_still_written() {
 
 #[test]
 fn a_binary_that_is_deleted_or_replaced_is_still_the_one_read() {
-    require!(Need::Breakpoints);
+    require!(Need::PerfEvents);
     let scratch = Scratch::for_user(User::Nobody);
     let program = scratch.copy(repeat(), "split");
     let mut target = waiting(&scratch, &program);
@@ -152,7 +152,7 @@ fn a_container_that_has_ended_still_gives_its_binary_and_debug_file() {
 
 #[test]
 fn a_binary_that_is_overwritten_in_place_gets_no_profile() {
-    require!(Need::Breakpoints);
+    require!(Need::PerfEvents);
     let scratch = Scratch::new();
     let program = scratch.copy(repeat(), "split");
     let mut target = waiting(&scratch, &program);
@@ -171,7 +171,7 @@ fn a_binary_that_is_overwritten_in_place_gets_no_profile() {
 
 #[test]
 fn samples_that_a_stopped_agent_loses_are_counted_and_the_target_does_not_wait() {
-    require!(Need::Breakpoints);
+    require!(Need::PerfEvents);
     let scratch = Scratch::new();
     let mut target = waiting(&scratch, &repeat());
     // On one CPU, all samples go to one ring, which holds 5,461.
@@ -195,7 +195,7 @@ fn samples_that_a_stopped_agent_loses_are_counted_and_the_target_does_not_wait()
 
 #[test]
 fn what_cannot_be_sampled_is_refused_with_the_cause() {
-    require!(Need::Breakpoints);
+    require!(Need::PerfEvents);
     let scratch = Scratch::new();
     for (words, code, message) in [
         (&["2147483647"][..], 1, "there is no process 2147483647"),

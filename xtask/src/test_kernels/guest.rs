@@ -12,7 +12,7 @@ use std::{env, fs, thread};
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
-use profdrain_tests::{SLOW_VARIABLE, host};
+use profdrain_tests::{SLOW_VARIABLE, START_PROBES_VARIABLE, host};
 use profdrain_toolchains::{Toolchain, cache_dir};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -25,6 +25,7 @@ const QEMU: &str = "qemu-system-x86_64";
 /// Mitigations and the clearing of memory only cost time here.
 const KERNEL_OPTIONS: &str =
     "console=ttyS0 quiet mitigations=off init_on_alloc=0 oops=panic panic=-1";
+const WITHOUT_BPF_MODULE: &str = "lsm=landlock,lockdown,yama,integrity,apparmor";
 const BOOT_TIME: Duration = Duration::from_secs(180);
 /// The first line of a job.
 const BOOTED: &str = "the guest has booted";
@@ -84,7 +85,7 @@ pub fn run(
         }
     });
 
-    let qemu = qemu(&prefix.join("vmlinuz"), &initramfs, has_kvm)
+    let qemu = qemu(kernel, &prefix.join("vmlinuz"), &initramfs, has_kvm)
         .current_dir(folder)
         .spawn()
         .with_context(|| format!("cannot start {QEMU}; install qemu-system-x86"))?;
@@ -126,9 +127,9 @@ pub fn run(
 
 fn job(kernel: Kernel, script: &str, has_kvm: bool) -> Result<String> {
     let quoted = |path: &Path| anyhow::Ok(shlex::try_quote(&path.to_string_lossy())?.into_owned());
-    let slow = match has_kvm {
-        true => String::new(),
-        false => format!("{SLOW_VARIABLE}=1"),
+    let flag = |name, is_set: bool| match is_set {
+        true => format!("{name}=1"),
+        false => String::new(),
     };
     let launcher = match kernel {
         Kernel::Linux418 => format!("{} old-calls --", quoted(&env::current_exe()?)?),
@@ -137,18 +138,24 @@ fn job(kernel: Kernel, script: &str, has_kvm: bool) -> Result<String> {
     Ok(format!(
         "echo {BOOTED}\n\
          export PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/tmp PROFDRAIN_CACHE={cache}\n\
-         export {port}=/dev/host {slow}\n\
+         export {port}=/dev/host {slow} {start_probes}\n\
          cd {checkout} && {launcher} bash -c {script}\n\
          echo \"{END}$?\"\n",
         cache = quoted(&cache_dir()?)?,
+        slow = flag(SLOW_VARIABLE, !has_kvm),
+        start_probes = flag(START_PROBES_VARIABLE, kernel.needs_start_probes()),
         port = host::PORT_VARIABLE,
         checkout = quoted(workspace::root())?,
         script = shlex::try_quote(script)?,
     ))
 }
 
-fn qemu(image: &Path, initramfs: &Path, has_kvm: bool) -> Command {
+fn qemu(kernel: Kernel, image: &Path, initramfs: &Path, has_kvm: bool) -> Command {
     let cores = thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 8));
+    let options = match kernel.needs_start_probes() {
+        true => format!("{KERNEL_OPTIONS} {WITHOUT_BPF_MODULE}"),
+        false => KERNEL_OPTIONS.into(),
+    };
     let mut qemu = Command::new(QEMU);
     qemu.args(match has_kvm {
         true => ["-accel", "kvm", "-cpu", "host"],
@@ -163,7 +170,7 @@ fn qemu(image: &Path, initramfs: &Path, has_kvm: bool) -> Command {
     qemu.args(["-nodefaults", "-no-reboot", "-display", "none", "-m", "4G"])
         .args(["-smp", &cores.to_string()])
         .args(["-kernel".as_ref(), image, "-initrd".as_ref(), initramfs])
-        .args(["-append", KERNEL_OPTIONS])
+        .args(["-append", &options])
         .args(["-serial", "file:console"])
         .arg("-virtfs")
         .arg("local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap")

@@ -16,15 +16,25 @@ pub enum Kernel {
     Linux61,
     #[value(name = "6.12")]
     Linux612,
+    /// Linux 6.1 without `bpf` among its security modules; the daemon gets --start-probes
+    #[value(name = "6.1-no-lsm")]
+    Linux61NoLsm,
+    /// Linux 6.12 likewise
+    #[value(name = "6.12-no-lsm")]
+    Linux612NoLsm,
 }
 
 impl Kernel {
     pub fn toolchain(self) -> Toolchain {
         match self {
             Self::Linux418 | Self::Linux510 => Toolchain::Linux510,
-            Self::Linux61 => Toolchain::Linux61,
-            Self::Linux612 => Toolchain::Linux612,
+            Self::Linux61 | Self::Linux61NoLsm => Toolchain::Linux61,
+            Self::Linux612 | Self::Linux612NoLsm => Toolchain::Linux612,
         }
+    }
+
+    pub fn needs_start_probes(self) -> bool {
+        matches!(self, Self::Linux61NoLsm | Self::Linux612NoLsm)
     }
 }
 

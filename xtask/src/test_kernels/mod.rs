@@ -26,7 +26,7 @@ pub struct Options {
     #[arg(
         long = "kernel",
         value_delimiter = ',',
-        default_value = "4.18,5.10,6.1,6.12"
+        default_value = "4.18,5.10,6.1,6.12,6.1-no-lsm,6.12-no-lsm"
     )]
     kernels: Vec<Kernel>,
     /// Who runs the tests
@@ -68,6 +68,9 @@ fn run_tests(options: &Options, tests: &Path) -> Result<()> {
     let (mut summary, mut is_success, mut passed) = (String::new(), true, 0);
     for &kernel in &options.kernels {
         let passes = plan::passes(options, kernel);
+        if passes.is_empty() {
+            continue;
+        }
         let mut outcomes = Vec::new();
         eprintln!("== Booting Linux {kernel}");
         let ended = guest::run(kernel, &script(&passes, tests)?, &options.guest, |line| {

@@ -27,7 +27,7 @@ pub struct Pass {
 impl Pass {
     /// Stated here and not found out in the guest, so that a broken guest cannot pass by skipping.
     fn lacks(&self) -> Vec<Need> {
-        let mut lacks = vec![Need::Breakpoints];
+        let mut lacks = vec![Need::PerfEvents];
         let is_nobody = self.user == User::Nobody;
         if is_nobody {
             lacks.push(Need::Root);

@@ -12,6 +12,8 @@ const CORE_OF_ROOT: &[&str] = &[
     "collection::hip::the_exit_and_unload_probes_fire",
     "collection::host::a_server_that_a_harness_kills",
     "safety::holds::a_target_that_is_held_when_the_agent_is_killed",
+    "daemon::starts::doctor_knows_whether_the_daemon_holds_starts",
+    "daemon::starts::many_short_processes_are_each_counted_once",
 ];
 /// That of an ordinary user, under Ubuntu's `ptrace_scope`.
 const CORE_OF_NOBODY: &[&str] = &[
@@ -25,6 +27,9 @@ pub fn passes(options: &Options, kernel: Kernel) -> Vec<Pass> {
     for &user in &options.users {
         for &scope in &options.scopes {
             let names = match (options.core, user, scope) {
+                // Only the daemon minds the security modules.
+                (false, User::Root, 0) if kernel.needs_start_probes() => &["daemon::"],
+                _ if kernel.needs_start_probes() => continue,
                 (false, ..) => ALL,
                 (true, User::Root, 0) => CORE_OF_ROOT,
                 (true, User::Nobody, 1) => CORE_OF_NOBODY,

@@ -21,7 +21,7 @@ pub struct Options {
     #[arg(
         long = "kernel",
         value_delimiter = ',',
-        default_value = "5.10,6.1,6.12"
+        default_value = "5.10,6.1,6.12,6.1-no-lsm"
     )]
     kernels: Vec<Kernel>,
     /// Where the agent and the soft GPU are, for this program in a guest

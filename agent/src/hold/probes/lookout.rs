@@ -267,7 +267,6 @@ impl Lookout {
 
     /// Loads and attaches what the daemon would by default, and reports and holds nobody. Returns
     /// what would keep it from holding starting processes. Call it within a tokio runtime.
-    #[allow(dead_code, reason = "`doctor` is about to call it")]
     pub(crate) fn check() -> Result<Option<Obstacle>, ProbesError> {
         let holding = Holding {
             patience: Duration::ZERO,
@@ -341,7 +340,11 @@ impl Lookout {
         };
         let _ = self.flags.set(UNANSWERED, 0, 0);
         let hold = (sighting.ticket.thread != 0).then(|| {
-            Hold::new(InProbe::new(&self.tickets, sighting.ticket, self.links_are_cheap))
+            Hold::new(InProbe::new(
+                &self.tickets,
+                sighting.ticket,
+                self.links_are_cheap,
+            ))
         });
         Sighted {
             pid: Pid::from_raw(sighting.pid as i32),

@@ -140,7 +140,6 @@ impl Probes {
 
     /// Whether a link is made in microseconds and closed beside others, as a multi-link is. Perf
     /// events close one after another, and no other can be opened meanwhile.
-    #[allow(dead_code, reason = "the collector is about to choose by it")]
     pub(crate) fn links_are_cheap(&self) -> bool {
         !self.loaded.program.uses_perf_events()
     }
@@ -197,7 +196,9 @@ impl InProbe {
         Self {
             tickets: tickets.clone(),
             ticket: Plain(ticket),
-            _announced: (!links_are_cheap).then(|| Activity::Holding.announce()).flatten(),
+            _announced: (!links_are_cheap)
+                .then(|| Activity::Holding.announce())
+                .flatten(),
         }
     }
 }

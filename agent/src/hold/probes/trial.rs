@@ -27,7 +27,6 @@ extern "C" fn waits_here(argument: u64) -> u64 {
 impl Probes {
     /// Links the program to a function of this process, and sees a thread wait there and go on.
     /// No other process may be followed meanwhile.
-    #[allow(dead_code, reason = "`doctor` is about to call it")]
     pub(crate) async fn try_hold(&mut self) -> Result<(), ProbesError> {
         Ok(self.hold_own_thread().await.context("a trial hold")?)
     }
