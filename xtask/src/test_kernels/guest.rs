@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::prctl::set_pdeathsig;
@@ -60,6 +60,11 @@ pub fn prepare(kernels: &[Kernel]) -> Result<PathBuf> {
         .filter(|message| message["target"]["name"] == "e2e")
         .find_map(|message| message["executable"].as_str().map(PathBuf::from))
         .context("cargo built no end-to-end tests")
+}
+
+/// Where [`prepare`] leaves the programs. It replaces this one too, whose own path is then no use.
+pub fn built_dir() -> Result<PathBuf> {
+    Ok(workspace::target_dir()?.join("debug"))
 }
 
 /// Runs a bash script as root in the checkout, and hands over each line that it prints. Fails
@@ -132,7 +137,7 @@ fn job(kernel: Kernel, script: &str, has_kvm: bool) -> Result<String> {
         false => String::new(),
     };
     let launcher = match kernel {
-        Kernel::Linux418 => format!("{} old-calls --", quoted(&env::current_exe()?)?),
+        Kernel::Linux418 => format!("{} old-calls --", quoted(&built_dir()?.join("xtask"))?),
         _ => String::new(),
     };
     Ok(format!(

@@ -13,7 +13,6 @@ use profdrain_tests::host;
 use self::systemd::Systemd;
 use crate::test_kernels::guest;
 use crate::test_kernels::kernel::Kernel;
-use crate::workspace;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -42,8 +41,7 @@ pub fn run(options: &Options) -> Result<()> {
         return Ok(());
     }
     guest::prepare(&options.kernels)?;
-    let built = workspace::target_dir()?.join("debug");
-    let built = shlex::try_quote(&built.to_string_lossy())?.into_owned();
+    let built = shlex::try_quote(&guest::built_dir()?.to_string_lossy())?.into_owned();
     let script = format!("{built}/xtask test-unit --inside {built}");
     options.kernels.iter().try_for_each(|&kernel| {
         eprintln!("== Booting Linux {kernel}");
