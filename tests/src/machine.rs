@@ -80,6 +80,14 @@ impl Machine {
         machine
     }
 
+    /// Ends it at a stroke, as an engine ends a container, and waits until nothing of it is left.
+    pub fn kill(mut self) {
+        let first = Pid::from_raw(child_of(self.init.pid()));
+        kill(first, Signal::SIGKILL).unwrap();
+        self.init.wait_for_exit();
+        self.turn = None;
+    }
+
     pub fn command(&self, words: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {
         let mut command = self.scratch.command("nsenter");
         command.args([

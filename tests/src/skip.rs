@@ -34,7 +34,7 @@ pub enum Need {
     Ebpf,
     /// Those rights, and a kernel with sleepable uprobes.
     Probes,
-    /// The daemon can hold a process as it starts.
+    /// The daemon of a [`crate::Machine`] can hold a process as it starts.
     HoldAtStart,
     /// A user without privileges may open perf events, as breakpoints and sampling need.
     PerfEvents,
@@ -67,9 +67,10 @@ impl Need {
                 .or_else(|| unless(is_linux_from(6, 0), "needs sleepable uprobes (Linux 6.0)")),
             Self::HoldAtStart => Self::Probes.unmet().or_else(|| {
                 let modules = fs::read_to_string("/sys/kernel/security/lsm").unwrap_or_default();
+                let has_hooks = modules.contains("bpf") && is_linux_from(6, 9);
                 unless(
-                    is_linux_from(7, 2) || modules.contains("bpf") || uses_start_probes(),
-                    "needs `bpf` among the kernel's security modules, or Linux 7.2",
+                    is_linux_from(7, 2) || has_hooks || uses_start_probes(),
+                    "needs Linux 7.2, or 6.9 with `bpf` among its security modules",
                 )
             }),
             Self::PerfEvents => unless(

@@ -110,6 +110,17 @@ fn a_stopped_daemon_delays_a_start_only_for_the_hold_timeout() {
     assert_eq!(machine.status()["missed"], 1);
 }
 
+/// A security hook that is detached meanwhile would hang Linux 6.1 for good.
+#[test]
+fn a_namespace_with_a_daemon_in_it_can_be_killed() {
+    require!(Need::Ebpf);
+    let machine = Machine::new();
+    let daemon = machine.daemon(&[]);
+    let outer_pid = daemon.outer_pid;
+    machine.kill();
+    assert!(!Path::new(&format!("/proc/{outer_pid}")).exists());
+}
+
 #[test]
 fn a_static_program_that_is_overwritten_in_place_runs_its_new_code() {
     require!(Need::HoldAtStart);

@@ -50,6 +50,9 @@ pub fn prepare(kernels: &[Kernel]) -> Result<PathBuf> {
     for toolchain in kernels.chain([Toolchain::Llvm22, Toolchain::Rocm6]) {
         toolchain.prefix()?;
     }
+    workspace::cargo("build")
+        .args(["--package=profdrain", "--bins", "--profile=guest"])
+        .run()?;
     let messages = workspace::cargo("build")
         .args(["--workspace", "--lib", "--bins", "--tests"])
         .arg("--message-format=json-render-diagnostics")
@@ -65,6 +68,10 @@ pub fn prepare(kernels: &[Kernel]) -> Result<PathBuf> {
 /// Where [`prepare`] leaves the programs. It replaces this one too, whose own path is then no use.
 pub fn built_dir() -> Result<PathBuf> {
     Ok(workspace::target_dir()?.join("debug"))
+}
+
+pub fn agent() -> Result<PathBuf> {
+    Ok(workspace::target_dir()?.join("guest/profdrain"))
 }
 
 /// Runs a bash script as root in the checkout, and hands over each line that it prints. Fails
@@ -143,12 +150,13 @@ fn job(kernel: Kernel, script: &str, has_kvm: bool) -> Result<String> {
     Ok(format!(
         "echo {BOOTED}\n\
          export PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/tmp PROFDRAIN_CACHE={cache}\n\
-         export {port}=/dev/host {slow} {start_probes}\n\
+         export PROFDRAIN_TEST_AGENT={agent} {port}=/dev/host {slow} {start_probes}\n\
          cd {checkout} && {launcher} bash -c {script}\n\
          echo \"{END}$?\"\n",
         cache = quoted(&cache_dir()?)?,
         slow = flag(SLOW_VARIABLE, !has_kvm),
         start_probes = flag(START_PROBES_VARIABLE, kernel.needs_start_probes()),
+        agent = quoted(&agent()?)?,
         port = host::PORT_VARIABLE,
         checkout = quoted(workspace::root())?,
         script = shlex::try_quote(script)?,

@@ -53,5 +53,10 @@ for name in output host; do
 done
 
 cp /job /host/run/job
-# Unlike chroot, this leaves user namespaces allowed. The shell stays, to reap orphans.
-exec switch_root /host /bin/sh -c 'setsid --wait bash /run/job </dev/null 2>&1 | cat >/dev/output'
+mkfifo /host/run/init
+# Unlike chroot, this leaves user namespaces allowed. The shell reaps orphans while it waits for a
+# script from the job, which then runs as the first process.
+# shellcheck disable=SC2016
+exec switch_root /host /bin/sh -c '
+  setsid --wait bash /run/job </dev/null 2>&1 | cat >/dev/output &
+  exec sh -c "$(cat /run/init)"'

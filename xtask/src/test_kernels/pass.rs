@@ -38,6 +38,10 @@ impl Pass {
         if is_nobody || matches!(self.kernel, Kernel::Linux418 | Kernel::Linux510) {
             lacks.extend([Need::Probes, Need::HoldAtStart]);
         }
+        // Its security hooks are not for a pid namespace; `test-unit` tries them outside one.
+        if self.kernel == Kernel::Linux61 {
+            lacks.push(Need::HoldAtStart);
+        }
         lacks
     }
 

@@ -13,6 +13,7 @@ const CORE_OF_ROOT: &[&str] = &[
     "collection::host::a_server_that_a_harness_kills",
     "safety::holds::a_target_that_is_held_when_the_agent_is_killed",
     "daemon::starts::doctor_knows_whether_the_daemon_holds_starts",
+    "daemon::starts::a_namespace_with_a_daemon_in_it_can_be_killed",
     "daemon::starts::many_short_processes_are_each_counted_once",
 ];
 /// That of an ordinary user, under Ubuntu's `ptrace_scope`.

@@ -1,7 +1,9 @@
 #!/bin/sh
-# In new namespaces of a guest: installs the agent ($2) with the unit and the configuration in $1,
-# and becomes systemd. The root is read-only, so what must change gets a file system in memory.
+# As a guest's first process: installs the agent ($2) with the unit and the configuration in $1, and
+# becomes systemd, which reports to the socket $3. The root is read-only, so what must change gets a
+# file system in memory.
 set -eu
+export PATH=/usr/sbin:/usr/bin:/sbin:/bin NOTIFY_SOCKET="$3"
 mount -t tmpfs -o mode=755 none /run
 mkdir -p /run/etc/profdrain /run/units/profdrain.service.d
 cp -L /etc/passwd /etc/group /etc/ld.so.cache /etc/os-release /run/etc

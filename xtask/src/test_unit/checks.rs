@@ -11,6 +11,7 @@ use serde_json::Value;
 use super::systemd::Systemd;
 
 const FOLDER: &str = "/var/lib/profdrain";
+const SHORT_RUNS: usize = 20;
 
 pub fn run(systemd: &Systemd, built: &Path) {
     eprintln!("Checking: the service collects");
@@ -20,6 +21,11 @@ pub fn run(systemd: &Systemd, built: &Path) {
         collects_with_probes_alone(systemd);
     }
     eprintln!("Passed");
+}
+
+/// Outside a pid namespace, each of the guests' kernels that has probes has a way.
+fn holds_starts() -> bool {
+    Need::Probes.is_met()
 }
 
 fn as_nobody(systemd: &Systemd, words: Vec<OsString>) -> Process {
@@ -48,7 +54,7 @@ fn stop(systemd: &Systemd) {
     systemd.shell("systemctl stop profdrain; [ $(systemctl show -P Result profdrain) = success ]");
     let log = fs::read_to_string(systemd.path("/run/log")).unwrap();
     let is_expected =
-        |line: &str| line.contains("cannot hold a starting process") && !Need::HoldAtStart.is_met();
+        |line: &str| line.contains("cannot hold a starting process") && !holds_starts();
     let mut lines = log.lines().filter(|line| !is_expected(line));
     assert!(
         !lines.any(|line| line.contains("warning:") || line.contains("error:")),
@@ -71,13 +77,18 @@ fn collects(systemd: &Systemd, built: &Path) {
     systemd.shell("systemctl start profdrain");
     early.finish();
 
-    let holds_starts = Need::HoldAtStart.is_met();
+    let holds_starts = holds_starts();
     assert_eq!(status(systemd)["holds_at_start"], holds_starts);
+    let told = systemd.shell("profdrain doctor");
+    let claim = told.contains("holds each new process");
+    assert_eq!(claim, holds_starts && !uses_start_probes(), "{told}");
     let mut expected = vec![1];
     if holds_starts {
-        let short = as_nobody(systemd, steps_of(&program, "work 20"));
-        short.wait().assert_code(0);
-        expected.push(20);
+        for _ in 0..SHORT_RUNS {
+            let short = as_nobody(systemd, steps_of(&program, "work 20"));
+            short.wait().assert_code(0);
+            expected.push(20);
+        }
     }
 
     let hip = Build::new(Compiler::Clang22, "devices/driver.hip").coverage();

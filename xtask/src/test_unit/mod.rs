@@ -23,7 +23,7 @@ pub struct Options {
         default_value = "5.10,6.1,6.12,6.1-no-lsm"
     )]
     kernels: Vec<Kernel>,
-    /// Where the agent and the soft GPU are, for this program in a guest
+    /// Where the soft GPU is, for this program in a guest
     #[arg(long, hide = true, value_name = "DIR")]
     inside: Option<PathBuf>,
     #[command(flatten)]
@@ -32,12 +32,12 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     if let Some(built) = &options.inside {
-        // As the first process of a namespace, systemd still changes settings of the whole kernel.
+        // It takes the whole machine over.
         ensure!(
             env::var_os(host::PORT_VARIABLE).is_some(),
             "--inside is for a guest"
         );
-        checks::run(&Systemd::boot(built), built);
+        checks::run(&Systemd::boot(), built);
         return Ok(());
     }
     guest::prepare(&options.kernels)?;

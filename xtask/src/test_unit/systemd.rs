@@ -1,57 +1,60 @@
-//! The host's systemd as the first process of a pid namespace in a guest, with no unit but ours.
+//! The host's systemd as a guest's first process, with no unit but ours.
 
 use std::ffi::OsStr;
+use std::fs;
 use std::os::unix::net::UnixDatagram;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
-use profdrain_tests::{Process, Scratch, Start, child_of, deadline};
+use profdrain_tests::{Scratch, Start, deadline};
 
 use crate::workspace;
 
 pub struct Systemd {
-    unshare: Process,
     /// Its folder is the same inside.
     pub scratch: Scratch,
 }
 
 impl Systemd {
-    pub fn boot(built: &Path) -> Self {
+    pub fn boot() -> Self {
         let scratch = Scratch::new();
         let address = scratch.join("notify");
         let notices = UnixDatagram::bind(&address).unwrap();
         notices.set_read_timeout(Some(deadline())).unwrap();
-        let unshare = Command::new("unshare")
-            .args(["--pid", "--fork", "--kill-child", "--mount-proc"])
-            .args(["sh", "-c", include_str!("boot.sh"), "boot"])
-            .arg(workspace::root().join("packaging"))
-            .arg(built.join("profdrain"))
-            .env("NOTIFY_SOCKET", address)
-            .start();
+        let words = [
+            "unshare",
+            "--mount",
+            "sh",
+            "-c",
+            include_str!("boot.sh"),
+            "boot",
+        ];
+        let paths = [
+            workspace::root().join("packaging"),
+            scratch.profdrain_path(),
+            address,
+        ];
+        let paths = paths.iter().map(|path| path.to_str().unwrap());
+        let command = shlex::try_join(words.into_iter().chain(paths)).unwrap();
+        fs::write("/run/init", format!("exec {command}")).unwrap();
         let mut notice = [0; 4096];
         loop {
-            let Ok(length) = notices.recv(&mut notice) else {
-                panic!("systemd did not boot: {}", unshare.finish());
-            };
+            let length = notices.recv(&mut notice).expect("systemd did not boot");
             if String::from_utf8_lossy(&notice[..length]).contains("READY=1") {
-                return Self { unshare, scratch };
+                return Self { scratch };
             }
         }
     }
 
-    fn init(&self) -> String {
-        child_of(self.unshare.pid()).to_string()
-    }
-
-    /// How a path of the namespace is reached from outside.
+    /// How a path of its mount namespace is reached from outside.
     pub fn path(&self, path: &str) -> PathBuf {
-        format!("/proc/{}/root{path}", self.init()).into()
+        format!("/proc/1/root{path}").into()
     }
 
     pub fn command(&self, words: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {
         let mut nsenter = self.scratch.command("nsenter");
         nsenter
-            .args(["--pid", "--mount", "--target", &self.init()])
+            .args(["--mount", "--target", "1"])
             .arg(format!("--wd={}", self.scratch.path().display()))
             .arg("--")
             .args(words)

@@ -41,6 +41,14 @@ impl KernelTypes {
         }
     }
 
+    /// Until Linux 6.9, detaching a security hook waited for every process that was exiting. A pid
+    /// namespace's first process exits only after all others in it, so a hook that is detached in a
+    /// dying namespace hangs both until the next boot. The fix came with a field of its own.
+    pub(super) fn hooks_can_hang_a_namespace(&self) -> bool {
+        let has = |field| self.offset("task_struct", &[field]).is_ok();
+        has("rcu_tasks_holdout") && !has("rcu_tasks_exit_list")
+    }
+
     pub(super) fn security_hook(&self, name: &str) -> anyhow::Result<Hook> {
         let function = self.0.function(&format!("bpf_lsm_{name}"));
         (function.map(Hook::Security)).context("the kernel is built without CONFIG_BPF_LSM")

@@ -28,6 +28,8 @@ use crate::hold::{Hold, remedy_for};
 
 /// Starts the name of each map that only the watch uses.
 pub(super) const MAP_PREFIX: &str = "WATCH";
+/// Its inode, which the kernel fixes.
+const FIRST_PID_NAMESPACE: u32 = 0xefff_fffc;
 
 // SAFETY: it is `repr(C)`, all integers and without padding.
 unsafe impl Pod for Plain<Watching> {}
@@ -90,6 +92,8 @@ pub(crate) enum Obstacle {
     OldKernel,
     #[error("{0:#}")]
     NoHooks(anyhow::Error),
+    #[error("this kernel can hang if a pid namespace ends while it has a security hook")]
+    InNamespace,
     #[error(transparent)]
     Other(ProbesError),
 }
@@ -100,6 +104,9 @@ impl Obstacle {
             Self::OldKernel => "use `profdrain run` for short processes, or Linux 6.1".into(),
             Self::NoHooks(_) => "boot with `bpf` added to the kernel's lsm= list, or read about \
                                  --start-probes in `profdrain daemon --help`"
+                .into(),
+            Self::InNamespace => "run the daemon in the machine's first pid namespace, as \
+                                  `--pid=host` does, or use Linux 6.9"
                 .into(),
             Self::Other(cause) => remedy_for(cause),
         }
@@ -219,13 +226,18 @@ impl Lookout {
         // They came after the helpers that a wait is made of, so without them no place will do.
         check_hook(Hook::PerfUprobe)?;
         let watch = object.program("watch_and_defer", Hook::Tracepoint)?;
-        match self.attach_hooks(object, types) {
+        let is_nested = self.watching.namespace != FIRST_PID_NAMESPACE;
+        let hooked = match is_nested && types.hooks_can_hang_a_namespace() {
+            true => Err(Obstacle::InNamespace),
+            false => self.attach_hooks(object, types).map_err(Obstacle::NoHooks),
+        };
+        match hooked {
             Ok(()) => {
                 self.attach(&watch)?;
                 return Ok(StartHold::SecurityHook);
             }
-            Err(cause) if holding.may_probe => debug!("no security hooks: {cause:#}"),
-            Err(cause) => return Err(Obstacle::NoHooks(cause)),
+            Err(cause) if holding.may_probe => debug!("no security hooks: {cause}"),
+            Err(cause) => return Err(cause),
         }
         let uprobe = Way::choose(Reach::AllProcesses)?.load(object, "start_at_probe")?;
         let probes = StartProbes::new(uprobe, self.keeper.clone())?;
