@@ -3,7 +3,6 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Instant;
 
 use tracing::{debug, warn};
 
@@ -65,8 +64,6 @@ pub(super) struct Follower {
     pub(super) is_borrower: bool,
     /// A merge may pass unseen.
     pub(super) is_unguarded: bool,
-    /// When the daemon met it, if it was young then and had not waited.
-    pub(super) met_late: Option<Instant>,
     pub(super) warned_of: HashSet<&'static str>,
     awaits_reminder: bool,
 }
@@ -100,7 +97,6 @@ impl Follower {
             request: None,
             is_borrower: false,
             is_unguarded: false,
-            met_late: None,
             warned_of: HashSet::new(),
             awaits_reminder: false,
         })
@@ -196,7 +192,9 @@ impl Follower {
             debug!("{}: no device profile: {why}", self.ledger.who());
         }
         if !was_read {
-            self.spoil_if_met_in_exit();
+            if matches!(end, Some(End::Signaled { .. })) {
+                self.ledger.met_late.clear();
+            }
             self.close_image(Reason::End);
         }
         if let Some(end) = self.ledger.end {
@@ -270,7 +268,7 @@ impl Follower {
             }
             traps.note_exec();
         }
-        (self.is_borrower, self.met_late) = (false, None);
+        self.is_borrower = false;
         let thread = self.thread_of(&hold);
         // The old memory lives on if a child of `vfork` still has it.
         self.report_gaps();

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use indexmap::{IndexMap, IndexSet};
 use tracing::{debug, warn};
@@ -17,6 +18,10 @@ use crate::store::{
 };
 use crate::text::Text;
 
+/// From a runtime's merge of its pool to the end of its module.
+const LONGEST_UNLOAD: Duration = Duration::from_secs(10);
+const MET_LATE: &str = "its runtime may have merged a pool (%m) just before the daemon met it";
+
 pub(super) struct Ledger {
     pub(super) context: Arc<Context>,
     pub(super) process: Identity,
@@ -25,6 +30,8 @@ pub(super) struct Ledger {
     account_of: HashMap<LoadKey, Name>,
     /// The loads whose last reading was at a hold that announced their end.
     pub(super) finals: HashSet<LoadKey>,
+    /// Loads that may have merged a pool just before this time, until their merge is seen.
+    pub(super) met_late: HashMap<LoadKey, Instant>,
     /// By the module's digest.
     pub(super) name_of_build: HashMap<String, Name>,
     /// The files that are in the folder, those of an earlier agent included.
@@ -55,6 +62,7 @@ impl Ledger {
             accounts: IndexMap::new(),
             account_of: HashMap::new(),
             finals: HashSet::new(),
+            met_late: HashMap::new(),
             name_of_build: HashMap::new(),
             listed: IndexMap::new(),
             refused: IndexMap::new(),
@@ -154,6 +162,7 @@ impl Ledger {
     pub(super) fn withdraw(&mut self, key: LoadKey) -> Option<(Name, Load)> {
         let name = self.account_of.remove(&key)?;
         self.finals.remove(&key);
+        self.met_late.remove(&key);
         let load = self.accounts[&name].loads.shift_remove(&key)?;
         self.touched.insert(name.clone());
         self.state_is_stale = true;
@@ -162,6 +171,10 @@ impl Ledger {
 
     /// A load is gone for `reason`. What it had counted stays.
     pub(super) fn close(&mut self, key: LoadKey, reason: Reason) {
+        let was_going = |met: &Instant| reason != Reason::Exec && met.elapsed() < LONGEST_UNLOAD;
+        if self.met_late.get(&key).is_some_and(was_going) {
+            self.spoil(key, MET_LATE);
+        }
         let is_final = self.finals.contains(&key);
         if !is_final {
             self.fall_short(

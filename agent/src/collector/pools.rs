@@ -3,6 +3,7 @@
 
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
+use std::time::Instant;
 
 use collector_common::POOL_MODE;
 
@@ -46,6 +47,9 @@ impl Follower {
         // The linker's holds can miss a load.
         if !self.image.as_ref().is_some_and(is_known) {
             self.look(thread);
+        }
+        if let Some(module) = (self.image.as_ref()).and_then(|image| image.host.at(caller?)) {
+            self.ledger.met_late.remove(&module.key);
         }
         let pool = self.read_pool(call, thread);
         let merge = pool
@@ -99,20 +103,23 @@ impl Follower {
 
     /// For when a merge may have happened unseen.
     pub(super) fn spoil_merging_loads(&mut self) {
-        let keys: Vec<_> = self
-            .image
-            .iter()
-            .flat_map(|image| image.merging_loads())
-            .collect();
-        for key in keys {
-            if self
-                .ledger
-                .load(key)
-                .is_some_and(|load| load.place.counters.is_none())
-            {
-                self.ledger.spoil(key, MISSED);
-            }
+        for key in self.loads_that_merge_in_memory() {
+            self.ledger.spoil(key, MISSED);
         }
+    }
+
+    /// A short process that did not wait for the daemon may be met just after a merge.
+    pub(super) fn suspect_earlier_merges(&mut self) {
+        for key in self.loads_that_merge_in_memory() {
+            self.ledger.met_late.insert(key, Instant::now());
+        }
+    }
+
+    fn loads_that_merge_in_memory(&self) -> Vec<LoadKey> {
+        let is_in_memory =
+            |&key: &LoadKey| (self.ledger.load(key)).is_some_and(|it| it.place.counters.is_none());
+        let merging = self.image.iter().flat_map(Image::merging_loads);
+        merging.filter(is_in_memory).collect()
     }
 
     fn read_pool(&self, call: Call, thread: Thread) -> io::Result<Vec<u8>> {

@@ -3,7 +3,6 @@
 
 use std::fs::File;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use collector_common::watch::{EVENT_SOURCE, GPU_RUNTIME, INSTRUMENTED};
 use nix::unistd::Pid;
@@ -19,7 +18,7 @@ use super::worker::Order;
 use crate::hold::{Hold, Mechanism, ProcessKey};
 use crate::module::HostFile;
 use crate::process::{AccessError, Process, Thread};
-use crate::store::{End, Folder, Manifest, Reason, Store};
+use crate::store::{Folder, Manifest, Reason, Store};
 
 /// Whether a process with these kinds of file is to be followed.
 pub(super) type Policy = Box<dyn Fn(Thread, u32) -> bool + Send + Sync>;
@@ -218,7 +217,10 @@ impl Follower {
         }
         drop(pause);
         if !admission.hold.is_some_and(Hold::release) {
-            self.met_late = admission.inode.map(|_| Instant::now());
+            let is_young = admission.inode.is_some();
+            if is_young {
+                self.suspect_earlier_merges();
+            }
             // It has run on, perhaps into another program, perhaps only halfway through a load.
             let thread = self.process.live_thread().unwrap_or(self.process.leader());
             let is_loading = |inode| {
@@ -229,20 +231,11 @@ impl Follower {
             if admission.inode.is_some_and(is_loading) || !self.is_turned_down(thread) {
                 self.work(Job::Read(Reason::Attach));
             }
+            if is_young {
+                self.suspect_earlier_merges();
+            }
         }
         Ok(())
-    }
-
-    /// A short process that did not wait may have been met after its runtime had merged a pool. It
-    /// then ends soon, and with no call of `exit` that was seen.
-    pub(super) fn spoil_if_met_in_exit(&mut self) {
-        const LONGEST_EXIT: Duration = Duration::from_secs(10);
-        if self.met_late.is_some_and(|it| it.elapsed() < LONGEST_EXIT)
-            && !self.is_exiting
-            && !matches!(self.ledger.end, Some(End::Signaled { .. }))
-        {
-            self.spoil_merging_loads();
-        }
     }
 
     /// Puts an image to the daemon's policy once it has loaded what it was admitted for, or at its

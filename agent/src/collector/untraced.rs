@@ -72,6 +72,10 @@ impl Follower {
             .as_ref()
             .and_then(|image| image.host.at(call.address));
         self.is_exiting |= module.is_some_and(|module| module.defines(SiteKind::Exit));
+        // The runtimes merge after this call, and before `_exit`.
+        if call.kind == SiteKind::Exit {
+            self.ledger.met_late.clear();
+        }
         self.read_all(hold, thread, Reason::Exit);
     }
 

@@ -1,5 +1,6 @@
 //! Processes that live for a moment, and what holding them means for all others.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::path::Path;
@@ -94,6 +95,49 @@ fn with_no_hold_each_short_process_is_counted_right_or_reported() {
     let manifests = manifests(machine.scratch.out());
     let refused = manifests.iter().filter(|it| it["refused"][0].is_object());
     assert_eq!(counted.len() as u64 + refused.count() as u64 + missed, runs);
+}
+
+/// Has the daemon meet `program` when a module of it lingers after merging an earlier run's pool.
+fn meet_after_a_merge(machine: &Machine, options: &[&str], program: Vec<OsString>) {
+    let start = || {
+        let mut command = machine.command(&program);
+        command.env("LLVM_PROFILE_FILE", "pool/%m.profraw").start()
+    };
+    start().finish().assert_code(0);
+    let mut daemon = machine.daemon(&[&["-v", "--no-hold-at-start"], options].concat());
+    daemon.signal(Signal::SIGSTOP);
+    let mut target = start();
+    target.wait_for_stdout("merged");
+    daemon.signal(Signal::SIGCONT);
+    daemon.process.wait_for_stderr("wrote manifest");
+    target.finish().assert_code(0);
+    daemon.process.wait_for_stderr("may have merged a pool");
+    daemon.end(Signal::SIGTERM).assert_code(0);
+}
+
+#[test]
+fn a_program_that_is_met_between_its_merge_and_its_end_is_refused() {
+    require!(Need::Ebpf);
+    let build = steps_build(Compiler::Clang22).coverage();
+    let program = build.source("life/lingers.c").executable();
+    let untraced = Need::Probes.is_met().then_some(&["--no-trace"][..]);
+    for options in [&[][..]].into_iter().chain(untraced) {
+        let machine = Machine::for_probes();
+        meet_after_a_merge(&machine, options, steps_of(&program, "work 3"));
+        assert!(profiles(machine.scratch.out(), "host").is_empty());
+    }
+}
+
+#[test]
+fn a_library_that_is_met_between_its_merge_and_its_unload_is_refused() {
+    require!(Need::Ebpf);
+    let plugin = plugin_build(Compiler::Clang22).source("life/lingers.c");
+    let plugin = plugin.shared_library();
+    let script = format!("work 3 open {} call 5 close", plugin.display());
+    let machine = Machine::new();
+    meet_after_a_merge(&machine, &[], steps(&script));
+    assert_eq!(profiles(machine.scratch.out(), "host").len(), 1);
+    assert_eq!(work_by_file(&machine), [3]);
 }
 
 #[test]

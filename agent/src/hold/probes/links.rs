@@ -198,6 +198,18 @@ impl Traps for Links {
                 sites.push(site);
             }
         }
+        let mut causes = HashMap::new();
+        for (file, sites) in by_file.iter().filter(|(_, sites)| !sites.is_empty()) {
+            if let Err(cause) = self.link(sites, open) {
+                causes.extend(
+                    sites
+                        .iter()
+                        .map(|site| ((*file, site.offset), cause.to_string())),
+                );
+            }
+        }
+
+        // Last, since no perf event can be opened while one is closed under a held thread.
         let mut spare = self
             .links
             .iter()
@@ -210,16 +222,6 @@ impl Traps for Links {
             is_excess
         });
 
-        let mut causes = HashMap::new();
-        for (file, sites) in by_file.iter().filter(|(_, sites)| !sites.is_empty()) {
-            if let Err(cause) = self.link(sites, open) {
-                causes.extend(
-                    sites
-                        .iter()
-                        .map(|site| ((*file, site.offset), cause.to_string())),
-                );
-            }
-        }
         let failure = |site: &Site| Some((*site, causes.get(&(site.file, site.offset))?.clone()));
         wanted.iter().filter_map(failure).collect()
     }

@@ -75,7 +75,6 @@ impl StartFile {
             file: thread.open_mapped(&self.mapping).ok()?,
             id: self.mapping.file,
             path: self.mapping.path,
-            is_linker: self.is_linker,
             user: Process::open(process.pid()).ok(),
         })
     }
@@ -86,13 +85,12 @@ pub(crate) struct Unprobed {
     file: File,
     id: FileId,
     path: PathBuf,
-    is_linker: bool,
     user: Option<Process>,
 }
 
 struct Probed {
     links: LinkId,
-    /// `None` for a system's linker that has no lease.
+    /// `None` if it is the machine's linker and has no lease.
     lease_end: Option<LeaseEnd>,
     /// Not the leased descriptor, which would keep the lease.
     file: File,
@@ -144,10 +142,9 @@ impl StartProbes {
         };
         if let Some(linker) = linker {
             let id = linker.id;
+            lock(&probes.files).own = Some(id);
             let probed = probes.link(linker).context("the dynamic linker")?;
-            let mut files = lock(&probes.files);
-            files.probed.insert(id, probed);
-            files.own = Some(id);
+            lock(&probes.files).probed.insert(id, probed);
         }
         Ok(probes)
     }
@@ -217,8 +214,8 @@ impl StartProbes {
             );
             self.keeper.lease(file).context("it cannot be leased")
         };
-        // Overwriting the system's linker would crash every process, probes or not.
-        let needs_lease = !(unprobed.is_linker && file.metadata()?.uid() == 0);
+        // Overwriting the machine's linker would crash every process, probes or not.
+        let needs_lease = lock(&self.files).own != Some(unprobed.id);
         let leased = match lease() {
             Err(cause) if needs_lease => return Err(cause),
             leased => leased.ok(),
@@ -284,7 +281,6 @@ impl StartProbes {
             file,
             id,
             path,
-            is_linker: true,
             user: None,
         });
         Some(())

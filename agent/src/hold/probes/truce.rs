@@ -6,6 +6,7 @@
 //! shared `flock` on a file that any kernel with such events has.
 
 use std::fs::{File, TryLockError};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -51,9 +52,16 @@ impl Activity {
 
 /// For opening events: no close begins while the result lives, and one that had begun is over.
 pub(super) fn for_opening() -> Option<Announced> {
+    /// A wait has run out, and the lock has not been seen free since.
+    static IS_STUCK: AtomicBool = AtomicBool::new(false);
     let (announced, started) = (Activity::Holding.announce(), Instant::now());
-    while Activity::Closing.is_under_way() && started.elapsed() < LONGEST_CLOSE {
+    while Activity::Closing.is_under_way() {
+        if IS_STUCK.load(Ordering::Relaxed) || started.elapsed() > LONGEST_CLOSE {
+            IS_STUCK.store(true, Ordering::Relaxed);
+            return announced;
+        }
         thread::sleep(LOOK_EVERY);
     }
+    IS_STUCK.store(false, Ordering::Relaxed);
     announced
 }

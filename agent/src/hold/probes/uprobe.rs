@@ -103,11 +103,15 @@ impl Uprobe {
             }
             Way::PerfEvents { event_type } => {
                 let _announced = truce::for_opening();
-                let link = |&(offset, cookie): &(u64, u64)| {
-                    let event = syscall::open_uprobe(event_type, &path, offset, tid)?;
-                    syscall::perf_link(&self.program, &event, cookie)
+                // All are opened first: a thread that waited at one could keep the next from
+                // being opened, and so itself from being let go.
+                let open = |&(offset, _): &(u64, u64)| {
+                    syscall::open_uprobe(event_type, &path, offset, tid)
                 };
-                places.iter().map(link).collect()
+                let events = places.iter().map(open).collect::<io::Result<Vec<_>>>()?;
+                (events.iter().zip(places))
+                    .map(|(event, &(_, cookie))| syscall::perf_link(&self.program, event, cookie))
+                    .collect()
             }
         }
     }
