@@ -197,7 +197,8 @@ fn a_child_that_runs_in_its_parents_memory_gets_no_counts() {
             let mut parent = scratch.command(&program).arg(call).start();
             parent.wait_for_stdout("");
             wait_for_state(parent.pid(), 'D');
-            let agent = scratch.attach(&[], parent.pid());
+            // The parent cannot stop for its patches, which the agent waits this long for.
+            let agent = scratch.attach(&["--hold-timeout", "2s"], parent.pid());
             parent.finish().assert_code(0);
             agent.wait();
             assert_eq!(calls_by_file(scratch.out(), "work"), [1]);

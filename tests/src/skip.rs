@@ -34,6 +34,8 @@ pub enum Need {
     Ebpf,
     /// Those rights, and a kernel with sleepable uprobes.
     Probes,
+    /// Probes that close side by side, for a test that leaves thousands.
+    CheapProbes,
     /// The daemon of a [`crate::Machine`] can hold a process as it starts.
     HoldAtStart,
     /// A user without privileges may open perf events, as breakpoints and sampling need.
@@ -65,6 +67,8 @@ impl Need {
             // The agent tries the feature. Going by the version keeps the tests independent of it.
             Self::Probes => (Self::Ebpf.unmet())
                 .or_else(|| unless(is_linux_from(6, 0), "needs sleepable uprobes (Linux 6.0)")),
+            Self::CheapProbes => (Self::Probes.unmet())
+                .or_else(|| unless(is_linux_from(6, 10), "needs multi-links (Linux 6.10)")),
             Self::HoldAtStart => Self::Probes.unmet().or_else(|| {
                 let modules = fs::read_to_string("/sys/kernel/security/lsm").unwrap_or_default();
                 let has_hooks = modules.contains("bpf") && is_linux_from(6, 9);

@@ -238,8 +238,8 @@ fn a_process_that_ends_before_it_can_be_held_is_counted_as_missed() {
 
 #[test]
 fn a_server_that_forks_all_the_time_does_not_keep_it_from_being_ready() {
-    require!(Need::Probes);
-    let machine = Machine::for_probes();
+    require!(Need::CheapProbes);
+    let machine = Machine::new();
     let server = machine.start(steps("work 3 say up breed"));
     let _daemon = machine.daemon(&["--no-trace"]);
     let status = machine.status();

@@ -38,6 +38,9 @@ impl Pass {
         if is_nobody || matches!(self.kernel, Kernel::Linux418 | Kernel::Linux510) {
             lacks.extend([Need::Probes, Need::HoldAtStart]);
         }
+        if is_nobody || !matches!(self.kernel, Kernel::Linux612 | Kernel::Linux612NoLsm) {
+            lacks.push(Need::CheapProbes);
+        }
         // Its security hooks are not for a pid namespace; `test-unit` tries them outside one.
         if self.kernel == Kernel::Linux61 {
             lacks.push(Need::HoldAtStart);

@@ -4,7 +4,9 @@ use super::Options;
 use super::kernel::Kernel;
 use super::pass::{Pass, User};
 
-const ALL: &[&str] = &["collection::", "safety::", "daemon::", "old_kernel::"];
+const ALL: &[&str] = &["collection::", "safety::", "daemon::"];
+/// The last bring their own filters and user, so one pass on the oldest kernel is enough.
+const ALL_AND_FILTERS: &[&str] = &["collection::", "safety::", "daemon::", "old_kernel::"];
 
 /// Root's core, which has no Yama to mind.
 const CORE_OF_ROOT: &[&str] = &[
@@ -31,6 +33,7 @@ pub fn passes(options: &Options, kernel: Kernel) -> Vec<Pass> {
                 // Only the daemon minds the security modules.
                 (false, User::Root, 0) if kernel.needs_start_probes() => &["daemon::"],
                 _ if kernel.needs_start_probes() => continue,
+                (false, User::Root, 0) if kernel == Kernel::Linux510 => ALL_AND_FILTERS,
                 (false, ..) => ALL,
                 (true, User::Root, 0) => CORE_OF_ROOT,
                 (true, User::Nobody, 1) => CORE_OF_NOBODY,
