@@ -87,8 +87,8 @@ fn collects(systemd: &Systemd, built: &Path) {
         for _ in 0..SHORT_RUNS {
             let short = as_nobody(systemd, steps_of(&program, "work 20"));
             short.wait().assert_code(0);
-            expected.push(20);
         }
+        expected.extend([20; SHORT_RUNS]);
     }
 
     let hip = Build::new(Compiler::Clang22, "devices/driver.hip").coverage();
