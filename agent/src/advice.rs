@@ -1,12 +1,13 @@
 //! What to type for a right that is lacking, which depends on who the agent is and where it runs.
 
-use std::os::unix::fs::MetadataExt;
+use std::env;
 use std::path::Path;
-use std::{env, fs};
 
-use nix::unistd::{geteuid, getpid};
+use nix::unistd::{Pid, geteuid, getpid};
+use procfs::FromRead;
+use procfs::process::MountInfos;
 
-use crate::process::Thread;
+use crate::process::{Thread, is_in_first_pid_namespace};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Container {
@@ -108,13 +109,17 @@ impl Place {
     }
 }
 
-/// A machine that was made from a container's image still has its marks.
+/// A machine that was made from a container's image still has its marks. A container that shares
+/// the machine's pid namespace still has a root of its own.
 fn is_confined() -> bool {
-    const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
-    fs::metadata("/proc/self/ns/pid").is_ok_and(|it| it.ino() != FIRST_PID_NAMESPACE)
-        || Thread(getpid())
-            .status()
-            .is_ok_and(|it| it.seccomp.unwrap_or(0) != 0)
+    let root_of = |thread: Thread| {
+        let mounts = MountInfos::from_file(thread.path("mountinfo")).ok()?;
+        let root = mounts
+            .into_iter()
+            .rfind(|it| it.mount_point == Path::new("/"))?;
+        Some((root.majmin, root.root))
+    };
+    !is_in_first_pid_namespace() || root_of(Thread(getpid())) != root_of(Thread(Pid::from_raw(1)))
 }
 
 /// How to get the right to trace and read any process.

@@ -49,7 +49,7 @@ fn advice(scratch: &Scratch, place: impl Fn(Vec<OsString>) -> Command) -> [Strin
 fn advice_in_podman_names_its_flag_and_never_sudo() {
     require!(Need::Root);
     require!(PODMAN);
-    for options in [&[][..], &["--user=65534:65534"]] {
+    for options in [&[][..], &["--user=65534:65534"], &["--pid=host"]] {
         let scratch = Scratch::new();
         let container = Container::new(&scratch);
         for text in advice(&scratch, |words| container.podman(options, words)) {

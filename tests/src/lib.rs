@@ -43,7 +43,7 @@ pub use profdrain_toolchains::Toolchain;
 pub use raw::{RawFunction, RawProfile};
 pub use scratch::{Scratch, User};
 pub use skip::{
-    LACKS_VARIABLE, Need, START_PROBES_VARIABLE, is_linux_from, ptrace_scope, skip,
+    LACKS_VARIABLE, Need, START_PROBES_VARIABLE, has_pidfds, is_linux_from, ptrace_scope, skip,
     uses_start_probes,
 };
 pub use sqlite::sqlite;

@@ -124,7 +124,7 @@ pub fn ptrace_scope() -> i32 {
 }
 
 /// Under [`crate::Filter::Linux418`] the kernel's version says nothing.
-fn has_pidfds() -> bool {
+pub fn has_pidfds() -> bool {
     // SAFETY: the call takes two integers, which name no process.
     Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, 0, 0) }) != Err(Errno::ENOSYS)
 }

@@ -18,6 +18,7 @@ mod vfork;
 mod waker;
 mod walk;
 
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::{fs, io};
 
@@ -157,6 +158,11 @@ impl Thread {
     pub(crate) fn environment(self) -> Environment {
         Environment(fs::read(self.path("environ")).unwrap_or_default())
     }
+}
+
+/// Whether the agent is in the machine's own, whose inode the kernel fixes.
+pub(crate) fn is_in_first_pid_namespace() -> bool {
+    fs::metadata("/proc/self/ns/pid").is_ok_and(|found| found.ino() == 0xefff_fffc)
 }
 
 /// The process chooses its name, which its files in /proc hold and procfs expects to be UTF-8.

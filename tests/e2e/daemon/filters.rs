@@ -311,7 +311,10 @@ fn a_bad_file_or_a_lack_of_rights_stops_the_start() {
         .arg("daemon")
         .finish()
         .assert_code(1)
-        .assert_stderr_has("needs root");
+        .assert_stderr_has(match has_pidfds() {
+            true => "needs root",
+            false => "this kernel is too old",
+        });
 }
 
 #[test]

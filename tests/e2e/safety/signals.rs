@@ -2,7 +2,7 @@
 
 use std::os::unix::process::ExitStatusExt;
 
-use profdrain_tests::require;
+use profdrain_tests::{has_pidfds, require};
 
 use super::*;
 
@@ -76,10 +76,17 @@ fn waits_are_not_interrupted_and_keep_their_timeouts() {
                 .profdrain_run_with(options, words(&program, arguments))
                 .start()
         });
-        for run in runs {
+        for (run, is_signalled) in runs.into_iter().zip([true, false]) {
+            // Without pidfds a socket's timeout cannot be learnt, and its restarts run out.
+            let recv = match is_signalled && !has_pidfds() {
+                true => "EINTR",
+                false => "EAGAIN",
+            };
             assert_eq!(
                 run.finish().assert_code(0).stdout,
-                "epoll_wait 0\nsigtimedwait EAGAIN\nsemtimedop EAGAIN\nrecv EAGAIN\nwith a handler EINTR\n"
+                format!(
+                    "epoll_wait 0\nsigtimedwait EAGAIN\nsemtimedop EAGAIN\nrecv {recv}\nwith a handler EINTR\n"
+                )
             );
         }
     }

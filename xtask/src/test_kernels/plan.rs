@@ -5,8 +5,10 @@ use super::kernel::Kernel;
 use super::pass::{Pass, User};
 
 const ALL: &[&str] = &["collection::", "safety::", "daemon::"];
-/// The last bring their own filters and user, so one pass on the oldest kernel is enough.
-const ALL_AND_FILTERS: &[&str] = &["collection::", "safety::", "daemon::", "old_kernel::"];
+/// These bring their own filters and user, so one pass on the oldest kernel is enough.
+const FILTERS: &str = "old_kernel::";
+/// These need probes, and so root.
+const EVENTS: &str = "events::hip::";
 
 /// Root's core, which has no Yama to mind.
 const CORE_OF_ROOT: &[&str] = &[
@@ -33,7 +35,11 @@ pub fn passes(options: &Options, kernel: Kernel) -> Vec<Pass> {
                 // Only the daemon minds the security modules.
                 (false, User::Root, 0) if kernel.needs_start_probes() => &["daemon::"],
                 _ if kernel.needs_start_probes() => continue,
-                (false, User::Root, 0) if kernel == Kernel::Linux510 => ALL_AND_FILTERS,
+                (false, User::Root, 0) => match kernel {
+                    Kernel::Linux510 => &[ALL, &[FILTERS]].concat(),
+                    Kernel::Linux61 | Kernel::Linux612 => &[ALL, &[EVENTS]].concat(),
+                    _ => ALL,
+                },
                 (false, ..) => ALL,
                 (true, User::Root, 0) => CORE_OF_ROOT,
                 (true, User::Nobody, 1) => CORE_OF_NOBODY,

@@ -119,6 +119,7 @@ impl Traps for PatchesFirst {
 
     fn note_untraced(&mut self) {
         self.standing = Standing::Untraced;
+        self.patches.note_untraced();
     }
 
     fn note_exec(&mut self) {

@@ -272,6 +272,11 @@ impl Traps for Patches {
         }
     }
 
+    /// It cannot be paused any more, so its patches stay.
+    fn note_untraced(&mut self) {
+        self.placed.clear();
+    }
+
     fn note_exec(&mut self) {
         (self.code, self.has_missed) = (None, false);
         self.placed.clear();

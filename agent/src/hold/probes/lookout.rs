@@ -25,11 +25,10 @@ use super::syscall::{self, Hook};
 use super::uprobe::{Reach, Way};
 use super::{InProbe, Plain, ProbesError, Tickets};
 use crate::hold::{Hold, remedy_for};
+use crate::process::is_in_first_pid_namespace;
 
 /// Starts the name of each map that only the watch uses.
 pub(super) const MAP_PREFIX: &str = "WATCH";
-/// Its inode, which the kernel fixes.
-const FIRST_PID_NAMESPACE: u32 = 0xefff_fffc;
 
 // SAFETY: it is `repr(C)`, all integers and without padding.
 unsafe impl Pod for Plain<Watching> {}
@@ -226,8 +225,7 @@ impl Lookout {
         // They came after the helpers that a wait is made of, so without them no place will do.
         check_hook(Hook::PerfUprobe)?;
         let watch = object.program("watch_and_defer", Hook::Tracepoint)?;
-        let is_nested = self.watching.namespace != FIRST_PID_NAMESPACE;
-        let hooked = match is_nested && types.hooks_can_hang_a_namespace() {
+        let hooked = match !is_in_first_pid_namespace() && types.hooks_can_hang_a_namespace() {
             true => Err(Obstacle::InNamespace),
             false => self.attach_hooks(object, types).map_err(Obstacle::NoHooks),
         };

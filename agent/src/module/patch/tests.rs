@@ -192,7 +192,7 @@ fn too_little_room_is_a_refusal() {
 #[test]
 fn each_site_of_this_machines_libc_and_linker_can_be_patched() {
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
-    for name in ["/libc", "/ld-"] {
+    for name in ["/libc.so", "/ld-linux"] {
         let line = maps.lines().find(|line| line.contains(name)).unwrap();
         let opened = File::open(&line[line.find('/').unwrap()..]).unwrap();
         let file = FileCache::new(StatedVersion::default()).get(&opened);
