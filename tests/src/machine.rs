@@ -2,30 +2,17 @@
 
 use std::ffi::OsStr;
 use std::process::Command;
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::thread;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
 
-use crate::{Finished, Process, Scratch, Start, is_linux_from, uses_start_probes};
+use crate::{Finished, Process, Scratch, Start, uses_start_probes};
 
 /// Everything in it ends when it is dropped.
 pub struct Machine {
     init: Process,
     pub scratch: Scratch,
-    turn: Option<MutexGuard<'static, ()>>,
-}
-
-impl Drop for Machine {
-    fn drop(&mut self) {
-        // Its end is that of every process in it, and so of their probes.
-        if self.turn.is_some() && !thread::panicking() {
-            self.init.close_stdin();
-            self.init.wait_for_exit();
-        }
-    }
 }
 
 /// The last child of a process, by its pid outside the machine. The agent's witness is passed over.
@@ -63,21 +50,7 @@ impl Machine {
             ])
             .start();
         init.wait_for_stdout("up");
-        Self {
-            init,
-            scratch,
-            turn: None,
-        }
-    }
-
-    /// For a daemon that links probes. Where those are perf events, the killed daemon of one test
-    /// would stall the holds of another, so such tests take turns.
-    pub fn for_probes() -> Self {
-        static TURNS: Mutex<()> = Mutex::new(());
-        let take_turn = || TURNS.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut machine = Self::new();
-        machine.turn = (!is_linux_from(6, 10)).then(take_turn);
-        machine
+        Self { init, scratch }
     }
 
     /// Ends it at a stroke, as an engine ends a container, and waits until nothing of it is left.
@@ -85,7 +58,6 @@ impl Machine {
         let first = Pid::from_raw(child_of(self.init.pid()));
         kill(first, Signal::SIGKILL).unwrap();
         self.init.wait_for_exit();
-        self.turn = None;
     }
 
     pub fn command(&self, words: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {

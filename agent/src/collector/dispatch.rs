@@ -21,8 +21,8 @@ use super::suspension::{Suspension, next_look};
 use super::worker::{Order, Report, Worker};
 use super::{Context, Signals};
 use crate::hold::{
-    Call, Choice, Hold, Mechanism, Probes, ProcessKey, SiteKind, Traced, Tracer, Watch, Wishes,
-    tracing_drops_privileges,
+    Call, Choice, Hold, Mechanism, Probes, ProcessKey, SiteKind, Stalls, Traced, Tracer, Watch,
+    Wishes, tracing_drops_privileges,
 };
 use crate::process::{AccessError, Process};
 use crate::store::{End, Manifest};
@@ -62,6 +62,7 @@ pub(crate) struct Collector {
     pub(super) suspension: Option<Suspension>,
     pub(super) waker_pid: Option<u32>,
     pub(super) choice: Choice,
+    pub(super) stalls: Stalls,
     ticks: Option<Interval>,
     /// Those whose followers have postponed publishing.
     postponed: Turns,
@@ -101,6 +102,7 @@ impl Collector {
             settings,
             choice,
             end_watchers: HashMap::new(),
+            stalls: Stalls::new(settings.holds.hold_timeout),
             ticks: None,
             postponed: Turns::default(),
             unread: Turns::default(),
@@ -224,6 +226,7 @@ impl Collector {
                 turn = self.unread.next(|| true) => self.give(turn, Chore::Read),
                 // These would pile up in memory if they came faster than they are written.
                 turn = self.unread_parked.next(|| self.context.store.keeps_up()) => self.give(turn, Chore::ReadParked),
+                stall = self.stalls.next() => stall.resolve(&mut self.tracer).and(None),
                 pid = self.tracer.resume_in_time() => self.on_pausing(pid),
                 () = tokio::task::consume_budget(), if self.is_tracer_ready => self.poll_tracer(),
             };
@@ -239,6 +242,7 @@ impl Collector {
             self.tracer
                 .watch_system_calls(worker.process.pid(), Watch::ForGood);
         }
+        self.stalls.watch(&hold, &worker.process);
         worker.post(Order::Do(Job::Call(call, hold)));
         None
     }

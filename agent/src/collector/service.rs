@@ -7,6 +7,7 @@ use std::sync::Arc;
 use collector_common::watch::{EVENT_SOURCE, GPU_RUNTIME, INSTRUMENTED};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 use tracing::{debug, warn};
 
 use super::Context;
@@ -125,13 +126,17 @@ impl Collector {
         let mut pause = None;
         // No patch can be written while a thread waits in the kernel, so the tracer takes over.
         if is_traced && is_young && self.choice.has_patches() {
-            pause = Some(self.tracer.hold_all(pid));
+            let deadline = Instant::now() + self.settings.holds.hold_timeout;
+            pause = Some(self.tracer.hold_all(pid, deadline));
             let has_waited = admission.hold.take().is_some_and(Hold::release);
             admission.hold = pause.clone().filter(|_| has_waited);
             admission.is_starting &= has_waited;
         }
-        self.hire(process, is_traced, is_young)
-            .post(Order::Admit(admission, pause));
+        let worker = self.hire(process, is_traced, is_young).clone();
+        if let Some(hold) = &admission.hold {
+            self.stalls.watch(hold, &worker.process);
+        }
+        worker.post(Order::Admit(admission, pause));
         if !is_traced {
             self.watch_for_end(self.key_of[&pid]);
         }
@@ -164,14 +169,19 @@ impl Collector {
     }
 
     /// Asks a process's follower to answer, with `CheckedIn` or else `Finished`, once it has done
-    /// what it was doing. Returns false if the process is not followed.
-    pub(crate) fn check_in(&mut self, pid: Pid) -> bool {
-        let worker = self.key_of.get(&pid).and_then(|key| self.workers.get(key));
-        let is_followed = (worker.inspect(|worker| worker.post(Order::CheckIn))).is_some();
+    /// what it was doing. `hold` waits for that. Returns false if the process is not followed.
+    pub(crate) fn check_in(&mut self, pid: Pid, hold: Option<&Hold>) -> bool {
+        let Some(worker) = self.key_of.get(&pid).and_then(|key| self.workers.get(key)) else {
+            return false;
+        };
+        if let Some(hold) = hold {
+            self.stalls.watch(hold, &worker.process);
+        }
+        worker.post(Order::CheckIn);
         if self.tracer.is_pausing(pid) {
             self.on_pausing(pid);
         }
-        is_followed
+        true
     }
 
     /// A thread that waits in the kernel for the follower's answer would never stop for its pause.

@@ -145,7 +145,7 @@ impl Daemon<'_> {
         }
         match process {
             // Its follower may be about to leave it, and is asked.
-            Some(_) if self.collector.check_in(sighted.pid) => self
+            Some(_) if self.collector.check_in(sighted.pid, sighted.hold.as_ref()) => self
                 .awaiting
                 .entry(sighted.pid)
                 .or_default()

@@ -17,6 +17,7 @@ pub(crate) use mechanism::{Choice, Mechanism, Wishes, remedy_for};
 pub(crate) use patches::{TrialError, try_patches};
 pub(crate) use probes::events::{EventLinks, EventProbes, Passages};
 pub(crate) use probes::lookout::{Holding, Lookout, Obstacle, Sighted, StartHold};
+pub(crate) use probes::stalls::Stalls;
 pub(crate) use probes::starts::{StartFile, StartProbes, Unprobed};
 pub(crate) use probes::{Probes, ProbesError, keep_links};
 pub(crate) use tracer::{Traced, Tracer, Watch};
@@ -43,6 +44,11 @@ trait Waiting: Send + Sync {
     fn is_waiting(&self) -> bool;
 
     fn thread(&self) -> Option<Thread>;
+
+    /// Itself, if its thread waits where it can keep a probe from being linked.
+    fn blocking_links(self: Arc<Self>) -> Option<Arc<probes::wait::InProbe>> {
+        None
+    }
 }
 
 impl Hold {

@@ -202,7 +202,7 @@ fn a_process_outside_the_daemons_namespace_is_left_alone() {
 #[test]
 fn without_the_tracer_exits_are_still_collected() {
     require!(Need::HoldAtStart);
-    let machine = Machine::for_probes();
+    let machine = Machine::new();
     let linked_statically = static_steps(&machine);
     let _known = show_to_start_probes(&machine, &linked_statically);
     let daemon = machine.daemon(&["--no-trace"]);

@@ -222,7 +222,7 @@ fn a_reload_takes_effect_and_a_bad_one_is_refused() {
 #[test]
 fn flags_override_the_file() {
     require!(Need::HoldAtStart);
-    let machine = Machine::for_probes();
+    let machine = Machine::new();
     configure(
         &machine,
         "output = 'elsewhere'\ntrace = false\n[filter]\nexecutables = ['nothing']",
@@ -282,7 +282,7 @@ fn the_code_of_a_new_process_is_patched_unless_that_is_forbidden() {
         ("patch = false", &[], false),
         ("patch = true", &["--no-patch"], false),
     ] {
-        let machine = Machine::for_probes();
+        let machine = Machine::new();
         configure(&machine, text);
         let daemon = machine.daemon(&[&CONFIG, flags].concat());
         let target = machine.start(steps("work 7 say up read"));

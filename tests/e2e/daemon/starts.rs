@@ -40,7 +40,7 @@ fn many_short_processes_are_each_counted_once() {
 #[test]
 fn without_the_tracer_starts_are_not_stalled_by_earlier_processes() {
     require!(Need::HoldAtStart);
-    let machine = Machine::for_probes();
+    let machine = Machine::new();
     let daemon = machine.daemon(&["--no-trace"]);
     // The second agent's keeper outlives it, and closes its probes during the next round.
     let script = r#"for run in 1 2 3 4; do
@@ -122,7 +122,7 @@ fn a_program_that_is_met_between_its_merge_and_its_end_is_refused() {
     let program = build.source("life/lingers.c").executable();
     let untraced = Need::Probes.is_met().then_some(&["--no-trace"][..]);
     for options in [&[][..]].into_iter().chain(untraced) {
-        let machine = Machine::for_probes();
+        let machine = Machine::new();
         meet_after_a_merge(&machine, options, steps_of(&program, "work 3"));
         assert!(profiles(machine.scratch.out(), "host").is_empty());
     }

@@ -141,6 +141,31 @@ fn no_trace_goes_on_through_scripts_and_static_programs() {
     assert_eq!(calls(scratch.out(), "plugin_work"), 1);
 }
 
+/// Where probes are perf events, each agent's are opened and closed under locks that the others'
+/// held threads keep taken.
+#[test]
+fn agents_with_probes_do_not_stall_each_other() {
+    require!(Need::Probes);
+    let again = format!("exec={}", puppet().display());
+    let lane = |options: &[&str]| {
+        for _ in 0..3 {
+            let scratch = Scratch::new();
+            let target = words(puppet(), &["work=2", &plugin(), &again]);
+            let mut run = scratch.profdrain_run_with(options, target).start();
+            run.write_line(&format!("work=3 {} exit=0", plugin()));
+            let run = run.finish().assert_code(0);
+            assert!(!run.stderr.contains("warning"), "{run}");
+            assert_eq!(calls(scratch.out(), "work"), 5);
+            assert_eq!(calls(scratch.out(), "plugin_work"), 2);
+        }
+    };
+    std::thread::scope(|lanes| {
+        lanes.spawn(|| lane(&["--no-trace"]));
+        lanes.spawn(|| lane(&["--no-trace"]));
+        lane(&["--strict", "--mode", "probes"]);
+    });
+}
+
 #[test]
 fn no_trace_collects_device_unloads() {
     require!(Need::Probes);

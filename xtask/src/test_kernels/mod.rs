@@ -5,7 +5,7 @@ mod initramfs;
 pub mod kernel;
 pub mod old_calls;
 mod outcome;
-mod pass;
+pub mod pass;
 mod plan;
 
 use std::fmt::Write;

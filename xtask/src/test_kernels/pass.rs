@@ -9,6 +9,14 @@ use profdrain_tests::{LACKS_VARIABLE, Need};
 
 use super::kernel::Kernel;
 
+/// The words before a command that is to run as the user nobody.
+pub const AS_NOBODY: [&str; 4] = [
+    "setpriv",
+    "--reuid=65534",
+    "--regid=65534",
+    "--clear-groups",
+];
+
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum User {
     Root,
@@ -59,12 +67,7 @@ impl Pass {
         let tests = tests.to_string_lossy();
         let mut words = vec!["env", &lacks];
         if self.user == User::Nobody {
-            words.extend([
-                "setpriv",
-                "--reuid=65534",
-                "--regid=65534",
-                "--clear-groups",
-            ]);
+            words.extend(AS_NOBODY);
         }
         words.push(&tests);
         words.extend(self.arguments.iter().map(String::as_str));

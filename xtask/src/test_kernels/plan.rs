@@ -45,14 +45,10 @@ pub fn passes(options: &Options, kernel: Kernel) -> Vec<Pass> {
                 (true, User::Nobody, 1) => CORE_OF_NOBODY,
                 (true, ..) => continue,
             };
-            let mut arguments: Vec<_> = match options.filters.is_empty() {
+            let arguments = match options.filters.is_empty() {
                 true => names.iter().map(ToString::to_string).collect(),
                 false => options.filters.clone(),
             };
-            // There one agent's perf events can stall another's holds (docs/safety.md).
-            if options.core && kernel == Kernel::Linux61 {
-                arguments.push("--test-threads=1".into());
-            }
             passes.push(Pass {
                 kernel,
                 user,

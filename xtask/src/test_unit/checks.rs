@@ -9,6 +9,7 @@ use profdrain_tests::*;
 use serde_json::Value;
 
 use super::systemd::Systemd;
+use crate::test_kernels::pass::AS_NOBODY;
 
 const FOLDER: &str = "/var/lib/profdrain";
 const SHORT_RUNS: usize = 20;
@@ -29,13 +30,7 @@ fn holds_starts() -> bool {
 }
 
 fn as_nobody(systemd: &Systemd, words: Vec<OsString>) -> Process {
-    let nobody = [
-        "setpriv",
-        "--reuid=65534",
-        "--regid=65534",
-        "--clear-groups",
-    ];
-    systemd.command(nobody).args(words).start()
+    systemd.command(AS_NOBODY).args(words).start()
 }
 
 /// A copy that only the user nobody can read.

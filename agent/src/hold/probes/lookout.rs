@@ -23,7 +23,8 @@ use super::object::{Object, check_hook};
 use super::starts::{StartFile, StartProbes};
 use super::syscall::{self, Hook};
 use super::uprobe::{Reach, Way};
-use super::{InProbe, Plain, ProbesError, Tickets};
+use super::wait::{InProbe, Tickets};
+use super::{Plain, ProbesError};
 use crate::hold::{Hold, remedy_for};
 use crate::process::is_in_first_pid_namespace;
 
@@ -353,6 +354,7 @@ impl Lookout {
             Hold::new(InProbe::new(
                 &self.tickets,
                 sighting.ticket,
+                None,
                 self.links_are_cheap,
             ))
         });

@@ -8,11 +8,13 @@ mod links;
 pub(super) mod lookout;
 mod object;
 mod priority;
+pub(super) mod stalls;
 pub(super) mod starts;
 mod syscall;
 mod trial;
 mod truce;
 mod uprobe;
+pub(super) mod wait;
 
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -29,10 +31,10 @@ pub(crate) use self::keeper::keep_links;
 use self::links::Links;
 use self::object::{Allocation, Object};
 use self::priority::Sentinel;
-use self::truce::{Activity, Announced};
 use self::uprobe::{Reach, Uprobe, Way};
-use super::{Call, Hold, ProcessKey, Traps, Waiting};
-use crate::process::{Process, Thread};
+use self::wait::{InProbe, Tickets};
+use super::{Call, Hold, ProcessKey, Traps};
+use crate::process::Process;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ProbesError {
@@ -76,9 +78,6 @@ struct Loaded {
     keeper: Keeper,
     followed: Mutex<HashMap<MapData, u64, Plain<Followed>>>,
 }
-
-/// The waits under way.
-type Tickets = Arc<Mutex<HashMap<MapData, Plain<Ticket>, u8>>>;
 
 fn lock<T>(map: &Mutex<T>) -> MutexGuard<'_, T> {
     map.lock().expect("no holder panics")
@@ -170,7 +169,8 @@ impl Probes {
             stack: arrival.stack,
             arguments: arrival.arguments,
         };
-        let waiting = InProbe::new(&self.tickets, arrival.ticket, links_are_cheap);
+        let own_tid = Some(arrival.tid as i32);
+        let waiting = InProbe::new(&self.tickets, arrival.ticket, own_tid, links_are_cheap);
         Some((
             ProcessKey(Cookie::process(arrival.cookie)),
             call,
@@ -182,41 +182,5 @@ impl Probes {
 impl Drop for Probes {
     fn drop(&mut self) {
         self.set_patience(Duration::ZERO);
-    }
-}
-
-struct InProbe {
-    tickets: Tickets,
-    ticket: Plain<Ticket>,
-    _announced: Option<Announced>,
-}
-
-impl InProbe {
-    fn new(tickets: &Tickets, ticket: Ticket, links_are_cheap: bool) -> Self {
-        Self {
-            tickets: tickets.clone(),
-            ticket: Plain(ticket),
-            _announced: (!links_are_cheap)
-                .then(|| Activity::Holding.announce())
-                .flatten(),
-        }
-    }
-}
-
-impl Waiting for InProbe {
-    fn is_waiting(&self) -> bool {
-        // The probe takes its ticket out before it returns.
-        lock(&self.tickets).get(&self.ticket, 0).is_ok()
-    }
-
-    fn thread(&self) -> Option<Thread> {
-        None
-    }
-}
-
-impl Drop for InProbe {
-    fn drop(&mut self) {
-        // It is gone already if the probe gave up.
-        let _ = lock(&self.tickets).remove(&self.ticket);
     }
 }

@@ -9,6 +9,7 @@ use anyhow::{Context, anyhow};
 
 use super::ProbesError;
 use super::object::{Object, check_hook};
+use super::stalls::Opening;
 use super::syscall::{self, Hook};
 use super::truce;
 use crate::process::Thread;
@@ -102,6 +103,7 @@ impl Uprobe {
                 Ok(vec![link])
             }
             Way::PerfEvents { event_type } => {
+                let _opening = Opening::begin();
                 let _announced = truce::for_opening();
                 // All are opened first: a thread that waited at one could keep the next from
                 // being opened, and so itself from being let go.

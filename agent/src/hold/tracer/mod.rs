@@ -2,6 +2,7 @@
 //! no system call is stepped through. All of it runs on one thread, as ptrace demands.
 
 mod calls;
+mod one_thread;
 mod pauses;
 mod ptrace;
 mod seizing;
@@ -18,6 +19,7 @@ use tokio::time::{Instant, sleep_until};
 pub(crate) use self::calls::Watch;
 pub(super) use self::calls::call_in_stub;
 use self::calls::is_at_patch;
+pub(super) use self::one_thread::stop_one_thread;
 use self::pauses::{Parked, Pauses};
 pub(super) use self::pauses::{Pauser, Position, SignalPlaces};
 use self::ptrace::Change;

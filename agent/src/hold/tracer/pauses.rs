@@ -195,8 +195,8 @@ impl Tracer {
 
     /// Holds every thread of a traced process. One that is in the kernel now runs none of the
     /// process's code any more, and the others stop within microseconds.
-    pub(crate) fn hold_all(&mut self, pid: Pid) -> Hold {
-        let lasts = self.begin_pause(pid, HashSet::new(), None);
+    pub(crate) fn hold_all(&mut self, pid: Pid, deadline: Instant) -> Hold {
+        let lasts = self.begin_pause(pid, HashSet::new(), None, deadline);
         Hold::new(self.pauses.pause_of(pid, &lasts))
     }
 
@@ -210,7 +210,8 @@ impl Tracer {
     pub(super) fn on_pause_message(&mut self, message: Message) -> Option<Pid> {
         match message {
             Message::Begin(pid, spared, reply) if self.is_keeping(pid) => {
-                self.begin_pause(pid, spared, Some(reply));
+                let deadline = Instant::now() + self.pauses.timeout;
+                self.begin_pause(pid, spared, Some(reply), deadline);
                 self.answer_pauses();
                 return self.is_pausing(pid).then_some(pid);
             }
@@ -227,12 +228,13 @@ impl Tracer {
         pid: Pid,
         spared: HashSet<Thread>,
         reply: Option<Reply>,
+        deadline: Instant,
     ) -> Arc<Mutex<bool>> {
         self.unstopped(pid, &spared).for_each(ptrace::interrupt);
         let lasts = Arc::new(Mutex::new(true));
         let request = Request {
             lasts: lasts.clone(),
-            deadline: Instant::now() + self.pauses.timeout,
+            deadline,
             spared,
             reply,
         };

@@ -44,6 +44,10 @@ pub(super) fn seize(thread: Thread) -> nix::Result<()> {
     ptrace::seize(thread.0, options)
 }
 
+pub(super) fn seize_without_events(thread: Thread) -> nix::Result<()> {
+    ptrace::seize(thread.0, Options::empty())
+}
+
 /// The next change of any child or tracee.
 ///
 /// A signal's stop is left unconsumed. Consuming it would take the signal away from the thread,

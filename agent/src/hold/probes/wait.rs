@@ -1,0 +1,99 @@
+//! A thread that waits in a probe until its ticket is taken out of the kernel's map.
+
+use std::sync::{Arc, Mutex, OnceLock};
+
+use aya::maps::{HashMap, MapData};
+use collector_common::Ticket;
+use nix::unistd::Pid;
+
+use super::truce::{Activity, Announced};
+use super::{Plain, lock};
+use crate::hold::{Hold, Waiting};
+use crate::process::{Process, Thread, is_in_first_pid_namespace};
+
+/// The waits under way.
+pub(super) type Tickets = Arc<Mutex<HashMap<MapData, Plain<Ticket>, u8>>>;
+
+pub(in crate::hold) struct InProbe {
+    tickets: Tickets,
+    ticket: Plain<Ticket>,
+    /// The thread's id in its own pid namespace, if the probe has told it.
+    own_tid: Option<i32>,
+    /// It can keep a perf event from being opened.
+    blocks_links: bool,
+    /// What has held the thread since it was let out of the probe.
+    successor: OnceLock<Hold>,
+    _announced: Option<Announced>,
+}
+
+impl InProbe {
+    pub(super) fn new(
+        tickets: &Tickets,
+        ticket: Ticket,
+        own_tid: Option<i32>,
+        links_are_cheap: bool,
+    ) -> Self {
+        Self {
+            tickets: tickets.clone(),
+            ticket: Plain(ticket),
+            own_tid,
+            blocks_links: !links_are_cheap,
+            successor: OnceLock::new(),
+            _announced: (!links_are_cheap)
+                .then(|| Activity::Holding.announce())
+                .flatten(),
+        }
+    }
+
+    /// Lets the thread out of the probe and into `successor`, which must catch it before it runs on.
+    pub(super) fn hand_over(&self, successor: Hold) {
+        let mut tickets = lock(&self.tickets);
+        if tickets.remove(&self.ticket).is_ok() {
+            self.successor.get_or_init(|| successor);
+        }
+    }
+
+    /// The waiting thread, among those of `process`.
+    pub(super) fn thread_in(&self, process: &Process) -> Option<Thread> {
+        // The ticket has the ids of the first pid namespace.
+        let (pid, tid) = (
+            (self.ticket.0.thread >> 32) as i32,
+            self.ticket.0.thread as i32,
+        );
+        if tid == pid {
+            return Some(process.leader());
+        }
+        if is_in_first_pid_namespace() {
+            return Some(Thread(Pid::from_raw(tid)));
+        }
+        let own_tid = self.own_tid?;
+        let is_it = |thread: &Thread| {
+            let ids = thread.status().ok().and_then(|status| status.nspid);
+            ids.is_some_and(|ids| ids.last() == Some(&own_tid))
+        };
+        process.threads().ok()?.into_iter().find(is_it)
+    }
+}
+
+impl Waiting for InProbe {
+    fn is_waiting(&self) -> bool {
+        // The probe takes its ticket out before it returns.
+        let is_in_probe = lock(&self.tickets).get(&self.ticket, 0).is_ok();
+        is_in_probe || self.successor.get().is_some_and(Hold::is_waiting)
+    }
+
+    fn thread(&self) -> Option<Thread> {
+        None
+    }
+
+    fn blocking_links(self: Arc<Self>) -> Option<Arc<InProbe>> {
+        self.blocks_links.then_some(self)
+    }
+}
+
+impl Drop for InProbe {
+    fn drop(&mut self) {
+        // It is gone already if the probe gave up.
+        let _ = lock(&self.tickets).remove(&self.ticket);
+    }
+}
