@@ -3,24 +3,31 @@
 //! The product is the command line. This library exists for the binary, and offers no other
 //! interface.
 
-mod advice;
-mod collector;
+#![deny(unsafe_code)]
+
 mod commands;
+mod counts;
 mod daemon;
 mod doctor;
+mod duration;
 mod events;
+mod follow;
+mod format;
 mod hold;
+mod image;
 mod inspect;
+mod llvm;
 mod logging;
 mod module;
-mod pages;
 mod process;
-mod profraw;
 mod reading;
 mod report;
 mod sample;
 mod store;
+mod supervisor;
 mod symbolize;
+#[expect(unsafe_code, reason = "this is the one place for it")]
+mod sys;
 mod table;
 mod text;
 mod top;

@@ -11,10 +11,11 @@ use tracing::warn;
 use super::Global;
 use super::options::{self, Following, Output, Versions};
 use super::session::{self, Session, asks_to_stop};
-use crate::collector::{Context, Happening, NotInstrumented};
+use crate::follow::Context;
+use crate::image::NotInstrumented;
 use crate::logging;
 use crate::process::{AccessError, Process};
-use crate::store::Access;
+use crate::supervisor::Notification;
 
 /// Follow running processes and their descendants until they end
 ///
@@ -42,44 +43,39 @@ pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
 }
 
 async fn follow(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
-    let settings = args.following.settings();
-    let mut session = Session::start(
-        &args.output.output,
-        Access::Anyone,
-        args.versions.stated(),
-        settings,
-        &args.following.events,
-    )?;
+    let mut session = Session::of_options(&args.output, &args.versions, &args.following)?;
     let force = args.force || args.following.events.are_wanted();
-    let mut unmet = HashSet::new();
+    let mut attaching = HashSet::new();
     // Nothing is traced unless every pid is good.
     let attached = (|| {
         let pids: IndexSet<_> = args.pids.iter().copied().collect();
         let processes: Vec<_> = pids
             .into_iter()
-            .map(|pid| check(pid, &session.context, force))
+            .map(|pid| check(pid, session.supervisor().context(), force))
             .collect::<anyhow::Result<_>>()?;
         for process in processes {
-            attach_family(process, &mut session, &mut unmet)?;
+            attach_family(process, &mut session, &mut attaching)?;
         }
         anyhow::Ok(())
     })();
     if let Err(cause) = attached {
-        session.outcome.fail(cause);
+        session.fail(cause);
         return Ok(session.finish().await.show(global));
     }
 
-    let mut met = 0;
-    while !session.collector.is_idle() {
-        let happening = session.next().await;
-        match happening {
-            Happening::Signal(signal) if asks_to_stop(signal.ssi_signo) => break,
-            Happening::Met(pid) | Happening::Finished(pid, _) if unmet.remove(&pid) => {
-                met += usize::from(matches!(happening, Happening::Met(_)));
-                if unmet.is_empty() && met > 0 {
+    let mut ready = 0;
+    while !session.supervisor().is_idle() {
+        let notification = session.next().await;
+        match notification {
+            Notification::Signal(signal) if asks_to_stop(signal.ssi_signo) => break,
+            Notification::Attached(pid) | Notification::Finished(pid, _)
+                if attaching.remove(&pid) =>
+            {
+                ready += usize::from(matches!(notification, Notification::Attached(_)));
+                if attaching.is_empty() && ready > 0 {
                     logging::say_ready(format_args!(
-                        "following {met} process{}",
-                        if met == 1 { "" } else { "es" }
+                        "following {ready} process{}",
+                        if ready == 1 { "" } else { "es" }
                     ));
                 }
             }
@@ -97,10 +93,10 @@ fn check(pid: Pid, context: &Context, force: bool) -> anyhow::Result<Process> {
     let process = Process::open(pid)?;
     let has_some = |pid| {
         Process::open(pid)
-            .and_then(|descendant| context.is_of_interest(&descendant))
-            .unwrap_or(false)
+            .and_then(|descendant| context.kinds_in(&descendant))
+            .is_ok_and(|kinds| kinds != 0)
     };
-    let is_of_interest = context.is_of_interest(&process)?
+    let is_of_interest = context.kinds_in(&process)? != 0
         || force
         || process.descendants().into_iter().any(has_some);
     match is_of_interest {
@@ -116,21 +112,21 @@ fn check(pid: Pid, context: &Context, force: bool) -> anyhow::Result<Process> {
 fn attach_family(
     head: Process,
     session: &mut Session,
-    unmet: &mut HashSet<Pid>,
+    attaching: &mut HashSet<Pid>,
 ) -> Result<(), AccessError> {
     let head_pid = head.pid();
     let mut family = vec![head];
     while let Some(process) = family.pop() {
         let pid = process.pid();
         let tracer = process.leader().status().map(|status| status.tracerpid);
-        let is_ours = session.collector.is_following(pid)
+        let is_ours = session.supervisor().is_following(pid)
             || tracer.is_ok_and(|tracer| tracer == getpid().as_raw());
         if is_ours || pid == getpid() {
             continue;
         }
         let relative = Process::open(pid);
-        match session.collector.attach(process) {
-            Ok(()) => unmet.insert(pid),
+        match session.supervisor().attach(process) {
+            Ok(()) => attaching.insert(pid),
             Err(cause) if pid == head_pid => return Err(cause),
             Err(AccessError::NoProcess(_) | AccessError::NoMemory(_)) => continue,
             Err(cause) => {

@@ -7,10 +7,10 @@ use std::process::ExitCode;
 use super::Global;
 use super::options::{DEFAULT_FOLDER, DEFAULT_HOLD_TIMEOUT, Versions};
 use super::session::{self, Session};
-use crate::collector::Settings;
 use crate::daemon::{self, Config, Sources};
-use crate::hold::{Mechanism, Wishes};
+use crate::hold::{HoldOptions, Mechanism};
 use crate::store::{Access, finish_interrupted_sum};
+use crate::supervisor::Settings;
 use crate::{events, logging};
 
 /// Follow every matching process on the machine
@@ -42,7 +42,7 @@ pub(super) fn run(args: Args, _: &Global) -> anyhow::Result<ExitCode> {
     }
     let config = args.flags.over(args.config.as_deref())?;
     let settings = Settings {
-        holds: Wishes {
+        holds: HoldOptions {
             mechanism: Mechanism::Auto,
             trace: true,
             patch: config.patch.unwrap_or(true),
@@ -66,16 +66,8 @@ pub(super) fn run(args: Args, _: &Global) -> anyhow::Result<ExitCode> {
             settings,
             &args.events,
         )?;
-        finish_interrupted_sum(&session.context.store().folder())?;
-        let context = session.context.clone();
-        let served = daemon::serve(
-            &mut session.collector,
-            context,
-            sources,
-            config,
-            settings.holds.hold_timeout,
-        )
-        .await;
+        finish_interrupted_sum(&session.supervisor().context().store().folder())?;
+        let served = daemon::serve(session.supervisor(), sources, config).await;
         let outcome = session.finish().await;
         served.map(|()| {
             if outcome.has_errors() {

@@ -5,10 +5,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::{Command, CommandFactory};
+use clap::Command;
 use clap_complete::{Generator, Shell};
 
-use super::Cli;
 use crate::text::Text;
 
 /// Write man pages and shell completions
@@ -18,17 +17,17 @@ pub(super) struct Args {
     share: PathBuf,
 }
 
-pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    write(&args).with_context(|| format!("cannot write below {}", Text::of(&args.share)))?;
+pub(super) fn run(args: Args, whole: &Command) -> anyhow::Result<ExitCode> {
+    write(&args, whole).with_context(|| format!("cannot write below {}", Text::of(&args.share)))?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn write(Args { share }: &Args) -> std::io::Result<()> {
+fn write(Args { share }: &Args, whole: &Command) -> std::io::Result<()> {
     let folder = |name| {
         let path = share.join(name);
         fs::create_dir_all(&path).map(|()| path)
     };
-    let mut command = without_hidden_subcommands(&Cli::command());
+    let mut command = without_hidden_subcommands(whole);
     clap_mangen::generate_to(command.clone(), folder("man/man1")?)?;
 
     command.set_bin_name("profdrain");

@@ -7,7 +7,7 @@ use tracing::error;
 
 use super::options::{self, Versions};
 use super::{Global, print};
-use crate::inspect::Inspection;
+use crate::inspect;
 use crate::process::Thread;
 
 /// Show what is instrumented in a process, a file or an output folder
@@ -28,11 +28,11 @@ pub(super) struct Args {
 pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
     let stated = args.versions.stated();
     let inspection = match args.subject.as_deref() {
-        None => Inspection::of_machine(stated),
+        None => inspect::of_machine(stated),
         Some(subject) => match as_pid(subject) {
-            Some(pid) => Inspection::of_process(pid, stated),
-            None if subject.is_dir() => Inspection::of_folder(subject),
-            None => Inspection::of_file(subject, stated),
+            Some(pid) => inspect::of_process(pid, stated),
+            None if subject.is_dir() => inspect::of_folder(subject),
+            None => inspect::of_file(subject, stated),
         },
     }?;
     print::result(&inspection, global)?;

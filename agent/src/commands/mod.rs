@@ -5,7 +5,7 @@ mod daemon;
 mod doctor;
 mod generate;
 mod inspect;
-pub(crate) mod options;
+mod options;
 mod outcome;
 mod print;
 mod report;
@@ -19,9 +19,10 @@ mod top;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing::{Level, error};
 
+use self::options::Global;
 use crate::logging;
 
 /// Writes LLVM profiles (.profraw) for running CPU and HIP processes, from outside.
@@ -32,20 +33,6 @@ struct Cli {
     global: Global,
     #[command(subcommand)]
     command: Command,
-}
-
-#[derive(clap::Args, Clone, Copy)]
-#[command(next_help_heading = "Global options")]
-pub(crate) struct Global {
-    /// Tell each step
-    #[arg(short, long, global = true, conflicts_with = "quiet")]
-    pub(crate) verbose: bool,
-    /// Print only errors
-    #[arg(short, long, global = true)]
-    pub(crate) quiet: bool,
-    /// Print the result as versioned JSON on stdout
-    #[arg(long, global = true)]
-    pub(crate) json: bool,
 }
 
 #[derive(Subcommand)]
@@ -99,7 +86,7 @@ impl Command {
             Self::Report(args) => report::run(args, global),
             Self::Demangle => report::demangle(),
             Self::Symbolize(args) => symbolize::run(args, global),
-            Self::Generate(args) => generate::run(args),
+            Self::Generate(args) => generate::run(args, &Cli::command()),
         }
     }
 

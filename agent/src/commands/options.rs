@@ -3,14 +3,28 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::collector::Settings;
-use crate::hold::{Mechanism, Wishes};
+use crate::duration::{hold_timeout, period};
+use crate::format::VersionWord;
+use crate::hold::{HoldOptions, Mechanism};
 use crate::module::StatedVersion;
-use crate::profraw::VersionWord;
+use crate::supervisor::Settings;
 
 pub(super) const DEFAULT_FOLDER: &str = "profdrain-out";
 pub(super) const DEFAULT_HOLD_TIMEOUT: &str = "500ms";
-const LONGEST_HOLD: Duration = Duration::from_secs(60);
+
+#[derive(clap::Args, Clone, Copy)]
+#[command(next_help_heading = "Global options")]
+pub(crate) struct Global {
+    /// Tell each step
+    #[arg(short, long, global = true, conflicts_with = "quiet")]
+    pub(crate) verbose: bool,
+    /// Print only errors
+    #[arg(short, long, global = true)]
+    pub(crate) quiet: bool,
+    /// Print the result as versioned JSON on stdout
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+}
 
 #[derive(clap::Args)]
 pub(super) struct Output {
@@ -64,7 +78,7 @@ pub(super) struct Following {
 impl Following {
     pub(super) fn settings(&self) -> Settings {
         Settings {
-            holds: Wishes {
+            holds: HoldOptions {
                 mechanism: self.mode,
                 trace: !self.no_trace,
                 patch: !self.no_patch,
@@ -73,20 +87,6 @@ impl Following {
             interval: self.interval,
         }
     }
-}
-
-pub(crate) fn period(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text) {
-        Ok(Duration::ZERO) => Err("it must be above zero".into()),
-        Ok(period) if period.as_secs() > u32::MAX.into() => Err("it is too long".into()),
-        parsed => parsed.map_err(|cause| cause.to_string()),
-    }
-}
-
-pub(crate) fn hold_timeout(text: &str) -> Result<Duration, String> {
-    Some(period(text)?)
-        .filter(|&timeout| timeout <= LONGEST_HOLD)
-        .ok_or_else(|| "it can be a minute at most".into())
 }
 
 pub(super) fn pid(text: &str) -> Result<nix::unistd::Pid, &'static str> {

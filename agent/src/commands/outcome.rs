@@ -9,7 +9,7 @@ use serde::Serialize;
 use tracing::{error, info, warn};
 
 use super::Global;
-use crate::store::{HOST, Manifest};
+use crate::format::{HOST, Manifest};
 use crate::text::Text;
 
 const JSON_VERSION: u32 = 1;

@@ -85,16 +85,24 @@ pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
     }
     let shown = show(&mut report, &args, global);
     report
+        .results
         .notes
         .warnings
         .iter()
         .for_each(|note| warn!("{note}"));
-    report.notes.errors.iter().for_each(|note| error!("{note}"));
+    report
+        .results
+        .notes
+        .errors
+        .iter()
+        .for_each(|note| error!("{note}"));
     shown?;
-    for file in &report.written {
+    for file in &report.results.written {
         info!("wrote {}", Text::of(file));
     }
-    Ok(ExitCode::from(u8::from(!report.notes.errors.is_empty())))
+    Ok(ExitCode::from(u8::from(
+        !report.results.notes.errors.is_empty(),
+    )))
 }
 
 fn trace(args: &Args) -> anyhow::Result<ExitCode> {
@@ -115,15 +123,15 @@ fn trace(args: &Args) -> anyhow::Result<ExitCode> {
 
 fn show(report: &mut Report, args: &Args, global: &Global) -> anyhow::Result<()> {
     let content = match (args.format, &args.output) {
-        (Format::Lcov, None) => return print::bytes(&report.lcov),
-        (Format::Lcov, Some(_)) => std::mem::take(&mut report.lcov),
+        (Format::Lcov, None) => return print::bytes(&report.results.lcov),
+        (Format::Lcov, Some(_)) => std::mem::take(&mut report.results.lcov),
         (Format::Summary, Some(_)) => console::strip_ansi_codes(&report.to_string())
             .as_bytes()
             .into(),
         _ => Vec::new(),
     };
     if let Some(path) = args.output.as_ref().filter(|_| !content.is_empty()) {
-        (report.written).push(report::write(path, |path| fs::write(path, content))?);
+        (report.results.written).push(report::write(path, |path| fs::write(path, content))?);
     }
     print::result(report, global)
 }

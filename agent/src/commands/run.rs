@@ -8,9 +8,10 @@ use tracing::{error, warn};
 use super::Global;
 use super::options::{Following, Output, Versions};
 use super::session::{self, Session, asks_to_stop};
-use crate::collector::{HOW_TO_INSTRUMENT, Happening};
-use crate::process::{Process, Relay, Suspended};
-use crate::store::Access;
+use crate::image::HOW_TO_INSTRUMENT;
+use crate::process::{Process, Relay};
+use crate::supervisor::Notification;
+use crate::sys::Suspended;
 use crate::text::Text;
 
 /// The status for a failure of the agent's own, as `env` and `timeout` give.
@@ -51,32 +52,29 @@ pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
 }
 
 async fn follow(args: Args, global: &Global) -> anyhow::Result<u8> {
-    let settings = args.following.settings();
-    let mut session = Session::start(
-        &args.output.output,
-        Access::Anyone,
-        args.versions.stated(),
-        settings,
-        &args.following.events,
-    )?;
-    session.minds_survivors = !args.wait;
+    let mut session = Session::of_options(&args.output, &args.versions, &args.following)?;
+    if !args.wait {
+        session.mind_survivors();
+    }
     let child = Suspended::fork(&args.command)?;
     let pid = child.pid();
     session
-        .collector
+        .supervisor()
         .adopt(Process::open(pid)?, child.candidates())?;
     let relay = Relay::start(Process::open(pid)?)?;
     let (mut unstarted, mut started) = (Some(child), None);
 
     let mut end = None;
-    while end.is_none() || args.wait && !session.collector.is_idle() {
+    while end.is_none() || args.wait && !session.supervisor().is_idle() {
         match session.next().await {
-            Happening::Met(_) | Happening::Finished(..) if unstarted.is_some() => {
+            Notification::Attached(_) | Notification::Finished(..) if unstarted.is_some() => {
                 started = unstarted.take().map(Suspended::start);
             }
-            Happening::Ended(ended, how) if ended == pid && end.is_none() => end = Some(how),
-            Happening::Signal(signal) if end.is_some() && asks_to_stop(signal.ssi_signo) => break,
-            Happening::Signal(signal) => relay.pass(&signal),
+            Notification::Ended(ended, how) if ended == pid && end.is_none() => end = Some(how),
+            Notification::Signal(signal) if end.is_some() && asks_to_stop(signal.ssi_signo) => {
+                break;
+            }
+            Notification::Signal(signal) => relay.pass(&signal),
             _ => {}
         }
     }

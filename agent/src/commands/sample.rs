@@ -14,9 +14,11 @@ use tracing::{debug, error, info, warn};
 
 use super::run::AGENT_FAILED;
 use super::{Global, options};
-use crate::process::{AccessError, Identity, Process, Suspended};
+use crate::format::{End, Identity, SampleProfile, Sampling};
+use crate::process::{AccessError, Process, identity_of};
 use crate::sample::{Output, Recorder, Target};
-use crate::store::{Access, End, Folder, SampleProfile, Sampling};
+use crate::store::{Access, Folder};
+use crate::sys::Suspended;
 use crate::text::Text;
 
 const JSON_VERSION: u32 = 1;
@@ -137,7 +139,7 @@ fn sample<'a>(
 
 fn identify(process: &Process) -> Result<Identity, AccessError> {
     let thread = process.live_thread().unwrap_or(process.leader());
-    (process.identity(thread)).map_err(|cause| AccessError::explain(process.pid(), cause))
+    (identity_of(process, thread)).map_err(|cause| AccessError::explain(process.pid(), cause))
 }
 
 fn report(run: &Sampling, profiles: &[SampleProfile], folder: &Folder, global: &Global) {

@@ -1,19 +1,21 @@
-//! Setting up and winding down a collector, for the commands that follow processes.
+//! Setting up and winding down a supervisor, for the commands that follow processes.
 
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 use tracing::warn;
 
+use super::options::{Following, Output, Versions};
 use super::outcome::{Outcome, who};
-use crate::collector::{Collector, Context, Happening, Settings, Signals};
 use crate::events::{self, Stream};
+use crate::follow::Context;
+use crate::format::{HOST, Manifest, Name};
 use crate::hold::Mechanism;
 use crate::module::StatedVersion;
-use crate::process::Inherited;
-use crate::store::{Access, Content, Folder, HOST, Manifest, Name, Writer};
+use crate::store::{Access, Content, Folder, Writer};
+use crate::supervisor::{Notification, Settings, Signals, Supervisor};
+use crate::sys::Inherited;
 
 /// Threads that may be reading processes at once.
 const MAX_WORKERS: usize = 256;
@@ -33,16 +35,30 @@ pub(super) fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyh
 }
 
 pub(super) struct Session {
-    pub(super) collector: Collector,
-    pub(super) context: Arc<Context>,
-    pub(super) outcome: Outcome,
-    /// Whether to warn of instrumented processes that are left running.
-    pub(super) minds_survivors: bool,
+    supervisor: Supervisor,
+    outcome: Outcome,
+    minds_survivors: bool,
     writer: Writer,
     events: Option<Stream>,
 }
 
 impl Session {
+    /// For `run` and `attach`.
+    pub(super) fn of_options(
+        output: &Output,
+        versions: &Versions,
+        following: &Following,
+    ) -> anyhow::Result<Self> {
+        let (stated, settings) = (versions.stated(), following.settings());
+        Self::start(
+            &output.output,
+            Access::Anyone,
+            stated,
+            settings,
+            &following.events,
+        )
+    }
+
     pub(super) fn start(
         folder: &Path,
         access: Access,
@@ -52,18 +68,14 @@ impl Session {
     ) -> anyhow::Result<Self> {
         let signals = Signals::take_over()?;
         let writer = Writer::start(Folder::create(folder, access)?)?;
-        let context = Context::new(writer.store(), stated);
         let may_probe = matches!(
             settings.holds.mechanism,
             Mechanism::Auto | Mechanism::Probes
         );
         let events = Stream::start(events, access, may_probe)?;
-        if let Some(stream) = &events {
-            context.report_to(stream.events());
-        }
+        let context = Context::new(writer.store(), stated, events.as_ref().map(Stream::events));
         Ok(Self {
-            collector: Collector::new(context.clone(), signals, settings)?,
-            context,
+            supervisor: Supervisor::new(context, signals, settings)?,
             outcome: Outcome::new(folder),
             minds_survivors: false,
             writer,
@@ -71,10 +83,23 @@ impl Session {
         })
     }
 
-    /// The collector's next happening, with each finished process entered in the outcome.
-    pub(super) async fn next(&mut self) -> Happening {
-        match self.collector.next().await {
-            Happening::Finished(pid, result) => {
+    pub(super) fn supervisor(&mut self) -> &mut Supervisor {
+        &mut self.supervisor
+    }
+
+    pub(super) fn fail(&mut self, cause: anyhow::Error) {
+        self.outcome.fail(cause);
+    }
+
+    /// From now on, an instrumented process that is left running is warned of.
+    pub(super) fn mind_survivors(&mut self) {
+        self.minds_survivors = true;
+    }
+
+    /// The supervisor's next notification, with each finished process entered in the outcome.
+    pub(super) async fn next(&mut self) -> Notification {
+        match self.supervisor.next().await {
+            Notification::Finished(pid, result) => {
                 match result {
                     Ok(Some(mut manifest)) => {
                         if self.minds_survivors && manifest.end.is_none() && !manifest.is_empty() {
@@ -85,7 +110,7 @@ impl Session {
                     Ok(None) => {}
                     Err(cause) => self.outcome.fail(cause),
                 }
-                Happening::Finished(pid, Ok(None))
+                Notification::Finished(pid, Ok(None))
             }
             other => other,
         }
@@ -99,40 +124,40 @@ impl Session {
         if manifest.profiles.iter().any(|it| it.module.target != HOST) {
             (manifest.device_loss).get_or_insert_with(|| format!("it {OUTLIVES}"));
             let content = Content::Manifest(Box::new(manifest.clone()));
-            (self.context.store()).put(Name::manifest(&manifest.process), content);
+            (self.supervisor.context().store()).put(Name::manifest(&manifest.process), content);
         }
     }
 
     /// Takes a last reading of what still runs, and waits for the files. Until the agent ends, the
     /// loop must go on passing the targets' signals.
     pub(super) async fn finish(mut self) -> Outcome {
-        self.collector.leave_all();
+        self.supervisor.leave_all();
         // One more request to stop may be an echo of the first, as from `timeout` or a shell.
         let mut requests = 0;
-        let mut is_urged = |happening| {
+        let mut is_urged = |notification| {
             requests += usize::from(
-                matches!(happening, Happening::Signal(signal) if asks_to_stop(signal.ssi_signo)),
+                matches!(notification, Notification::Signal(signal) if asks_to_stop(signal.ssi_signo)),
             );
             requests > 1
         };
         let cut_short = || anyhow::anyhow!("stopped before every file was written");
         let mut deadline = Instant::now() + LAST_READING_PATIENCE;
-        while !self.collector.is_idle() {
-            let Ok(happening) = tokio::time::timeout_at(deadline, self.next()).await else {
+        while !self.supervisor.is_idle() {
+            let Ok(notification) = tokio::time::timeout_at(deadline, self.next()).await else {
                 self.outcome.fail(anyhow::anyhow!(
                     "gave up on a process whose files or memory do not answer"
                 ));
                 break;
             };
-            if let Happening::Finished(..) = happening {
+            if let Notification::Finished(..) = notification {
                 deadline = Instant::now() + LAST_READING_PATIENCE;
             }
-            if is_urged(happening) {
+            if is_urged(notification) {
                 self.outcome.fail(cut_short());
                 return self.outcome;
             }
         }
-        if let Some(cause) = self.context.first_gap() {
+        if let Some(cause) = self.supervisor.context().first_gap() {
             self.outcome.note_gap(cause);
         }
         let mut written = tokio::task::spawn_blocking(move || {
@@ -143,7 +168,7 @@ impl Session {
         loop {
             tokio::select! {
                 unwritten = &mut written => break self.outcome.note_unwritten(unwritten.expect("the writer does not panic")),
-                happening = self.collector.next() => if is_urged(happening) {
+                notification = self.supervisor.next() => if is_urged(notification) {
                     break self.outcome.fail(cut_short());
                 }
             }

@@ -11,11 +11,12 @@ use nix::unistd::Pid;
 use super::Global;
 use super::options::{self, Output, Versions};
 use super::outcome::Outcome;
-use crate::collector::{Context, HOW_TO_INSTRUMENT};
 use crate::daemon::{self, DEFAULT_SOCKET, Request};
-use crate::pages;
+use crate::follow::{Context, snapshot};
+use crate::image::HOW_TO_INSTRUMENT;
 use crate::process::Process;
 use crate::store::{Access, Folder, Writer};
+use crate::sys::pages;
 
 /// Write what running processes have counted so far, and leave; no thread is stopped
 #[derive(clap::Args)]
@@ -54,7 +55,7 @@ pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
         "--since names the output folder, whose snapshot would be replaced; choose another with -o"
     );
     let writer = Writer::start(folder)?;
-    let context = Context::new(writer.store(), args.versions.stated());
+    let context = Context::new(writer.store(), args.versions.stated(), None);
     if let Ok(folder) = daemon::ask::<PathBuf>(&args.socket, Request::Folder)
         && let Ok(folder) = Folder::open(&folder)
     {
@@ -64,7 +65,7 @@ pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
     for pid in args.pids.into_iter().collect::<IndexSet<_>>() {
         let manifest = Process::open(pid)
             .map_err(Into::into)
-            .and_then(|process| context.snapshot(process, since.clone()));
+            .and_then(|process| snapshot(&context, process, since.clone()));
         match manifest {
             Ok(manifest) if manifest.is_empty() => {
                 outcome.fail(anyhow!("process {pid} has run no instrumented code so far; if it should have, {HOW_TO_INSTRUMENT}"));

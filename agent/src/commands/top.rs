@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
 use std::os::fd::AsFd;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, ppoll};
@@ -12,7 +13,7 @@ use tracing::info;
 
 use super::options::{self, Versions};
 use super::{Global, print};
-use crate::collector::View;
+use crate::image::View;
 use crate::module::FileCache;
 use crate::process::Process;
 use crate::top::{Meter, show_live};
@@ -27,7 +28,7 @@ pub(super) struct Args {
     #[arg(value_parser = options::pid)]
     pid: Pid,
     /// The time between readings, as in 200ms or 10s
-    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = options::period)]
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = crate::duration::period)]
     interval: Duration,
     /// Print this many tables as plain text, and leave
     #[arg(short = 'n', long, value_name = "N")]
@@ -41,8 +42,8 @@ pub(super) struct Args {
 
 pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
     let stated = args.versions.stated();
-    let files = FileCache::new(stated);
-    let mut meter = Meter::new(View::open(Process::open(args.pid)?, &files, stated)?)?;
+    let files = Arc::new(FileCache::new(stated));
+    let mut meter = Meter::new(View::open(Process::open(args.pid)?, &files)?)?;
     let has_screen = io::stdout().is_terminal()
         && io::stdin().is_terminal()
         && std::env::var_os("TERM").is_none_or(|name| name != "dumb");
@@ -57,7 +58,7 @@ pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
 }
 
 /// False if the process ended first.
-fn print_tables(meter: &mut Meter<'_>, args: &Args, global: &Global) -> anyhow::Result<bool> {
+fn print_tables(meter: &mut Meter, args: &Args, global: &Global) -> anyhow::Result<bool> {
     meter.measure()?;
     for _ in 0..args.count.map_or(usize::MAX, NonZeroUsize::get) {
         if !has_reader_after(args.interval, meter.process())? {

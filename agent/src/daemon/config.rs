@@ -15,7 +15,7 @@ use serde::{Deserialize, Deserializer, de};
 use toml::de::{DeTable, DeValue};
 
 use super::filter::{Filter, Pattern, UserId};
-use crate::commands::options::{hold_timeout, period};
+use crate::duration::{hold_timeout, period};
 use crate::text::Text;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -88,6 +88,10 @@ struct FilterConfig {
 }
 
 impl Config {
+    pub(super) fn may_trace(&self) -> bool {
+        self.trace.unwrap_or(true)
+    }
+
     /// These settings, and for the rest those of `file`.
     pub(crate) fn over(&self, file: Option<&Path>) -> anyhow::Result<Self> {
         let base = file.map(read).transpose()?.unwrap_or_default();

@@ -16,7 +16,7 @@ use tokio::net::UnixListener;
 use tokio::sync::{mpsc, oneshot};
 
 use super::status::Status;
-use crate::advice::Place;
+use crate::process::Place;
 use crate::text::Text;
 
 pub(crate) const DEFAULT_SOCKET: &str = "/run/profdrain/control.sock";
@@ -44,9 +44,9 @@ pub(super) type Reply = oneshot::Sender<Result<Answer, String>>;
 
 /// How the sockets' tasks reach the daemon's loop.
 #[derive(Clone)]
-pub(super) struct Desk(pub(super) mpsc::UnboundedSender<(Request, Reply)>);
+pub(super) struct Requests(pub(super) mpsc::UnboundedSender<(Request, Reply)>);
 
-impl Desk {
+impl Requests {
     pub(super) async fn ask(&self, request: Request) -> Result<Answer, String> {
         let (reply, answer) = oneshot::channel();
         let _ = self.0.send((request, reply));
@@ -65,7 +65,7 @@ impl Drop for Listening {
     }
 }
 
-pub(super) fn listen(path: &Path, desk: Desk) -> anyhow::Result<Listening> {
+pub(super) fn listen(path: &Path, requests: Requests) -> anyhow::Result<Listening> {
     if let Some(folder) = path.parent() {
         DirBuilder::new()
             .recursive(true)
@@ -91,7 +91,7 @@ pub(super) fn listen(path: &Path, desk: Desk) -> anyhow::Result<Listening> {
             match listener.accept().await {
                 Ok((stream, _)) => drop(tokio::spawn(tokio::time::timeout(
                     PATIENCE,
-                    serve(stream, desk.clone()),
+                    serve(stream, requests.clone()),
                 ))),
                 // Out of descriptors, for the moment.
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
@@ -101,7 +101,7 @@ pub(super) fn listen(path: &Path, desk: Desk) -> anyhow::Result<Listening> {
     Ok(Listening(path.into()))
 }
 
-async fn serve(mut stream: tokio::net::UnixStream, desk: Desk) -> io::Result<()> {
+async fn serve(mut stream: tokio::net::UnixStream, requests: Requests) -> io::Result<()> {
     // The socket was open to others between its making and its change of mode.
     if ![0, geteuid().as_raw()].contains(&stream.peer_cred()?.uid()) {
         return Ok(());
@@ -111,7 +111,7 @@ async fn serve(mut stream: tokio::net::UnixStream, desk: Desk) -> io::Result<()>
         .read_line(&mut line)
         .await?;
     let answer = match serde_json::from_str(&line) {
-        Ok(request) => desk.ask(request).await,
+        Ok(request) => requests.ask(request).await,
         Err(_) => Err("the daemon does not know this request; restart it after an upgrade".into()),
     };
     stream.write_all(&serde_json::to_vec(&answer)?).await

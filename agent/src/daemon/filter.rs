@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::str::FromStr;
 
+use collector_common::watch::{EVENT_SOURCE, GPU_RUNTIME, INSTRUMENTED};
 use globset::{GlobBuilder, GlobMatcher};
 use nix::unistd::User;
 
@@ -74,6 +75,22 @@ impl Objections {
 }
 
 impl Filter {
+    /// The kinds of file that make a process worth following.
+    pub(super) fn wanted(&self) -> u32 {
+        if self.gpu_only {
+            GPU_RUNTIME
+        } else {
+            GPU_RUNTIME | INSTRUMENTED | EVENT_SOURCE
+        }
+    }
+
+    pub(super) fn admits(&self, thread: Thread, kinds: u32) -> bool {
+        kinds & self.wanted() != 0
+            && self
+                .objections(thread)
+                .is_some_and(|objections| !objections.any())
+    }
+
     /// `None` if the process is gone.
     pub(super) fn objections(&self, thread: Thread) -> Option<Objections> {
         let mut objections = Objections::default();

@@ -3,12 +3,13 @@
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
 
-use collector_common::watch::{EVENT_SOURCE, FileKey, GPU_RUNTIME, INSTRUMENTED};
-use nix::unistd::{Pid, getpid};
+use collector_common::watch::FileKey;
+use nix::unistd::Pid;
 
 use super::filter::{Filter, Objections};
-use crate::collector::Context;
+use crate::follow::Context;
 use crate::hold::{Sighted, StartFile, StartProbes, Unprobed};
 use crate::process::{Process, Thread};
 
@@ -24,26 +25,54 @@ pub(super) struct Judgement {
     pub(super) lasting: Objections,
 }
 
-impl Filter {
-    /// The kinds of file that make a process worth following.
-    pub(super) fn wanted(&self) -> u32 {
-        if self.gpu_only {
-            GPU_RUNTIME
-        } else {
-            GPU_RUNTIME | INSTRUMENTED | EVENT_SOURCE
+/// What a decision needs, to be taken to another thread.
+#[derive(Clone)]
+pub(super) struct Judge {
+    context: Arc<Context>,
+    filter: Arc<Filter>,
+    probes: Option<Arc<StartProbes>>,
+}
+
+impl Judge {
+    pub(super) fn new(
+        context: Arc<Context>,
+        filter: Arc<Filter>,
+        probes: Option<Arc<StartProbes>>,
+    ) -> Self {
+        Self {
+            context,
+            filter,
+            probes,
         }
     }
 
-    pub(super) fn admits(&self, thread: Thread, kinds: u32) -> bool {
-        kinds & self.wanted() != 0
-            && self
-                .objections(thread)
-                .is_some_and(|objections| !objections.any())
+    /// Tells its judgement before it places any probes, which is slow.
+    pub(super) fn sighted(&self, sighted: Sighted, tell: impl FnOnce(Judgement)) {
+        let probes = self.probes.as_deref();
+        let (judgement, unprobed) = judge(sighted, &self.context, &self.filter, probes);
+        tell(judgement);
+        if let Some((probes, unprobed)) = probes.zip(unprobed) {
+            probes.place(unprobed);
+        }
+    }
+
+    /// A running process and its kinds of file, if it is to be followed.
+    pub(super) fn running(&self, pid: Pid) -> Option<(Process, u32)> {
+        let admitted = Process::open(pid).ok().and_then(|process| {
+            let objections = self.filter.objections(process.live_thread().ok()?);
+            objections.filter(|objections| !objections.any())?;
+            let kinds = self.context.kinds_in(&process).ok()?;
+            (kinds & self.filter.wanted() != 0).then_some((process, kinds))
+        });
+        if let Some(probes) = &self.probes {
+            probe_start_file(pid, probes, admitted.is_some());
+        }
+        admitted
     }
 }
 
 /// With the judgement comes the process's start file, if that should get probes.
-pub(super) fn judge(
+fn judge(
     mut sighted: Sighted,
     context: &Context,
     filter: &Filter,
@@ -111,7 +140,7 @@ fn lacking(
 }
 
 /// Has the later runs of a running process's linker or static executable held.
-pub(super) fn probe_start_file(pid: Pid, probes: &StartProbes, is_wanted: bool) -> Option<()> {
+fn probe_start_file(pid: Pid, probes: &StartProbes, is_wanted: bool) -> Option<()> {
     let process = Process::open(pid).ok()?;
     let file = StartFile::of(process.live_thread().ok()?)?;
     lacking(file, probes, &process, is_wanted).map(|unprobed| probes.place(unprobed))
@@ -157,25 +186,4 @@ fn kind_of_file(sighted: &Sighted, thread: Thread, context: &Context) -> Option<
             .is_some_and(|descriptor| thread.is_special_file(descriptor, sighted.file.inode))
             .then_some(0),
     }
-}
-
-/// Every other process in the daemon's pid namespace.
-pub(super) fn all_pids() -> impl Iterator<Item = Pid> {
-    let processes = procfs::process::all_processes()
-        .into_iter()
-        .flatten()
-        .flatten();
-    processes
-        .map(|process| Pid::from_raw(process.pid))
-        .filter(|&pid| pid != getpid())
-}
-
-/// A running process and its kinds of file, if it is to be followed.
-pub(super) fn admitted(pid: Pid, context: &Context, filter: &Filter) -> Option<(Process, u32)> {
-    let process = Process::open(pid).ok()?;
-    filter
-        .objections(process.live_thread().ok()?)
-        .filter(|objections| !objections.any())?;
-    let kinds = context.kinds_in(&process).ok()?;
-    (kinds & filter.wanted() != 0).then_some((process, kinds))
 }

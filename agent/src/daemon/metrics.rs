@@ -14,14 +14,14 @@ use prometheus::{Encoder, GaugeVec, IntCounter, IntGauge, Opts, Registry, TextEn
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
-use super::control::{Answer, Desk, PATIENCE, Request};
+use super::control::{Answer, PATIENCE, Request, Requests};
 use super::status::Status;
 
 /// Idle connections must not use up the descriptors that targets need.
 const MAX_CONNECTIONS: usize = 16;
 
 /// Returns the address that was bound.
-pub(super) async fn serve(address: SocketAddr, desk: Desk) -> anyhow::Result<SocketAddr> {
+pub(super) async fn serve(address: SocketAddr, requests: Requests) -> anyhow::Result<SocketAddr> {
     let listener = TcpListener::bind(address)
         .await
         .with_context(|| format!("cannot serve metrics at {address}; choose another address"))?;
@@ -33,9 +33,9 @@ pub(super) async fn serve(address: SocketAddr, desk: Desk) -> anyhow::Result<Soc
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
-            let desk = desk.clone();
+            let requests = requests.clone();
             let service = service_fn(move |request| {
-                respond(request.uri().path() == "/metrics", desk.clone())
+                respond(request.uri().path() == "/metrics", requests.clone())
             });
             let connection = http1::Builder::new()
                 .keep_alive(false)
@@ -49,13 +49,13 @@ pub(super) async fn serve(address: SocketAddr, desk: Desk) -> anyhow::Result<Soc
     Ok(bound)
 }
 
-async fn respond(is_for_metrics: bool, desk: Desk) -> Result<Response<String>, Infallible> {
+async fn respond(is_for_metrics: bool, requests: Requests) -> Result<Response<String>, Infallible> {
     let (code, body) = if !is_for_metrics {
         (
             StatusCode::NOT_FOUND,
             "the metrics are at /metrics\n".into(),
         )
-    } else if let Ok(Answer::Status(status)) = desk.ask(Request::Status).await
+    } else if let Ok(Answer::Status(status)) = requests.ask(Request::Status).await
         && let Ok(Ok(text)) = tokio::task::spawn_blocking(move || encode(&status)).await
     {
         (StatusCode::OK, text)

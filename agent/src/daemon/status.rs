@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use crate::collector::Followed;
+use crate::follow::Followed;
 use crate::store::Health;
 
 pub(super) const VERSION: u32 = 1;

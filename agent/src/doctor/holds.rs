@@ -4,13 +4,13 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use super::Check;
-use crate::advice::{Place, to_pass_yama, to_trace_anything};
+use super::check::Check;
 use crate::hold::{
-    Choice, Lookout, Mechanism, Obstacle, Probes, ProbesError, TrialError, check_breakpoints,
-    remedy_for, try_patches,
+    Mechanism, Obstacle, Probes, ProbesError, TrialError, Watch, check_breakpoints, try_patches,
+    try_probes,
 };
-use crate::process::{may_trace_anything, ptrace_scope};
+use crate::process::Place;
+use crate::process::{may_trace_anything, ptrace_scope, to_pass_yama, to_trace_anything};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -19,7 +19,7 @@ pub(super) async fn try_each() -> (Mechanism, Vec<Check>) {
     let patches = try_patches();
     let (probes, no_probes) = match Probes::load(PATIENCE) {
         Ok(mut probes) => {
-            let failure = probes.try_hold().await.err();
+            let failure = try_probes(&mut probes).await.err();
             (Some(probes), failure)
         }
         Err(cause) => (None, Some(cause)),
@@ -28,12 +28,12 @@ pub(super) async fn try_each() -> (Mechanism, Vec<Check>) {
     let checks = vec![
         kernel(no_probes.as_ref()),
         ebpf(no_probes.as_ref()),
-        daemon(Lookout::check()),
+        daemon(Watch::check()),
         scope,
         patching(&patches),
         perf_events(),
     ];
-    (Choice::best_of(probes, patches.is_ok()).main, checks)
+    (Mechanism::best_of(probes.as_ref(), patches.is_ok()), checks)
 }
 
 pub(super) fn meaning_of(mode: Mechanism) -> String {
@@ -56,7 +56,7 @@ fn kernel(no_probes: Option<&ProbesError>) -> Check {
         Some(cause @ ProbesError::OldKernel) => Check::limited(
             "kernel",
             format!("{release} has no probes, which only --no-trace and the events of calls need"),
-            remedy_for(cause),
+            cause.remedy(),
         ),
         _ => Check::ok("kernel", release),
     }
@@ -65,7 +65,7 @@ fn kernel(no_probes: Option<&ProbesError>) -> Check {
 fn ebpf(no_probes: Option<&ProbesError>) -> Check {
     match no_probes {
         None => Check::ok("eBPF", "a probe holds a thread"),
-        Some(cause) => Check::limited("eBPF", cause, remedy_for(cause)),
+        Some(cause) => Check::limited("eBPF", cause, cause.remedy()),
     }
 }
 
@@ -80,11 +80,7 @@ fn daemon(start: Result<Option<Obstacle>, ProbesError>) -> Check {
             ),
             obstacle.remedy(),
         ),
-        Err(cause) => Check::limited(
-            NAME,
-            format!("it cannot start: {cause}"),
-            remedy_for(&cause),
-        ),
+        Err(cause) => Check::limited(NAME, format!("it cannot start: {cause}"), cause.remedy()),
     }
 }
 

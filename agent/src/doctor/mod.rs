@@ -1,5 +1,6 @@
 //! What this machine lets this user collect, and what to do about the rest.
 
+mod check;
 mod holds;
 
 use std::collections::BTreeSet;
@@ -11,9 +12,10 @@ use nix::errno::Errno;
 use nix::unistd::{AccessFlags, eaccess};
 use serde::Serialize;
 
-use crate::advice::Place;
-use crate::profraw::Format;
-use crate::report::llvm::{self, HOW_TO_INSTALL, Llvm};
+use self::check::{Check, State};
+use crate::format::Format;
+use crate::llvm::{self, HOW_TO_INSTALL, Llvm};
+use crate::process::Place;
 use crate::text::Text;
 
 const JSON_VERSION: u32 = 1;
@@ -35,50 +37,6 @@ pub(crate) struct Diagnosis {
     meaning: String,
     checks: Vec<Check>,
     llvm: Vec<Llvm>,
-}
-
-#[derive(Serialize)]
-struct Check {
-    name: &'static str,
-    state: State,
-    found: String,
-    remedy: Option<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-enum State {
-    Ok,
-    /// Some uses are ruled out.
-    Limited,
-    /// Nothing can be collected.
-    Blocked,
-}
-
-impl Check {
-    fn ok(name: &'static str, found: impl ToString) -> Self {
-        Self {
-            name,
-            state: State::Ok,
-            found: found.to_string(),
-            remedy: None,
-        }
-    }
-
-    fn limited(name: &'static str, found: impl ToString, remedy: impl ToString) -> Self {
-        Self {
-            state: State::Limited,
-            remedy: Some(remedy.to_string()),
-            ..Self::ok(name, found)
-        }
-    }
-
-    fn blocked(name: &'static str, found: impl ToString, remedy: impl ToString) -> Self {
-        Self {
-            state: State::Blocked,
-            ..Self::limited(name, found, remedy)
-        }
-    }
 }
 
 impl Diagnosis {

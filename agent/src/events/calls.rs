@@ -10,7 +10,7 @@ use super::functions::{Direction, FUNCTIONS, Function, Grid, Meaning, Size};
 use super::kind::{Kind, Source};
 use super::line::Stamp;
 use super::names::{KernelName, KernelNames};
-use super::relay::Sink;
+use super::sink::Sink;
 
 /// The version of OpenACC's profiling interface that libgomp has had since GCC 10.
 const ACC_PROF_VERSION: u32 = 201_711;

@@ -7,7 +7,7 @@ use nix::time::ClockId;
 use serde::Serialize;
 
 use super::kind::Source;
-use crate::store::timestamp;
+use crate::format::timestamp;
 
 pub(super) const VERSION: u32 = 1;
 

@@ -1,6 +1,6 @@
 //! `--events`: what followed processes do, as JSON Lines.
 //!
-//! A follower tells its [`Watch`] what it finds, and the watch arms probes in HIP and libgomp.
+//! A follower tells its [`ProcessEvents`] what it finds, and that arms probes in HIP and libgomp.
 //! The relay's thread merges both into lines, and the output's thread writes them.
 
 mod calls;
@@ -9,9 +9,10 @@ mod kind;
 mod line;
 mod names;
 mod output;
+mod process;
 mod relay;
+mod sink;
 mod trace;
-mod watch;
 
 use std::collections::HashMap;
 use std::io;
@@ -27,13 +28,16 @@ use tracing::warn;
 use self::functions::{FUNCTIONS, PROFILING_INTERFACE};
 use self::kind::{Choice, Filter, Kind, Source};
 use self::output::{Destination, Output};
-use self::relay::{Inbox, Note, Relay, Sink};
+pub(crate) use self::process::{Origin, ProcessEvents};
+use self::relay::{Inbox, Note, Relay};
+use self::sink::Sink;
 pub(crate) use self::trace::Trace;
-pub(crate) use self::watch::{Origin, Watch};
+use crate::format::Name;
 use crate::hold::EventProbes;
+use crate::image::{HostModule, HostModules};
 use crate::module::{ApiFile, HostFile, Sought};
-use crate::process::{Mapping, Thread};
-use crate::store::{Access, Name};
+use crate::process::Thread;
+use crate::store::Access;
 use crate::text::Text;
 
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -53,18 +57,10 @@ impl Options {
     }
 }
 
-/// A file as one process has loaded it.
-#[derive(Clone, Copy)]
-pub(crate) struct LoadedFile<'a> {
-    pub(crate) mapping: &'a Mapping,
-    pub(crate) file: &'a Arc<HostFile>,
-    pub(crate) bias: u64,
-}
-
 /// By the address of a file's other analysis, which the weak pointer keeps from being reused.
 type Analyses = HashMap<usize, (Weak<HostFile>, Arc<ApiFile>)>;
 
-/// What all watches share.
+/// What the events of all processes share.
 pub(crate) struct Events {
     filter: Filter,
     sought: Vec<Sought>,
@@ -82,13 +78,9 @@ impl Events {
     }
 
     /// Whether a process with these files has OpenACC events to give.
-    pub(crate) fn concern<'a>(
-        &self,
-        thread: Thread,
-        mut files: impl Iterator<Item = LoadedFile<'a>>,
-    ) -> bool {
+    pub(crate) fn concern(&self, thread: Thread, host: &HostModules) -> bool {
         self.wants_openacc()
-            && files.any(|file| self.api_of(thread, &file).is_ok_and(|api| api.uses_openacc))
+            && (host.iter()).any(|it| self.api_of(thread, it).is_ok_and(|api| api.uses_openacc))
     }
 
     /// The same for a file that is not loaded yet.
@@ -102,21 +94,21 @@ impl Events {
         self.probes.is_some() && FUNCTIONS.iter().any(is_wanted)
     }
 
-    fn api_of(&self, thread: Thread, loaded: &LoadedFile<'_>) -> io::Result<Arc<ApiFile>> {
+    fn api_of(&self, thread: Thread, loaded: &HostModule) -> io::Result<Arc<ApiFile>> {
         let analyses = || self.analyses.lock().expect("no holder panics");
-        let key = Arc::as_ptr(loaded.file).addr();
+        let key = Arc::as_ptr(&loaded.file).addr();
         if let Some((_, known)) = analyses().get(&key) {
             return Ok(known.clone());
         }
         let api = Arc::new(ApiFile::analyse(
-            &thread.open_mapped(loaded.mapping)?,
+            &thread.open_mapped(&loaded.mapping)?,
             &self.sought,
         ));
         let mut analyses = analyses();
         if analyses.len() == analyses.capacity() {
             analyses.retain(|_, (file, _)| file.strong_count() > 0);
         }
-        analyses.insert(key, (Arc::downgrade(loaded.file), api.clone()));
+        analyses.insert(key, (Arc::downgrade(&loaded.file), api.clone()));
         Ok(api)
     }
 

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::module::{ApiFile, Region};
+use crate::format::Region;
+use crate::module::ApiFile;
 use crate::symbolize::demangle;
 
 #[derive(Debug, Serialize)]

@@ -1,17 +1,16 @@
 //! The thread that merges the agent's own events with the probes' records, in the order of time.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::sync::{Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
 use collector_common::events::Passage;
-use serde::Serialize;
 
 use super::calls::Library;
-use super::kind::{Filter, Kind, Source};
-use super::line::{self, Stamp, monotonic_ns};
+use super::kind::{Kind, Source};
+use super::line::{Stamp, monotonic_ns};
 use super::names::{KernelFile, KernelNames};
-use super::output::Output;
+use super::sink::Sink;
 use crate::hold::Passages;
 
 /// How often the ring is looked at while any probe is armed. It holds some 60,000 records.
@@ -62,29 +61,6 @@ impl Inbox {
         let waited = (self.changed).wait_timeout_while(self.pending(), longest_wait, is_idle);
         let mut pending = waited.expect("no holder panics").0;
         (std::mem::take(&mut *pending), monotonic_ns())
-    }
-}
-
-/// Turns the events that pass the filter into lines.
-pub(super) struct Sink {
-    pub(super) filter: Filter,
-    pub(super) output: Arc<Output>,
-}
-
-impl Sink {
-    pub(super) fn emit(
-        &self,
-        source: Source,
-        kind: Kind,
-        ending: &str,
-        stamp: Stamp,
-        details: &impl Serialize,
-    ) {
-        if self.filter.passes(source, kind, Some(ending)) {
-            let event = [kind.stem(), ending].concat();
-            self.output
-                .put(line::encode(&event, source, stamp, details));
-        }
     }
 }
 

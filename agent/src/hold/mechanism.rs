@@ -1,5 +1,6 @@
 //! Choosing what catches a program's own calls, by trying each way. `doctor` shares this.
 
+use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,9 +9,8 @@ use tracing::{debug, warn};
 
 use super::breakpoints::check_breakpoints;
 use super::patches::{Fallback, Patches, PatchesFirst, TrialError, try_patches};
-use super::probes::{Probes, ProbesError};
-use super::{ProcessKey, Tracer, Traps};
-use crate::advice::Place;
+use super::probes::Probes;
+use super::{Call, Hold, ProcessKey, Tracer, Traps};
 use crate::module::FileCache;
 use crate::process::Process;
 
@@ -32,7 +32,7 @@ pub(crate) enum Mechanism {
 
 /// What the user has asked for.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Wishes {
+pub(crate) struct HoldOptions {
     pub(crate) mechanism: Mechanism,
     /// Without the tracer, the probes work alone.
     pub(crate) trace: bool,
@@ -41,23 +41,34 @@ pub(crate) struct Wishes {
 }
 
 /// The mechanisms that are in use.
-pub(crate) struct Choice {
-    is_forced: bool,
-    /// That of a traced process which was running before the agent came, or is `run`'s command.
-    pub(crate) main: Mechanism,
-    pub(crate) probes: Option<Probes>,
+pub(crate) struct Mechanisms {
+    options: HoldOptions,
+    main: Mechanism,
+    probes: Option<Probes>,
     has_patches: bool,
 }
 
-impl Choice {
+impl Mechanism {
+    /// What [`Self::Auto`] comes to.
+    pub(crate) fn best_of(probes: Option<&Probes>, has_patches: bool) -> Self {
+        match probes {
+            Some(probes) if probes.links_are_cheap() || !has_patches => Self::Probes,
+            _ if has_patches => Self::Patches,
+            _ if check_breakpoints().is_ok() => Self::Breakpoints,
+            _ => Self::Tracer,
+        }
+    }
+}
+
+impl Mechanisms {
     /// Call it within a tokio runtime.
-    pub(crate) fn make(wishes: Wishes) -> anyhow::Result<Self> {
-        let Wishes {
+    pub(crate) fn choose(options: HoldOptions) -> anyhow::Result<Self> {
+        let HoldOptions {
             mechanism,
             trace,
             patch,
             hold_timeout,
-        } = wishes;
+        } = options;
         ensure!(
             trace || matches!(mechanism, Mechanism::Auto | Mechanism::Probes),
             "--no-trace works with the probes alone; leave out --mode"
@@ -67,7 +78,7 @@ impl Choice {
             "--no-patch rules out --mode patches"
         );
         let mut choice = Self {
-            is_forced: true,
+            options,
             main: mechanism,
             probes: None,
             has_patches: mechanism == Mechanism::Patches,
@@ -76,13 +87,15 @@ impl Choice {
             Mechanism::Auto if trace => {
                 let probes = Probes::load(hold_timeout).inspect_err(|it| debug!("no probes: {it}"));
                 let patches = patch.then(try_patches);
-                choice = Self::best_of(probes.ok(), matches!(patches, Some(Ok(()))));
+                (choice.probes, choice.has_patches) =
+                    (probes.ok(), matches!(patches, Some(Ok(()))));
+                choice.main = Mechanism::best_of(choice.probes.as_ref(), choice.has_patches);
                 choice.explain(patches.and_then(Result::err));
             }
             Mechanism::Auto | Mechanism::Probes => {
                 choice.main = Mechanism::Probes;
                 let probes = Probes::load(hold_timeout);
-                choice.probes = Some(probes.map_err(|it| anyhow!("{it}; {}", remedy_for(&it)))?);
+                choice.probes = Some(probes.map_err(|it| anyhow!("{it}; {}", it.remedy()))?);
             }
             Mechanism::Patches => try_patches()?,
             Mechanism::Breakpoints => check_breakpoints()?,
@@ -97,22 +110,6 @@ impl Choice {
             }
         );
         Ok(choice)
-    }
-
-    /// What [`Mechanism::Auto`] comes to.
-    pub(crate) fn best_of(probes: Option<Probes>, has_patches: bool) -> Self {
-        let main = match &probes {
-            Some(probes) if probes.links_are_cheap() || !has_patches => Mechanism::Probes,
-            _ if has_patches => Mechanism::Patches,
-            _ if check_breakpoints().is_ok() => Mechanism::Breakpoints,
-            _ => Mechanism::Tracer,
-        };
-        Self {
-            is_forced: false,
-            main,
-            probes,
-            has_patches,
-        }
     }
 
     fn explain(&self, no_patches: Option<TrialError>) {
@@ -134,12 +131,52 @@ impl Choice {
         }
     }
 
+    pub(crate) fn options(&self) -> HoldOptions {
+        self.options
+    }
+
+    /// That of a traced process which was running before the agent came, or is `run`'s command.
+    pub(crate) fn main(&self) -> Mechanism {
+        self.main
+    }
+
+    pub(crate) fn has_probes(&self) -> bool {
+        self.probes.is_some()
+    }
+
+    pub(crate) fn has_lost_its_probes(&self) -> bool {
+        self.probes.as_ref().is_some_and(Probes::are_gone)
+    }
+
+    /// No thread must wait in a probe while the agent is stopped.
+    pub(crate) fn let_probes_wait(&mut self, may_wait: bool) {
+        let patience = match may_wait {
+            true => self.options.hold_timeout,
+            false => Duration::ZERO,
+        };
+        self.probes
+            .iter_mut()
+            .for_each(|it| it.set_patience(patience));
+    }
+
+    /// The next thread that comes to a probe. Nothing is lost if the future is dropped.
+    pub(crate) async fn next_probe(&mut self) -> (ProcessKey, Call, Hold) {
+        match &mut self.probes {
+            Some(probes) => probes.next().await.expect("the runtime outlives its loop"),
+            None => pending().await,
+        }
+    }
+
+    pub(crate) fn try_next_probe(&mut self) -> Option<(ProcessKey, Call, Hold)> {
+        self.probes.as_mut()?.try_next()
+    }
+
     pub(crate) fn has_patches(&self) -> bool {
         self.has_patches
     }
 
     /// Linking a probe takes the kernel longer than a young process may live.
-    pub(crate) fn patches_it(&self, is_young: bool) -> bool {
+    fn patches_it(&self, is_young: bool) -> bool {
         self.has_patches && (is_young || self.main == Mechanism::Patches)
     }
 
@@ -161,7 +198,7 @@ impl Choice {
             return probes.or_else(|| has_breakpoints.then(|| tracer.breakpoints(process.pid())));
         }
         let patches = Patches::new(process.clone(), files.clone(), tracer.pauser());
-        if self.is_forced {
+        if self.options.mechanism == Mechanism::Patches {
             return Some(Box::new(patches));
         }
         let fallback = match probes {
@@ -176,16 +213,5 @@ impl std::fmt::Display for Mechanism {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let value = clap::ValueEnum::to_possible_value(self);
         out.write_str(value.expect("each is a value of --mode").get_name())
-    }
-}
-
-/// What to do where eBPF programs do not load.
-pub(crate) fn remedy_for(cause: &ProbesError) -> String {
-    match cause {
-        ProbesError::NoRights { needed } => Place::here().to_get(needed),
-        ProbesError::OldKernel => "boot a newer kernel".into(),
-        ProbesError::Other(_) => "use a kernel with CONFIG_BPF_SYSCALL, CONFIG_UPROBE_EVENTS and \
-                                  CONFIG_DEBUG_INFO_BTF, and a security policy that allows bpf()"
-            .into(),
     }
 }

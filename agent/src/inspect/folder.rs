@@ -2,18 +2,17 @@
 
 use std::path::Path;
 
-use super::{Collected, Inspection, Module, Subject};
-use crate::store::{Listing, Manifest, ModuleEntry};
+use super::findings::{Collected, Inspection, Module, Subject};
+use crate::format::{Manifest, ModuleEntry};
+use crate::store::Listing;
 
-impl Inspection {
-    pub(crate) fn of_folder(path: &Path) -> anyhow::Result<Self> {
-        let listing = Listing::read(path)?;
-        let subject = Subject::Folder {
-            path: path.to_string_lossy().into_owned(),
-            processes: listing.manifests.into_iter().map(collected).collect(),
-        };
-        Ok(Self::new(subject, listing.problems))
-    }
+pub(crate) fn of_folder(path: &Path) -> anyhow::Result<Inspection> {
+    let listing = Listing::read(path)?;
+    let subject = Subject::Folder {
+        path: path.to_string_lossy().into_owned(),
+        processes: listing.manifests.into_iter().map(collected).collect(),
+    };
+    Ok(Inspection::new(subject, listing.problems))
 }
 
 fn collected(manifest: Manifest) -> Collected {

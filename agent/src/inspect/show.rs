@@ -6,9 +6,8 @@ use std::fmt::{self, Display, Formatter};
 use console::style;
 use nix::unistd::{Uid, User};
 
-use super::{Collected, Contents, Inspection, Module, Running, Subject};
-use crate::process::Identity;
-use crate::store::HOST;
+use super::findings::{Collected, Contents, Inspection, Module, Running, Subject};
+use crate::format::{HOST, Identity};
 use crate::table::{counted, table};
 use crate::text::Text;
 
@@ -96,10 +95,10 @@ fn show_modules(out: &mut Formatter<'_>, modules: &[Module]) -> fmt::Result {
         rows.add_row([
             Text::of(&module.target).to_string(),
             or_dash(module.raw_version.map(|version| version as usize)),
-            Text::of(&module.shown_mode()).to_string(),
+            Text::of(&shown_mode(module)).to_string(),
             or_dash(module.functions.filter(|&functions| functions != 0)),
             or_dash(module.counters),
-            format!("{}{state}", module.place()),
+            format!("{}{state}", place(module)),
         ]);
     }
     if !modules.is_empty() {
@@ -115,7 +114,7 @@ fn show_modules(out: &mut Formatter<'_>, modules: &[Module]) -> fmt::Result {
                 writeln!(
                     out,
                     "  {label}: {} ({target}): {}",
-                    module.place(),
+                    place(module),
                     Text::of(cause)
                 )?;
             }
@@ -124,22 +123,20 @@ fn show_modules(out: &mut Formatter<'_>, modules: &[Module]) -> fmt::Result {
     Ok(())
 }
 
-impl Module {
-    fn place(&self) -> Text<'_> {
-        Text::of(self.path.as_deref().unwrap_or("in memory"))
-    }
+fn place(module: &Module) -> Text<'_> {
+    Text::of(module.path.as_deref().unwrap_or("in memory"))
+}
 
-    fn shown_mode(&self) -> String {
-        let mut words: Vec<_> = self.mode.iter().map(String::as_str).collect();
-        if self.refused.is_some() {
-            return "refused".into();
-        }
-        if self.functions == Some(0) && !words.contains(&"debug-info-correlation") {
-            words.push("binary-correlation");
-        }
-        words.extend((self.coverage_mapping == Some(true)).then_some("coverage"));
-        words.join(", ")
+fn shown_mode(module: &Module) -> String {
+    let mut words: Vec<_> = module.mode.iter().map(String::as_str).collect();
+    if module.refused.is_some() {
+        return "refused".into();
     }
+    if module.functions == Some(0) && !words.contains(&"debug-info-correlation") {
+        words.push("binary-correlation");
+    }
+    words.extend((module.coverage_mapping == Some(true)).then_some("coverage"));
+    words.join(", ")
 }
 
 fn show_folder(out: &mut Formatter<'_>, path: &str, processes: &[Collected]) -> fmt::Result {
@@ -232,7 +229,7 @@ fn show_machine(out: &mut Formatter<'_>, processes: &[Running], denied: usize) -
         writeln!(
             out,
             "\n{others} may not be read; {}, or see `profdrain doctor`.",
-            crate::advice::to_trace_anything()
+            crate::process::to_trace_anything()
         )?;
     }
     Ok(())

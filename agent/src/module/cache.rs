@@ -44,6 +44,10 @@ impl FileCache {
         }
     }
 
+    pub(crate) fn stated(&self) -> StatedVersion {
+        self.stated
+    }
+
     /// None unless the file is an x86-64 executable or shared library.
     pub(crate) fn get(&self, file: &File) -> io::Result<Option<Arc<HostFile>>> {
         let metadata = file.metadata()?;

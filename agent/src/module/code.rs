@@ -4,8 +4,8 @@ use iced_x86::{Code, Decoder, DecoderOptions, Instruction};
 use memchr::memmem;
 use object::{I32Bytes, LittleEndian as LE, elf};
 
-use super::Region;
 use super::elf::Elf;
+use crate::format::Region;
 
 const WINDOW_BYTES: u64 = 128 << 10;
 

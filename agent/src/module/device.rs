@@ -12,15 +12,16 @@ use super::exports::Exports;
 use super::gpu_name::gpu_name;
 use super::host::VERSION_WORD;
 use super::sections::{SectionTable, read_layout};
-use super::{Digest, Layout, Refusal, Region, Sections, StatedVersion};
-use crate::profraw::VersionWord;
+use super::{Digest, StatedVersion};
+use crate::format::profraw::complete_names;
+use crate::format::{Layout, LayoutError, Region, Sections, VersionWord};
 
 /// An instrumented code object.
 #[derive(Debug)]
 pub(crate) struct CodeObject {
     /// Such as `gfx90a`.
     pub(crate) target: String,
-    pub(crate) layout: Result<Arc<Layout>, Refusal>,
+    pub(crate) layout: Result<Arc<Layout>, LayoutError>,
     /// The same whether or not the file was found.
     pub(crate) digest: Digest,
     /// The ELF file, if it is still what was loaded.
@@ -61,20 +62,20 @@ fn layout(
     exports: &Exports,
     file: &FileEvidence,
     stated: StatedVersion,
-) -> Result<Layout, Refusal> {
+) -> Result<Layout, LayoutError> {
     let word = (exports.version_address().or(file.version_address))
         .and_then(|address| image.word_at(address))
         .or_else(|| front_end_word(exports, file));
     let version = (word.map(VersionWord::try_from).transpose()?)
         .or(stated.device)
-        .ok_or(Refusal::NoDeviceVersion)?;
+        .ok_or(LayoutError::NoDeviceVersion)?;
     let sections = (file.sections).unwrap_or_else(|| exports.sections(image, version));
     let mut layout = read_layout(image, sections, version)?;
     // Each of clang 22's translation units calls its names `__llvm_prf_nm`, so a link with
     // `-fgpu-rdc` keeps those of one. `llvm-profdata` refuses a record without a name.
-    match layout.complete_names(exports.record_names()) {
+    match complete_names(&mut layout, exports.record_names()) {
         true => Ok(layout),
-        false => Err(Refusal::Contradiction("a function record has no name")),
+        false => Err(LayoutError::Contradiction("a function record has no name")),
     }
 }
 

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use object::elf::{self, Dyn64, Rela64, Sym64};
 use object::{LittleEndian as LE, U32Bytes};
 
-use super::Region;
 use super::elf::Elf;
+use crate::format::Region;
 
 const MAX_DYNAMIC_BYTES: u64 = 1 << 20;
 /// Hash chains of real linkers have a few dozen entries at most.

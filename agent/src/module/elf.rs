@@ -8,9 +8,9 @@ use object::elf::{self, FileHeader64, ProgramHeader64};
 use object::pod::{self, Pod};
 use object::read::elf::NoteIterator;
 
-use super::Region;
-use super::layout::MAX_SECTION_BYTES;
-use crate::pages;
+use crate::format::Region;
+use crate::format::profraw::MAX_SECTION_BYTES;
+use crate::sys::pages;
 
 /// Notes are small, except for the kernel metadata of a code object, which holds no build id.
 const MAX_NOTE_BYTES: u64 = 1 << 20;

@@ -8,8 +8,7 @@ use object::LittleEndian as LE;
 use super::dynamic::{Dynamic, is_defined};
 use super::elf::{Elf, string_in};
 use super::host::VERSION_WORD;
-use super::{Region, Sections};
-use crate::profraw::{Format, VersionWord};
+use crate::format::{Format, Region, Sections, VersionWord};
 
 const RECORD: &str = "__profd_";
 const COUNTERS: &str = "__profc_";

@@ -13,10 +13,8 @@ use object::{LittleEndian as LE, elf};
 use super::dynamic::{Dynamic, Symbol};
 use super::elf::{Elf, Form, ReadAt, string_in};
 use super::sections::{SectionTable, read_layout};
-use super::{
-    Digest, Layout, PatchPlan, Refusal, Region, Sections, Segment, StatedVersion, runtime,
-};
-use crate::profraw::VersionWord;
+use super::{Digest, Function, PatchPlan, Segment, StatedVersion, runtime};
+use crate::format::{Layout, LayoutError, Region, Sections, VersionWord};
 
 const PROBED: [(&str, SiteKind); 13] = [
     ("exit", SiteKind::Exit),
@@ -60,13 +58,6 @@ const MAX_PATH_BYTES: u64 = 4096;
 const SAMPLE_BYTES: u64 = 64 << 10;
 const SAMPLED_SEGMENTS: usize = 8;
 
-/// The start of a function at which a thread can be held.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Function {
-    pub(crate) kind: SiteKind,
-    pub(crate) address: u64,
-}
-
 /// What one ELF file means for every process that maps it. Addresses are those of link time.
 #[derive(Debug)]
 pub(crate) struct HostFile {
@@ -74,7 +65,7 @@ pub(crate) struct HostFile {
     pub(crate) first_load: Region,
     pub(crate) interpreter: Option<PathBuf>,
     /// None if the file is not instrumented.
-    pub(crate) layout: Option<Result<Arc<Layout>, Refusal>>,
+    pub(crate) layout: Option<Result<Arc<Layout>, LayoutError>>,
     /// Means nothing for a file that is not instrumented.
     pub(crate) digest: Digest,
     /// `_r_debug`, in a dynamic linker or a static executable.
@@ -243,13 +234,13 @@ fn host_layout(
     sections: Sections,
     symbols: &Symbols,
     stated: StatedVersion,
-) -> Result<Layout, Refusal> {
+) -> Result<Layout, LayoutError> {
     let word = match symbols.address(VERSION_WORD) {
         Some(address) => elf.word_at(address),
         None => runtime::version_word(elf),
     };
     let version = word.map(VersionWord::try_from).transpose()?.or(stated.host);
-    read_layout(elf, sections, version.ok_or(Refusal::NoHostVersion)?)
+    read_layout(elf, sections, version.ok_or(LayoutError::NoHostVersion)?)
 }
 
 fn interpreter(elf: &Elf<'_>) -> Option<PathBuf> {
@@ -272,7 +263,7 @@ fn string_at(elf: &Elf<'_>, address: u64) -> Option<Vec<u8>> {
     Some(string_in(&bytes, 0, bytes.len()).into())
 }
 
-fn digest(elf: &Elf<'_>, layout: Option<&Result<Arc<Layout>, Refusal>>) -> Digest {
+fn digest(elf: &Elf<'_>, layout: Option<&Result<Arc<Layout>, LayoutError>>) -> Digest {
     let usable = layout.and_then(|layout| layout.as_deref().ok());
     let mut samples = Vec::new();
     if layout.is_some() && usable.and_then(Layout::build_id).is_none() {

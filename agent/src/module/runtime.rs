@@ -4,11 +4,12 @@ use collector_common::SiteKind;
 use iced_x86::{Code, Instruction, Mnemonic, OpKind, Register};
 use memchr::memmem;
 
+use super::Function;
 use super::code::{self, FunctionStarts};
 use super::dynamic::Dynamic;
 use super::elf::{Elf, string_in};
-use super::{Function, Region};
-use crate::profraw::MAGIC;
+use crate::format::Region;
+use crate::format::profraw::MAGIC;
 
 /// `__llvm_profile_get_version` is among the three short functions that follow
 /// `__llvm_profile_get_magic` in their object file.

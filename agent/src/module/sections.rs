@@ -5,9 +5,8 @@ use object::elf::{self, SectionHeader64};
 
 use super::dynamic::{Symbol, is_defined};
 use super::elf::{Elf, string_in};
-use super::layout::MAX_SECTION_BYTES;
-use super::{Contents, Layout, Refusal, Region, Sections};
-use crate::profraw::VersionWord;
+use crate::format::profraw::MAX_SECTION_BYTES;
+use crate::format::{Contents, Layout, LayoutError, Region, Sections, VersionWord};
 
 /// Longer than any name that is looked for.
 const MAX_NAME_BYTES: usize = 64;
@@ -32,7 +31,7 @@ impl<'a> SectionTable<'a> {
     }
 
     /// None if the module is not instrumented.
-    pub(super) fn profile_sections(&self) -> Option<Result<Sections, Refusal>> {
+    pub(super) fn profile_sections(&self) -> Option<Result<Sections, LayoutError>> {
         let mut sections = Sections::default();
         let mut is_split = false;
         for header in &self.headers {
@@ -56,7 +55,7 @@ impl<'a> SectionTable<'a> {
                 *slot = Region { address, len };
             }
         }
-        let split = Refusal::Contradiction("two of them have one name");
+        let split = LayoutError::Contradiction("two of them have one name");
         (sections.counters.len != 0 || sections.records.len != 0).then_some(if is_split {
             Err(split)
         } else {
@@ -135,21 +134,23 @@ pub(super) fn read_layout(
     elf: &Elf<'_>,
     sections: Sections,
     version: VersionWord,
-) -> Result<Layout, Refusal> {
+) -> Result<Layout, LayoutError> {
     for region in sections.all().into_iter().filter(|region| region.len != 0) {
         if region.len > MAX_SECTION_BYTES {
-            return Err(Refusal::TooLarge("largest profile section"));
+            return Err(LayoutError::TooLarge("largest profile section"));
         }
         let mut segments = elf.segments.iter().map(|segment| segment.in_memory());
         if region.address == 0
             || !segments.any(|it| it.offset_of(region.address, region.len).is_some())
         {
-            return Err(Refusal::Contradiction("one is outside the loaded segments"));
+            return Err(LayoutError::Contradiction(
+                "one is outside the loaded segments",
+            ));
         }
     }
     let read = |region: Region| {
         let bytes = elf.bytes_at(region.address, region.len);
-        bytes.ok_or(Refusal::Unreadable("profile sections"))
+        bytes.ok_or(LayoutError::Unreadable("profile sections"))
     };
     let contents = Contents {
         records: read(sections.records)?.into(),

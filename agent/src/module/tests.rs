@@ -8,7 +8,8 @@ use object::elf::{EM_AMDGPU, EM_X86_64};
 
 use super::elf::slice_reader;
 use super::*;
-use crate::profraw::VersionError;
+use crate::format::profraw::VersionError;
+use crate::format::{LayoutError, Region, Sections, function_names};
 use crate::reading::sample::*;
 
 const SYMBOLS: u64 = 0x800;
@@ -110,7 +111,7 @@ fn stated(word: u64) -> StatedVersion {
     }
 }
 
-fn host_word(file: &[u8], stated: StatedVersion) -> Result<u64, Refusal> {
+fn host_word(file: &[u8], stated: StatedVersion) -> Result<u64, LayoutError> {
     let layout = host(file, stated).unwrap().layout.unwrap()?;
     Ok(layout.version.word())
 }
@@ -121,7 +122,7 @@ fn evidence_of_the_version_word_beats_a_stated_one() {
         let mut file = elf_file(word, EM_X86_64);
         assert_eq!(host_word(&file, stated(10)), Ok(word));
         file[CODE as usize] = 0;
-        assert_eq!(host_word(&file, stated(0)), Err(Refusal::NoHostVersion));
+        assert_eq!(host_word(&file, stated(0)), Err(LayoutError::NoHostVersion));
         assert_eq!(host_word(&file, stated(word)), Ok(word));
     }
 }
@@ -134,8 +135,8 @@ fn a_word_that_is_unknown_or_contradicts_the_sections_is_refused() {
         host_word(&file, stated(10)).unwrap_err()
     };
     assert_eq!(with_word(12), VersionError::UnknownVersion(12).into());
-    assert!(matches!(with_word(8), Refusal::MisfitSection { .. }));
-    assert!(matches!(with_word(11), Refusal::MisfitSection { .. }));
+    assert!(matches!(with_word(8), LayoutError::MisfitSection { .. }));
+    assert!(matches!(with_word(11), LayoutError::MisfitSection { .. }));
 }
 
 #[test]
@@ -143,7 +144,7 @@ fn a_record_that_points_outside_the_counters_is_refused() {
     let mut sample = Sample::new(10, 0);
     sample.sections.counters.len -= 8;
     let stray = sample.try_layout().unwrap_err();
-    assert!(matches!(stray, Refusal::StrayRecord { index: 1, .. }));
+    assert!(matches!(stray, LayoutError::StrayRecord { index: 1, .. }));
 }
 
 #[test]
@@ -199,7 +200,7 @@ fn a_code_object_is_the_same_without_its_file() {
 fn a_code_object_without_evidence_needs_a_stated_word() {
     let image = elf_file(11, EM_AMDGPU);
     let layout = |word| device(&image, None, stated(word)).unwrap().layout;
-    assert_eq!(layout(0), Err(Refusal::NoDeviceVersion));
+    assert_eq!(layout(0), Err(LayoutError::NoDeviceVersion));
     assert_eq!(layout(11).unwrap().functions(), 2);
 }
 
@@ -232,7 +233,7 @@ fn damaged_elf_files_are_analysed_or_refused() {
         ];
         for layout in layouts.into_iter().flatten() {
             outcomes[usize::from(layout.is_ok())] += 1;
-            for function in layout.iter().flat_map(|it| it.function_names()) {
+            for function in layout.iter().flat_map(|it| function_names(it)) {
                 assert!(function.counters.end <= layout.as_ref().unwrap().counters());
             }
         }

@@ -5,7 +5,7 @@ use std::{fs, io};
 use nix::unistd::{Pid, getpid, getuid};
 
 use super::Thread;
-use crate::advice::{Place, to_pass_yama, to_trace_anything};
+use super::advice::{Place, to_pass_yama, to_trace_anything};
 use crate::text::Text;
 
 const CAP_SYS_PTRACE: u32 = 19;

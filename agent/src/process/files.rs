@@ -11,8 +11,10 @@ use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::statfs::{PROC_SUPER_MAGIC, SYSFS_MAGIC, fstatfs};
 use nix::unistd::{Gid, Uid, getpid, setfsgid, setfsuid};
 use procfs::process::Status;
+use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
-use super::{Mapping, Thread, offered, walk};
+use super::{Mapping, Thread, walk};
+use crate::sys::offered;
 
 /// A process's view of the file system, which outlasts the process.
 pub(crate) struct Root {
@@ -47,7 +49,11 @@ impl Thread {
 
     fn locate_mapped(self, mapping: &Mapping) -> io::Result<File> {
         // Only a privileged agent may follow these links.
-        let link = format!("map_files/{:x}-{:x}", mapping.start, mapping.end);
+        let link = format!(
+            "map_files/{:x}-{:x}",
+            mapping.start.get(),
+            mapping.end.get()
+        );
         let is_it = |located: &File| {
             located
                 .metadata()
@@ -137,16 +143,13 @@ impl Thread {
 
 /// Changes the calling thread alone, for good. libc's wrappers would change every thread.
 fn take_rights(own: &Status, its: &Status, capabilities: u64) -> io::Result<()> {
-    const CAPABILITY_VERSION_3: u32 = 0x2008_0522;
     // An agent with no capabilities has nothing that its own user's process could not get.
     if own.capeff == 0 {
         return Ok(());
     }
     if own.groups != its.groups {
-        // SAFETY: the pointer and the length describe one live slice.
-        Errno::result(unsafe {
-            libc::syscall(libc::SYS_setgroups, its.groups.len(), its.groups.as_ptr())
-        })?;
+        let groups: Vec<_> = (its.groups.iter().map(|&it| thread::Gid::from_raw(it))).collect();
+        thread::set_thread_groups(&groups)?;
     }
     let (user, group) = (Uid::from_raw(its.fuid), Gid::from_raw(its.fgid));
     setfsgid(group);
@@ -155,11 +158,13 @@ fn take_rights(own: &Status, its: &Status, capabilities: u64) -> io::Result<()> 
     if (setfsuid(user), setfsgid(group)) != (user, group) {
         return Err(Errno::EPERM.into());
     }
-    let header = [CAPABILITY_VERSION_3, 0];
-    let sets = [capabilities as u32, (capabilities >> 32) as u32].map(|half| [half, half, 0]);
-    // SAFETY: both arrays have the layout of version 3, and outlive the call.
-    Errno::result(unsafe { libc::syscall(libc::SYS_capset, header.as_ptr(), sets.as_ptr()) })?;
-    Ok(())
+    let kept = CapabilitySet::from_bits_retain(capabilities);
+    let sets = CapabilitySets {
+        effective: kept,
+        permitted: kept,
+        inheritable: CapabilitySet::empty(),
+    };
+    Ok(thread::set_capabilities(None, sets)?)
 }
 
 /// Finds a file without opening it, which for a FIFO or a device could block or act.

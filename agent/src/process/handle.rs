@@ -1,8 +1,8 @@
-//! The descriptor that ties a [`Process`] to one process, and what can be asked through it.
+//! A process, and the descriptor that keeps it from being mistaken for another.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
@@ -13,11 +13,14 @@ use nix::sys::stat::{Mode, fstatat};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::{Pid, geteuid};
 use procfs::FromRead;
-use procfs::process::{Stat, Status};
+use procfs::process::{Stat, StatFlags, Status};
+use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
-use super::{Process, Thread, offered};
+use super::{AccessError, Thread};
+use crate::sys::pidfd::{kept_status, send_signal};
+use crate::sys::{offered, tasks};
 
-pub(super) enum Handle {
+enum Handle {
     Pidfd(File),
     /// The process's folder in /proc, where there are no pidfds. It is empty once the process has
     /// been reaped, whoever has its pid then.
@@ -25,13 +28,10 @@ pub(super) enum Handle {
 }
 
 impl Handle {
-    pub(super) fn open(pid: Pid) -> io::Result<Self> {
+    fn open(pid: Pid) -> io::Result<Self> {
         if *offered::PIDFDS {
-            // SAFETY: the call takes two integers, and nothing else owns the descriptor it returns.
-            return unsafe {
-                let pidfd = Errno::result(libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0))?;
-                Ok(Self::Pidfd(File::from_raw_fd(pidfd as RawFd)))
-            };
+            let pid = rustix::process::Pid::from_raw(pid.as_raw()).ok_or(Errno::EINVAL)?;
+            return Ok(Self::Pidfd(pidfd_open(pid, PidfdFlags::empty())?.into()));
         }
         let folder = File::open(Thread(pid).path(""))?;
         // Each thread has such a folder too.
@@ -42,7 +42,7 @@ impl Handle {
     }
 
     /// Since Linux 6.9 this number is unique, even for a pid reused within one clock tick.
-    pub(super) fn serial(&self) -> io::Result<u64> {
+    fn serial(&self) -> io::Result<u64> {
         match self {
             Self::Pidfd(pidfd) => Ok(pidfd.metadata()?.ino()),
             Self::Folder(_) => Ok(0),
@@ -52,7 +52,7 @@ impl Handle {
     /// Until then its pid is its own, even if it has ended.
     fn is_reaped(&self) -> bool {
         match self {
-            Self::Pidfd(pidfd) => send_signal(pidfd, 0) == Err(Errno::ESRCH),
+            Self::Pidfd(pidfd) => send_signal(pidfd.as_fd(), 0) == Err(Errno::ESRCH),
             Self::Folder(folder) => matches!(
                 fstatat(folder, "stat", AtFlags::empty()),
                 Err(Errno::ENOENT | Errno::ESRCH)
@@ -61,9 +61,94 @@ impl Handle {
     }
 }
 
+/// One process, which stays the same one when its pid is reused.
+pub(crate) struct Process {
+    pid: Pid,
+    handle: Handle,
+}
+
 impl Process {
+    pub(crate) fn open(pid: Pid) -> Result<Self, AccessError> {
+        let handle = Handle::open(pid).map_err(|cause| AccessError::explain(pid, cause))?;
+        Ok(Self { pid, handle })
+    }
+
+    pub(crate) fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    pub(crate) fn leader(&self) -> Thread {
+        Thread(self.pid)
+    }
+
+    pub(crate) fn threads(&self) -> io::Result<Vec<Thread>> {
+        Ok(fs::read_dir(self.leader().path("task"))?
+            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+            .map(|tid| Thread(Pid::from_raw(tid)))
+            .collect())
+    }
+
+    /// A thread through which the memory can be seen. A leader that ended first has none.
+    pub(crate) fn live_thread(&self) -> io::Result<Thread> {
+        let has_memory = |thread: &Thread| match fs::read_link(thread.path("exe")) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(false),
+            other => other.map(|_| true),
+        };
+        if has_memory(&self.leader())? {
+            return Ok(self.leader());
+        }
+        self.threads()?
+            .into_iter()
+            .find(|thread| has_memory(thread).unwrap_or(false))
+            .ok_or_else(|| Errno::ESRCH.into())
+    }
+
+    /// Whether `thread` is still one of this process's.
+    pub(crate) fn has_thread(&self, thread: Thread) -> bool {
+        (thread.0 == self.pid || self.leader().path(&format!("task/{}", thread.0)).exists())
+            && !self.has_ended()
+    }
+
+    pub(crate) fn children(&self) -> Vec<Pid> {
+        let lists = self
+            .threads()
+            .unwrap_or_default()
+            .into_iter()
+            .filter_map(|thread| {
+                fs::read_to_string(self.leader().path(&format!("task/{}/children", thread.0))).ok()
+            });
+        lists
+            .collect::<String>()
+            .split_whitespace()
+            .filter_map(|pid| pid.parse().ok().map(Pid::from_raw))
+            .collect()
+    }
+
+    /// Every process below this one but the agent, which is one when it is aimed at its own shell.
+    pub(crate) fn descendants(&self) -> Vec<Pid> {
+        let (mut found, mut unvisited) = (Vec::new(), self.children());
+        while let Some(pid) = unvisited.pop() {
+            if pid != nix::unistd::getpid() {
+                found.push(pid);
+                unvisited.extend(Self::open(pid).iter().flat_map(Self::children));
+            }
+        }
+        found
+    }
+
+    /// Whether it still runs the image, and so carries the counts, that it was forked with.
+    pub(crate) fn is_unexeced_fork(&self) -> bool {
+        self.leader()
+            .stat()
+            .is_ok_and(|stat| stat.flags & StatFlags::PF_FORKNOEXEC.bits() != 0)
+    }
+
     /// How often to ask [`Self::has_ended`] of a process that has no [`Self::pidfd`].
     pub(crate) const LOOK_EVERY: Duration = Duration::from_millis(20);
+
+    pub(super) fn serial(&self) -> io::Result<u64> {
+        self.handle.serial()
+    }
 
     /// Becomes readable when the process has ended.
     pub(crate) fn pidfd(&self) -> Option<BorrowedFd<'_>> {
@@ -101,21 +186,16 @@ impl Process {
     /// the agent's own children keep their pids.
     pub(crate) fn signal(&self, signal: i32) {
         match &self.handle {
-            Handle::Pidfd(pidfd) => drop(send_signal(pidfd, signal)),
+            Handle::Pidfd(pidfd) => drop(send_signal(pidfd.as_fd(), signal)),
             Handle::Folder(_) if self.has_ended() => {}
-            // SAFETY: the call takes two integers.
-            Handle::Folder(_) => drop(unsafe { libc::kill(self.pid.as_raw(), signal) }),
+            Handle::Folder(_) => drop(tasks::kill(self.pid, signal)),
         }
     }
 
     /// A copy of one of its descriptors. This needs Linux 5.6, and in Docker SYS_PTRACE.
     pub(crate) fn borrow_descriptor(&self, descriptor: RawFd) -> io::Result<OwnedFd> {
-        let pidfd = self.pidfd().ok_or(Errno::ENOSYS)?.as_raw_fd();
-        // SAFETY: the call takes three integers, and nothing else owns the descriptor it returns.
-        unsafe {
-            let copy = Errno::result(libc::syscall(libc::SYS_pidfd_getfd, pidfd, descriptor, 0))?;
-            Ok(OwnedFd::from_raw_fd(copy as RawFd))
-        }
+        let pidfd = self.pidfd().ok_or(Errno::ENOSYS)?;
+        Ok(pidfd_getfd(pidfd, descriptor, PidfdGetfdFlags::empty())?)
     }
 
     /// The wait status of a process that has ended. /proc has it until the parent has waited, and
@@ -134,24 +214,5 @@ impl Process {
 fn parse_in<T: FromRead>(folder: &File, entry: &str) -> io::Result<T> {
     let mut bytes = Vec::with_capacity(2048);
     File::from(openat(folder, entry, OFlag::O_CLOEXEC, Mode::empty())?).read_to_end(&mut bytes)?;
-    super::parse(&bytes)
-}
-
-/// Signal 0 only tests for the process.
-fn send_signal(pidfd: &File, signal: i32) -> nix::Result<()> {
-    let pidfd = pidfd.as_raw_fd();
-    // SAFETY: the call takes integers.
-    Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_send_signal, pidfd, signal, 0, 0) })?;
-    Ok(())
-}
-
-fn kept_status(pidfd: BorrowedFd<'_>) -> Option<i32> {
-    const PIDFD_GET_INFO: u32 = 0xc040_ff0b;
-    const PIDFD_INFO_EXIT: u32 = 1 << 3;
-    // `struct pidfd_info` starts with a mask of what is wanted, and ends with the status.
-    let mut info = [0_u32; 16];
-    info[0] = PIDFD_INFO_EXIT;
-    // SAFETY: the request names the array's size.
-    let result = unsafe { libc::ioctl(pidfd.as_raw_fd(), PIDFD_GET_INFO as _, info.as_mut_ptr()) };
-    (result == 0 && info[0] & PIDFD_INFO_EXIT != 0).then_some(info[15] as i32)
+    super::thread::parse(&bytes)
 }

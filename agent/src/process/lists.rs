@@ -4,15 +4,13 @@
 use std::collections::HashSet;
 use std::io;
 
-use crate::reading::Memory;
+use super::Address;
+use super::memory::{Memory, string_at};
 
 /// Entries in one list. PyTorch loads a few thousand code objects on each GPU.
 const MAX_ENTRIES: usize = 1 << 20;
-/// Bytes in a name: a path with every byte percent-encoded, and a fragment.
-const MAX_NAME: usize = 16 << 10;
 /// glibc's limit on link-map namespaces.
 const MAX_NAMESPACES: usize = 16;
-const PAGE: u64 = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ListState {
@@ -24,37 +22,37 @@ pub(crate) enum ListState {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct LoaderList {
     version: u32,
-    first: u64,
-    /// The function that the loader calls before and after each change; 0 until it has started.
-    pub(crate) notifier: u64,
+    first: Address,
+    /// The function that the loader calls before and after each change; null until it has started.
+    pub(crate) notifier: Address,
     pub(crate) state: ListState,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct ListEntry {
-    node: u64,
+    node: Address,
     pub(crate) bias: u64,
-    name: u64,
+    name: Address,
     /// The address of a library's dynamic section.
-    pub(crate) dynamic: u64,
+    pub(crate) dynamic: Address,
 }
 
 /// The start of a `struct link_map`.
 type Node = [u64; 4];
 
-fn words<const N: usize>(memory: &dyn Memory, address: u64) -> io::Result<[u64; N]> {
+fn words<const N: usize>(memory: &dyn Memory, address: Address) -> io::Result<[u64; N]> {
     let mut words = [0; N];
     memory.read(address, bytemuck::cast_slice_mut(&mut words))?;
     Ok(words)
 }
 
 impl LoaderList {
-    pub(crate) fn read(memory: &dyn Memory, address: u64) -> io::Result<Self> {
+    pub(crate) fn read(memory: &dyn Memory, address: Address) -> io::Result<Self> {
         let [version, first, notifier, state] = words(memory, address)?;
         Ok(Self {
             version: version as u32,
-            first,
-            notifier,
+            first: Address::new(first),
+            notifier: Address::new(notifier),
             state: match state as u32 {
                 1 => ListState::Adding,
                 2 => ListState::Deleting,
@@ -64,15 +62,15 @@ impl LoaderList {
     }
 
     /// What the dynamic linker is doing, in whichever `dlmopen` namespace.
-    pub(crate) fn host_state(memory: &dyn Memory, mut address: u64) -> io::Result<ListState> {
+    pub(crate) fn host_state(memory: &dyn Memory, mut address: Address) -> io::Result<ListState> {
         const NEXT_NAMESPACE: u64 = 40;
         for _ in 0..MAX_NAMESPACES {
             let list = Self::read(memory, address)?;
             if list.state != ListState::Consistent || list.version < 2 {
                 return Ok(list.state);
             }
-            [address] = words(memory, address.wrapping_add(NEXT_NAMESPACE))?;
-            if address == 0 {
+            [address] = words(memory, address + NEXT_NAMESPACE)?.map(Address::new);
+            if address.is_null() {
                 break;
             }
         }
@@ -122,10 +120,10 @@ fn within_limit(entries: usize) -> io::Result<()> {
     }
 }
 
-fn entries_from(memory: &dyn Memory, mut node: u64) -> io::Result<Vec<ListEntry>> {
+fn entries_from(memory: &dyn Memory, mut node: Address) -> io::Result<Vec<ListEntry>> {
     let mut entries = Vec::new();
     let mut seen = HashSet::new();
-    while node != 0 && seen.insert(node) {
+    while !node.is_null() && seen.insert(node) {
         within_limit(entries.len() + 1)?;
         let entry;
         (entry, node) = ListEntry::of(node, words(memory, node)?);
@@ -136,18 +134,18 @@ fn entries_from(memory: &dyn Memory, mut node: u64) -> io::Result<Vec<ListEntry>
 
 impl ListEntry {
     /// Also gives the next node.
-    fn of(node: u64, [bias, name, dynamic, next]: Node) -> (Self, u64) {
+    fn of(node: Address, [bias, name, dynamic, next]: Node) -> (Self, Address) {
         let entry = Self {
             node,
             bias,
-            name,
-            dynamic,
+            name: Address::new(name),
+            dynamic: Address::new(dynamic),
         };
-        (entry, next)
+        (entry, Address::new(next))
     }
 
     pub(crate) fn predecessor(&self, memory: &dyn Memory) -> Option<Self> {
-        let [.., previous] = words::<5>(memory, self.node).ok()?;
+        let [.., previous] = words::<5>(memory, self.node).ok()?.map(Address::new);
         Some(Self::of(previous, words(memory, previous).ok()?).0)
     }
 
@@ -160,22 +158,4 @@ impl ListEntry {
     pub(crate) fn name(&self, memory: &dyn Memory) -> io::Result<Vec<u8>> {
         string_at(memory, self.name)
     }
-}
-
-pub(super) fn string_at(memory: &dyn Memory, first: u64) -> io::Result<Vec<u8>> {
-    let mut name = Vec::new();
-    while name.len() < MAX_NAME {
-        // The page after the terminator may not be mapped.
-        let start = name.len();
-        let address = first.wrapping_add(start as u64);
-        name.resize(start + (PAGE - address % PAGE) as usize, 0);
-        memory.read(address, &mut name[start..])?;
-        if let Some(length) = name[start..].iter().position(|&byte| byte == 0) {
-            name.truncate(start + length);
-            return Ok(name);
-        }
-    }
-    Err(io::Error::other(format!(
-        "a name is longer than {MAX_NAME} bytes"
-    )))
 }

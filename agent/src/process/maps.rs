@@ -8,7 +8,7 @@ use std::{fs, io, str};
 
 use serde::{Deserialize, Serialize};
 
-use super::Thread;
+use super::{Address, Thread};
 
 /// A file as /proc/PID/maps names it. On overlayfs and btrfs, `stat` gives another device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -19,8 +19,8 @@ pub(crate) struct FileId {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Mapping {
-    pub(crate) start: u64,
-    pub(crate) end: u64,
+    pub(crate) start: Address,
+    pub(crate) end: Address,
     pub(crate) offset: u64,
     pub(crate) writable: bool,
     pub(crate) executable: bool,
@@ -59,8 +59,8 @@ fn parse(line: &[u8]) -> Option<Mapping> {
     let path = fields.next()?.trim_ascii_start();
     let undeleted = path.strip_suffix(b" (deleted)");
     Some(Mapping {
-        start: hex(start)?,
-        end: hex(end)?,
+        start: Address::new(hex(start)?),
+        end: Address::new(hex(end)?),
         offset: hex(offset)?,
         writable: rights.contains('w'),
         executable: rights.contains('x'),
@@ -100,7 +100,7 @@ mod tests {
         let mapping = parse(line).unwrap();
         assert_eq!(mapping.path.as_os_str().as_bytes(), b"/a b/c\n\xff.so");
         assert_eq!(
-            (mapping.start, mapping.end, mapping.offset),
+            (mapping.start.get(), mapping.end.get(), mapping.offset),
             (0x1000, 0x3000, 0x2000)
         );
         assert!(mapping.deleted && mapping.executable && !mapping.writable);
@@ -128,7 +128,7 @@ mod tests {
             let line = format!("1000-3000 r--p 00002000 fe:01 77     /{path}");
             let mapping = parse(line.as_bytes()).unwrap();
             assert_eq!(
-                (mapping.start, mapping.end, mapping.file.inode),
+                (mapping.start.get(), mapping.end.get(), mapping.file.inode),
                 (0x1000, 0x3000, 77)
             );
             assert!(!mapping.writable && !mapping.executable && !mapping.shared);

@@ -7,34 +7,50 @@ use std::os::unix::fs::FileExt;
 use nix::errno::Errno;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 
-use super::{Thread, offered};
-use crate::reading::Memory;
+use super::{Address, Thread};
+use crate::sys::offered;
+
+/// Bytes in a name: a path with every byte percent-encoded, and a fragment.
+const MAX_NAME: usize = 16 << 10;
+const PAGE: u64 = 4096;
+
+/// A target's address space.
+pub(crate) trait Memory {
+    /// Fills all of `into`, or fails.
+    fn read(&self, address: Address, into: &mut [u8]) -> io::Result<()>;
+
+    /// Fills `into` with `len` bytes from each address, or fails.
+    fn gather(&self, addresses: &[Address], len: usize, into: &mut [u8]) -> io::Result<()> {
+        let mut pairs = addresses.iter().zip(into.chunks_mut(len));
+        pairs.try_for_each(|(&address, into)| self.read(address, into))
+    }
+}
 
 /// Ordinary memory, by the fastest way to it.
 #[derive(Clone, Copy)]
 pub(crate) struct HostMemory(pub(crate) Thread);
 
 impl Memory for HostMemory {
-    fn read(&self, mut address: u64, mut into: &mut [u8]) -> io::Result<()> {
+    fn read(&self, mut address: Address, mut into: &mut [u8]) -> io::Result<()> {
         if !*offered::PROCESS_VM_READV {
             return self.through_file()?.read(address, into);
         }
         while !into.is_empty() {
             let remote = RemoteIoVec {
-                base: address as usize,
+                base: address.get() as usize,
                 len: into.len(),
             };
             let copied = process_vm_readv(self.0.0, &mut [IoSliceMut::new(into)], &[remote])?;
             if copied == 0 {
                 return Err(Errno::EFAULT.into());
             }
-            address += copied as u64;
+            address = address + copied as u64;
             into = &mut into[copied..];
         }
         Ok(())
     }
 
-    fn gather(&self, addresses: &[u64], len: usize, into: &mut [u8]) -> io::Result<()> {
+    fn gather(&self, addresses: &[Address], len: usize, into: &mut [u8]) -> io::Result<()> {
         const AT_ONCE: usize = libc::UIO_MAXIOV as usize;
         if !*offered::PROCESS_VM_READV {
             return self.through_file()?.gather(addresses, len, into);
@@ -44,7 +60,7 @@ impl Memory for HostMemory {
             .zip(into.chunks_mut(AT_ONCE * len))
         {
             let remote = addresses.iter().map(|&base| RemoteIoVec {
-                base: base as usize,
+                base: base.get() as usize,
                 len,
             });
             let (remote, wanted) = (remote.collect::<Vec<_>>(), into.len());
@@ -59,12 +75,15 @@ impl Memory for HostMemory {
 impl HostMemory {
     fn through_file(self) -> io::Result<impl Memory> {
         let file = File::open(self.0.path("mem"))?;
-        Ok(ImageMemory { file, mapped: 0 })
+        Ok(ImageMemory {
+            file,
+            mapped: Address::NULL,
+        })
     }
 
     /// The C string at this address.
-    pub(crate) fn path_at(self, address: u64) -> io::Result<Vec<u8>> {
-        super::lists::string_at(&self, address)
+    pub(crate) fn path_at(self, address: Address) -> io::Result<Vec<u8>> {
+        string_at(&self, address)
     }
 
     /// The random bytes that the kernel gave this image. A fork keeps them, and an exec does not.
@@ -77,13 +96,13 @@ impl HostMemory {
 }
 
 /// It is on the first thread's stack.
-fn seed_address(thread: Thread) -> io::Result<u64> {
+fn seed_address(thread: Thread) -> io::Result<Address> {
     let vector = fs::read(thread.path("auxv"))?;
     let address = vector
         .chunks_exact(16)
         .map(bytemuck::pod_read_unaligned::<[u64; 2]>)
         .find_map(|[key, value]| (key == libc::AT_RANDOM).then_some(value));
-    Ok(address.ok_or(Errno::ESRCH)?)
+    Ok(Address::new(address.ok_or(Errno::ESRCH)?))
 }
 
 /// /proc/PID/mem. It is slower, but it alone reaches GPU memory, which is mapped without rights or
@@ -92,25 +111,43 @@ pub(crate) struct ImageMemory {
     file: File,
     /// At an unmapped address the kernel tries to grow the stack. The write lock that it takes for
     /// that is tens of milliseconds in coming while a thread waits in a probe.
-    mapped: u64,
+    mapped: Address,
 }
 
 impl ImageMemory {
     pub(crate) fn open(thread: Thread) -> io::Result<Self> {
         Ok(Self {
             file: File::open(thread.path("mem"))?,
-            mapped: seed_address(thread).unwrap_or(0),
+            mapped: seed_address(thread).unwrap_or_default(),
         })
     }
 
     /// After an exec or the end. While the image lives, reading an unmapped address is an error.
     pub(crate) fn is_gone(&self) -> bool {
-        matches!(self.file.read_at(&mut [0], self.mapped), Ok(0))
+        matches!(self.file.read_at(&mut [0], self.mapped.get()), Ok(0))
     }
 }
 
 impl Memory for ImageMemory {
-    fn read(&self, address: u64, into: &mut [u8]) -> io::Result<()> {
-        self.file.read_exact_at(into, address)
+    fn read(&self, address: Address, into: &mut [u8]) -> io::Result<()> {
+        self.file.read_exact_at(into, address.get())
     }
+}
+
+pub(super) fn string_at(memory: &dyn Memory, first: Address) -> io::Result<Vec<u8>> {
+    let mut name = Vec::new();
+    while name.len() < MAX_NAME {
+        // The page after the terminator may not be mapped.
+        let start = name.len();
+        let address = first + start as u64;
+        name.resize(start + (PAGE - address.get() % PAGE) as usize, 0);
+        memory.read(address, &mut name[start..])?;
+        if let Some(length) = name[start..].iter().position(|&byte| byte == 0) {
+            name.truncate(start + length);
+            return Ok(name);
+        }
+    }
+    Err(io::Error::other(format!(
+        "a name is longer than {MAX_NAME} bytes"
+    )))
 }

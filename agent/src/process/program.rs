@@ -34,12 +34,9 @@ pub(crate) fn gains_privileges(thread: Thread, program: &Path) -> bool {
     let look = || {
         let located = thread.locate_program(program).ok()?;
         let found = located.metadata().ok()?;
-        let name = std::ffi::CString::new(format!("/proc/self/fd/{}", located.as_raw_fd())).ok()?;
-        let attribute = c"security.capability";
-        // SAFETY: both strings are terminated, and with a size of 0 nothing is written.
-        let has_capabilities = unsafe {
-            libc::getxattr(name.as_ptr(), attribute.as_ptr(), std::ptr::null_mut(), 0) > 0
-        };
+        let name = format!("/proc/self/fd/{}", located.as_raw_fd());
+        let size = rustix::fs::getxattr(name, "security.capability", &mut [0_u8; 0]);
+        let has_capabilities = size.is_ok_and(|size| size > 0);
         let has = |bits| found.mode() & bits == bits;
         let (sets_user, sets_group) = (has(libc::S_ISUID), has(libc::S_ISGID | libc::S_IXGRP));
         if !(found.is_file() && (has_capabilities || sets_user || sets_group)) {

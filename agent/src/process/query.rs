@@ -4,43 +4,16 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::LazyLock;
 
 use nix::errno::Errno;
 
-use super::{FileId, Mapping, Thread};
+use super::{Address, FileId, Mapping, Thread};
+use crate::sys::mapping_query::{self, EXECUTABLE, SHARED, WRITABLE};
 
 /// Far more than a library has.
 const MOST_IN_A_ROW: usize = 64;
-
-const WRITABLE: u64 = 0x02;
-const EXECUTABLE: u64 = 0x04;
-const SHARED: u64 = 0x08;
-const OR_NEXT: u64 = 0x10;
-const OF_FILE: u64 = 0x20;
-
-/// `struct procmap_query` of `<linux/fs.h>`.
-#[derive(Default)]
-#[repr(C)]
-struct Query {
-    size: u64,
-    wanted: u64,
-    address: u64,
-    start: u64,
-    end: u64,
-    flags: u64,
-    page_size: u64,
-    offset: u64,
-    inode: u64,
-    major: u32,
-    minor: u32,
-    name_len: u32,
-    build_id_len: u32,
-    name: u64,
-    build_id: u64,
-}
 
 pub(crate) struct MappingQuery(File);
 
@@ -52,7 +25,7 @@ impl MappingQuery {
     pub(crate) fn is_offered() -> bool {
         static IS_OFFERED: LazyLock<bool> = LazyLock::new(|| {
             let own = File::open("/proc/thread-self/maps").map(MappingQuery);
-            own.is_ok_and(|own| own.next(0, 0).is_ok())
+            own.is_ok_and(|own| own.next(Address::NULL, 0).is_ok())
         });
         *IS_OFFERED
     }
@@ -61,7 +34,7 @@ impl MappingQuery {
     /// are refused, since a target's list says how far to go.
     pub(crate) fn onwards(
         &self,
-        address: u64,
+        address: Address,
         mut is_wanted: impl FnMut(&Mapping) -> bool,
     ) -> io::Result<Vec<Mapping>> {
         let mut room = 0..=MOST_IN_A_ROW;
@@ -73,12 +46,12 @@ impl MappingQuery {
     }
 
     pub(crate) fn shared_and_writable(&self) -> io::Result<Vec<Mapping>> {
-        self.list(0, SHARED | WRITABLE, |_| true)
+        self.list(Address::NULL, SHARED | WRITABLE, |_| true)
     }
 
     fn list(
         &self,
-        mut address: u64,
+        mut address: Address,
         flags: u64,
         mut is_wanted: impl FnMut(&Mapping) -> bool,
     ) -> io::Result<Vec<Mapping>> {
@@ -90,27 +63,16 @@ impl MappingQuery {
         Ok(mappings)
     }
 
-    fn next(&self, address: u64, flags: u64) -> io::Result<Option<Mapping>> {
+    fn next(&self, address: Address, flags: u64) -> io::Result<Option<Mapping>> {
         let mut name = [0; libc::PATH_MAX as usize];
-        let mut query = Query {
-            size: size_of::<Query>() as u64,
-            wanted: flags | OR_NEXT | OF_FILE,
-            address,
-            name_len: name.len() as u32,
-            name: name.as_mut_ptr() as u64,
-            ..Query::default()
+        let Some((query, name)) = mapping_query::next(&self.0, address.get(), flags, &mut name)?
+        else {
+            return Ok(None);
         };
-        let request = nix::request_code_readwrite!(b'f', 17, size_of::<Query>());
-        // SAFETY: the kernel writes to `query`, and to `name` within the length given.
-        match Errno::result(unsafe { libc::ioctl(self.0.as_raw_fd(), request, &raw mut query) }) {
-            Err(Errno::ENOENT) => return Ok(None),
-            result => result?,
-        };
-        let name = &name[..query.name_len.saturating_sub(1) as usize];
         let undeleted = name.strip_suffix(b" (deleted)");
         Ok(Some(Mapping {
-            start: query.start,
-            end: query.end,
+            start: Address::new(query.start),
+            end: Address::new(query.end),
             offset: query.offset,
             writable: query.flags & WRITABLE != 0,
             executable: query.flags & EXECUTABLE != 0,

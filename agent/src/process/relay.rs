@@ -8,16 +8,16 @@ use std::collections::HashMap;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::SigSet;
 use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
 use nix::unistd::{Pid, getpgid, getpgrp, getppid};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-use tokio::time::{Instant, sleep_until, timeout};
 
-use super::{Process, companion};
+use super::Process;
+use crate::sys::companion;
 
 /// For a sender that goes through the processes one by one.
 const GRACE: Duration = Duration::from_millis(50);
@@ -27,22 +27,24 @@ const OWN: [i32; 2] = [libc::SIGXCPU, libc::SIGXFSZ];
 /// A pending one of these is discarded when another kind is sent, so they count as one.
 const JOB_CONTROL: [i32; 4] = [libc::SIGCONT, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
 
-pub(crate) struct Relay(UnboundedSender<(Instant, siginfo)>);
+pub(crate) struct Relay(Sender<(Instant, siginfo)>);
 
 impl Relay {
+    /// Call it once the signals that are to be passed on are blocked, which its thread inherits.
     pub(crate) fn start(command: Process) -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
         // Under another name, it is spared by a `pkill` that is meant for the agent.
         let witness = companion("signal-witness", "witness-signals")
             .stdin(OwnedFd::from(theirs))
             .spawn()?;
-        socket.set_nonblocking(true)?;
+        socket.set_read_timeout(Some(WITNESS_PATIENCE))?;
         let witness = Witness {
             process: Process::open(Pid::from_raw(witness.id() as i32)).map_err(io::Error::other)?,
-            socket: tokio::net::UnixStream::from_std(socket)?,
+            socket,
         };
-        let (sender, signals) = unbounded_channel();
-        tokio::spawn(pass_on(signals, witness, command));
+        let (sender, signals) = channel();
+        let relay = thread::Builder::new().name("signal-relay".into());
+        relay.spawn(move || pass_on(signals, witness, command))?;
         Ok(Self(sender))
     }
 
@@ -51,27 +53,23 @@ impl Relay {
         let is_own = signal.ssi_pid == std::process::id()
             || OWN.contains(&number) && signal.ssi_code == libc::SI_KERNEL;
         if !is_own {
-            // The task lasts as long as this does.
+            // The thread lasts as long as this does.
             let _ = self.0.send((Instant::now(), *signal));
         }
     }
 }
 
-async fn pass_on(
-    mut signals: UnboundedReceiver<(Instant, siginfo)>,
-    mut witness: Witness,
-    command: Process,
-) {
+fn pass_on(signals: Receiver<(Instant, siginfo)>, mut witness: Witness, command: Process) {
     let kind = |signal| match JOB_CONTROL.contains(&signal) {
         true => libc::SIGCONT,
         false => signal,
     };
     let mut witnessed = HashMap::new();
-    while let Some((received, info)) = signals.recv().await {
+    for (received, info) in signals {
         let signal = info.ssi_signo as i32;
-        sleep_until(received + GRACE).await;
+        thread::sleep(GRACE.saturating_sub(received.elapsed()));
         // Without a witness, twice is better than never.
-        for seen in witness.ask().await.unwrap_or_default() {
+        for seen in witness.ask().unwrap_or_default() {
             witnessed.insert(kind(seen), Instant::now());
         }
         // The agent may have had two copies where the witness had one.
@@ -91,19 +89,22 @@ async fn pass_on(
 
 struct Witness {
     process: Process,
-    socket: tokio::net::UnixStream,
+    socket: UnixStream,
 }
 
 impl Witness {
-    async fn ask(&mut self) -> io::Result<Vec<i32>> {
-        self.socket.write_u8(0).await?;
-        let mut seen = Vec::new();
+    fn ask(&mut self) -> io::Result<Vec<i32>> {
+        self.socket.write_all(&[0])?;
+        let (mut seen, mut signal) = (Vec::new(), [0]);
         loop {
-            match timeout(WITNESS_PATIENCE, self.socket.read_u8()).await {
+            match self.socket.read_exact(&mut signal) {
                 // SIGSTOP may have gone to the whole group, and SIGCONT to the agent alone.
-                Err(_) => self.process.signal(libc::SIGCONT),
-                Ok(Ok(0)) => return Ok(seen),
-                Ok(signal) => seen.push(signal?.into()),
+                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
+                    self.process.signal(libc::SIGCONT);
+                }
+                Err(cause) => return Err(cause),
+                Ok(()) if signal == [0] => return Ok(seen),
+                Ok(()) => seen.push(signal[0].into()),
             }
         }
     }

@@ -7,6 +7,8 @@ use std::str;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
 
+use super::Address;
+
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'/')
     .remove(b'-')
@@ -23,7 +25,7 @@ pub(crate) enum CodeObjectUri {
         size: Option<u64>,
     },
     Memory {
-        address: u64,
+        address: Address,
         size: u64,
     },
 }
@@ -50,7 +52,7 @@ impl CodeObjectUri {
             });
         }
         place.starts_with(b"memory://").then_some(Self::Memory {
-            address: offset?,
+            address: Address::new(offset?),
             size: size?,
         })
     }
@@ -91,7 +93,7 @@ mod tests {
         assert_eq!(
             CodeObjectUri::parse(b"memory://12#offset=0x1000&size=7"),
             Some(CodeObjectUri::Memory {
-                address: 0x1000,
+                address: Address::new(0x1000),
                 size: 7
             })
         );

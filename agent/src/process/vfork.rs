@@ -2,30 +2,23 @@
 
 use std::fs;
 
-use nix::errno::Errno;
 use nix::unistd::Pid;
 
-use super::{HostMemory, Process, Thread, offered};
-use crate::reading::Memory;
+use super::{Address, HostMemory, Memory, Process, Thread};
+use crate::sys::{offered, tasks};
 
-impl Process {
-    pub(crate) fn borrows_memory(&self) -> bool {
-        self.is_unexeced_fork()
-            && (self.leader().stat()).is_ok_and(|stat| self.shares_with(Pid::from_raw(stat.ppid)))
-    }
+pub(crate) fn borrows_memory(process: &Process) -> bool {
+    let shares_with = |parent| shares_memory(process.pid(), Pid::from_raw(parent));
+    process.is_unexeced_fork() && (process.leader().stat()).is_ok_and(|it| shares_with(it.ppid))
+}
 
-    fn shares_with(&self, parent: Pid) -> bool {
-        const KCMP_VM: i32 = 1;
-        let pids = [self.pid, parent].map(Pid::as_raw);
-        // SAFETY: this comparison takes only integers.
-        let order = unsafe { libc::syscall(libc::SYS_kcmp, pids[0], pids[1], KCMP_VM, 0, 0) };
-        match Errno::result(order) {
-            // Containers allow the call only with SYS_PTRACE.
-            Err(cause) if offered::is_refusal(cause) => (Process::open(parent).iter())
-                .flat_map(|parent| parent.threads().unwrap_or_default())
-                .any(|thread| waits_in_vfork(thread, self.pid) == Some(true)),
-            order => order == Ok(0),
-        }
+fn shares_memory(child: Pid, parent: Pid) -> bool {
+    match tasks::share_memory(child, parent) {
+        // Containers allow the call only with SYS_PTRACE.
+        Err(cause) if offered::is_refusal(cause) => (Process::open(parent).iter())
+            .flat_map(|parent| parent.threads().unwrap_or_default())
+            .any(|thread| waits_in_vfork(thread, child) == Some(true)),
+        shares => shares == Ok(true),
     }
 }
 
@@ -45,7 +38,9 @@ fn waits_in_vfork(thread: Thread, child: Pid) -> Option<bool> {
         libc::SYS_clone => first,
         libc::SYS_clone3 => {
             let mut flags = [0; 8];
-            HostMemory(thread).read(first, &mut flags).ok()?;
+            HostMemory(thread)
+                .read(Address::new(first), &mut flags)
+                .ok()?;
             u64::from_ne_bytes(flags)
         }
         _ => 0,

@@ -10,7 +10,8 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getppid};
 
-use super::{Thread, companion};
+use super::Thread;
+use crate::sys::companion;
 
 const POLL_MILLISECONDS: u8 = 20;
 

@@ -3,11 +3,10 @@
 use std::collections::HashSet;
 use std::io;
 
-use super::read::{read_bytes, read_region};
-use super::values::MAX_VALUES_PER_SITE;
-use super::{Frame, Memory, ReadError, Seen, Values};
-use crate::module::{Layout, Region};
-use crate::profraw::word_at;
+use super::bytes::{ReadError, read_bytes, read_region};
+use crate::format::profraw::{MAX_VALUES_PER_SITE, Seen, Values};
+use crate::format::{Frame, Layout, Region, word_at};
+use crate::process::{Address, Memory};
 
 /// A value, its count, and the address of the next node.
 const NODE_BYTES: u64 = 24;
@@ -27,10 +26,8 @@ pub(super) fn read(
     let all_heads = read_region(memory, sections.value_heads, frame.bias)?;
     let mut nodes = Nodes {
         memory,
-        pool: Region {
-            address: sections.value_nodes.start(frame.bias),
-            len: sections.value_nodes.len,
-        },
+        bias: frame.bias,
+        pool: sections.value_nodes,
         front: Vec::new(),
         pool_visits: 0,
         on_heap: HashSet::new(),
@@ -49,12 +46,12 @@ pub(super) fn read(
                 continue;
             }
             None => {
-                allocated = read_bytes(memory, address, len)?;
+                allocated = read_bytes(memory, Address::new(address), len)?;
                 &allocated
             }
         };
         for (site, head) in function.sites().zip(heads.chunks_exact(8)) {
-            values.set(site, nodes.list(word_at(head, 0))?);
+            values.set(site, nodes.list(Address::new(word_at(head, 0)))?);
         }
     }
     Ok(values)
@@ -62,27 +59,29 @@ pub(super) fn read(
 
 struct Nodes<'a> {
     memory: &'a dyn Memory,
+    bias: u64,
     pool: Region,
     /// As much of the pool as has been needed.
     front: Vec<u8>,
     pool_visits: u64,
-    on_heap: HashSet<u64>,
+    on_heap: HashSet<Address>,
 }
 
 impl Nodes<'_> {
-    fn list(&mut self, mut address: u64) -> Result<Vec<Seen>, ReadError> {
+    fn list(&mut self, mut address: Address) -> Result<Vec<Seen>, ReadError> {
         let mut list = Vec::new();
-        while address != 0 && list.len() < MAX_VALUES_PER_SITE {
+        while !address.is_null() && list.len() < MAX_VALUES_PER_SITE {
             let mut node = [0; NODE_BYTES as usize];
             // No node is in two places of a sound profile, which bounds the work.
-            let is_new = if let Some(offset) = self.pool.offset_of(address, NODE_BYTES) {
-                node.copy_from_slice(self.in_pool(offset)?);
-                self.pool_visits += 1;
-                self.pool_visits <= self.pool.len / NODE_BYTES
-            } else {
-                self.memory.read(address, &mut node)?;
-                self.on_heap.insert(address)
-            };
+            let is_new =
+                if let Some(offset) = self.pool.offset_of(address.linked(self.bias), NODE_BYTES) {
+                    node.copy_from_slice(self.in_pool(offset)?);
+                    self.pool_visits += 1;
+                    self.pool_visits <= self.pool.len / NODE_BYTES
+                } else {
+                    self.memory.read(address, &mut node)?;
+                    self.on_heap.insert(address)
+                };
             if !is_new {
                 return Err(ReadError::Contradiction("a value profile's list loops"));
             }
@@ -90,11 +89,11 @@ impl Nodes<'_> {
                 value: word_at(&node, 0),
                 count: word_at(&node, 8),
             });
-            address = word_at(&node, 16);
+            address = Address::new(word_at(&node, 16));
         }
         // The runtime never lets a list grow beyond the limit.
         match address {
-            0 => Ok(list),
+            Address::NULL => Ok(list),
             _ => Err(ReadError::Contradiction("a value profile's list loops")),
         }
     }
@@ -104,7 +103,7 @@ impl Nodes<'_> {
         if end > have as u64 {
             let wanted = (2 * end).max(FIRST_READ_BYTES).min(self.pool.len);
             self.front.resize(wanted as usize, 0);
-            let address = self.pool.address.wrapping_add(have as u64);
+            let address = Address::loaded(self.bias, self.pool.address) + have as u64;
             self.memory.read(address, &mut self.front[have..])?;
         }
         Ok(&self.front[offset as usize..end as usize])

@@ -3,51 +3,18 @@
 use std::io;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use super::{Counts, lists, spare};
-use crate::module::{Layout, Region};
-use crate::pages;
-
-/// A target's address space.
-pub(crate) trait Memory {
-    /// Fills all of `into`, or fails.
-    fn read(&self, address: u64, into: &mut [u8]) -> io::Result<()>;
-
-    /// Fills `into` with `len` bytes from each address, or fails.
-    fn gather(&self, addresses: &[u64], len: usize, into: &mut [u8]) -> io::Result<()> {
-        let mut pairs = addresses.iter().zip(into.chunks_mut(len));
-        pairs.try_for_each(|(&address, into)| self.read(address, into))
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum ReadError {
-    /// The module or the process is gone, or may not be read.
-    #[error("cannot read its memory: {0}")]
-    Unreadable(#[from] io::Error),
-    #[error("its memory contradicts its file: {0}")]
-    Contradiction(&'static str),
-}
-
-/// The parts of a profile that hold one load's addresses.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Frame {
-    pub(crate) bias: u64,
-    #[serde(serialize_with = "super::counts::at_once")]
-    pub(crate) records: Arc<Vec<u8>>,
-    pub(crate) vtables: Vec<u8>,
-    /// False while the dynamic linker or the profile runtime may still store addresses. Until a
-    /// settled frame is read, [`read_counts`] reads the records again each time.
-    pub(crate) is_settled: bool,
-}
+use super::bytes::{ReadError, read_bytes, read_region};
+use super::lists;
+use crate::format::{Counts, Frame, Layout, Region};
+use crate::process::{Address, Memory};
+use crate::sys::buffers;
 
 /// Where a load is. Under `%c` the counters and the bitmap are at addresses of their own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Place {
     pub(crate) bias: u64,
-    pub(crate) counters: Option<u64>,
-    pub(crate) bitmap: Option<u64>,
+    pub(crate) counters: Option<Address>,
+    pub(crate) bitmap: Option<Address>,
 }
 
 /// Reads the records, and checks that they are this module's.
@@ -58,7 +25,15 @@ pub(crate) fn read_frame(
 ) -> Result<Frame, ReadError> {
     let sections = layout.sections();
     let records = match layout.unrelocated_records() {
-        Some(known) if holds(memory, sections.records.start(bias), known)? => known.clone(),
+        Some(known)
+            if holds(
+                memory,
+                Address::loaded(bias, sections.records.address),
+                known,
+            )? =>
+        {
+            known.clone()
+        }
         _ => Arc::new(read_records(memory, layout, bias)?),
     };
     Ok(Frame {
@@ -70,12 +45,12 @@ pub(crate) fn read_frame(
 }
 
 /// Compares in pieces that stay in the processor's cache.
-fn holds(memory: &dyn Memory, address: u64, expected: &[u8]) -> io::Result<bool> {
+fn holds(memory: &dyn Memory, address: Address, expected: &[u8]) -> io::Result<bool> {
     const PIECE: usize = 64 << 10;
     let mut buffer = vec![0; expected.len().min(PIECE)];
     for (index, expected) in expected.chunks(PIECE).enumerate() {
         let found = &mut buffer[..expected.len()];
-        memory.read(address.wrapping_add((index * PIECE) as u64), found)?;
+        memory.read(address + (index * PIECE) as u64, found)?;
         if found != expected {
             return Ok(false);
         }
@@ -102,9 +77,9 @@ pub(crate) fn read_counts(
     frame: &Frame,
 ) -> Result<Counts, ReadError> {
     let sections = layout.sections();
-    let mut counters = spare::take(sections.counters.len as usize);
+    let mut counters = buffers::take(sections.counters.len as usize);
     if !counters.is_empty() {
-        let linked = sections.counters.start(place.bias);
+        let linked = Address::loaded(place.bias, sections.counters.address);
         memory.read(place.counters.unwrap_or(linked), &mut counters)?;
     }
     // Before LLVM 19, `%c` leaves the bitmap in its section.
@@ -143,16 +118,4 @@ fn is_settled(layout: &Layout, records: &[u8], bias: u64) -> bool {
         let record = &records[function.record * shape.bytes..];
         is_in(layout.sections().value_heads, shape.values(record))
     })
-}
-
-pub(super) fn read_region(memory: &dyn Memory, region: Region, bias: u64) -> io::Result<Vec<u8>> {
-    read_bytes(memory, region.start(bias), region.len)
-}
-
-pub(super) fn read_bytes(memory: &dyn Memory, address: u64, len: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = pages::zeroed(len as usize);
-    if len != 0 {
-        memory.read(address, &mut bytes)?;
-    }
-    Ok(bytes)
 }

@@ -2,8 +2,9 @@
 
 use std::io;
 
-use super::{Counts, Frame, Memory, Place, read_counts, read_frame};
-use crate::module::{Contents, Layout, Refusal, Region, Sections};
+use super::{Place, read_counts, read_frame};
+use crate::format::{Contents, Counts, Frame, Layout, LayoutError, Region, Sections};
+use crate::process::{Address, Memory};
 
 pub(crate) const IR_LEVEL: u64 = 1 << 56;
 pub(crate) const BYTE_COUNTERS: u64 = 1 << 60;
@@ -103,7 +104,7 @@ impl Sample {
         &self.image[RECORDS as usize..][..self.sections.records.len as usize]
     }
 
-    pub(crate) fn try_layout(&self) -> Result<Layout, Refusal> {
+    pub(crate) fn try_layout(&self) -> Result<Layout, LayoutError> {
         let contents = Contents {
             records: self.records().into(),
             names: NAMES.into(),
@@ -137,13 +138,13 @@ impl Sample {
     }
 
     pub(crate) fn file(&self) -> Vec<u8> {
-        crate::profraw::encode(&self.layout(), &self.frame(), &self.counts()).concat()
+        crate::format::profraw::encode(&self.layout(), &self.frame(), &self.counts()).concat()
     }
 }
 
 impl Memory for Sample {
-    fn read(&self, address: u64, into: &mut [u8]) -> io::Result<()> {
-        let rest = self.image.get(address.wrapping_sub(self.bias) as usize..);
+    fn read(&self, address: Address, into: &mut [u8]) -> io::Result<()> {
+        let rest = self.image.get(address.linked(self.bias) as usize..);
         io::Read::read_exact(&mut rest.unwrap_or_default(), into)
     }
 }

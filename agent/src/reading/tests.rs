@@ -1,6 +1,8 @@
 use super::sample::*;
 use super::*;
-use crate::profraw::encode;
+use crate::format::Counts;
+use crate::format::profraw::encode;
+use crate::process::Address;
 
 const BIAS: u64 = 0x7000_0000;
 const OTHER_BIAS: u64 = 0x9000_0000;
@@ -78,8 +80,8 @@ fn continuous_counters_are_read_where_they_are_mapped() {
     sample.put(BITMAP, &[0b01]);
     let place = Place {
         bias: BIAS,
-        counters: Some(BIAS + 0xe00),
-        bitmap: Some(BIAS + 0xe20),
+        counters: Some(Address::loaded(BIAS, 0xe00)),
+        bitmap: Some(Address::loaded(BIAS, 0xe20)),
     };
     let counts = read_counts(&sample, &sample.layout(), &place, &sample.frame()).unwrap();
     assert_eq!(

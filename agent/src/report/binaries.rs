@@ -1,17 +1,17 @@
 //! Finding the very build that a profile came from.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs;
 use std::io::{self, Read};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::{self, Path, PathBuf};
 
 use indexmap::IndexSet;
 use object::ReadCache;
 
 use super::inputs::Module;
+use crate::format::HOST;
 use crate::module::{Embedded, FileCache, StatedVersion, each_code_object, has_coverage_mapping};
-use crate::process::CodeObjectUri;
-use crate::store::HOST;
+use crate::process::{CodeObjectUri, open_regular};
 
 /// A file that LLVM's tools can open.
 pub(super) struct Binary {
@@ -71,16 +71,6 @@ fn is_outdated(copy: &Path, loaded_from: &IndexSet<(PathBuf, u64)>) -> bool {
         Some(is_whole && now == saved)
     });
     still_there.max() == Some(false)
-}
-
-/// Opens a file that a user or a manifest names, without waiting on a pipe or a device.
-pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
-    if !path.metadata()?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    (OpenOptions::new().read(true))
-        .custom_flags(libc::O_NONBLOCK)
-        .open(path)
 }
 
 fn check(module: &Module, path: &Path, work: &Path) -> io::Result<Option<Binary>> {

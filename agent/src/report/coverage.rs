@@ -6,7 +6,9 @@ use std::process::Command;
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
 
-use super::{Notes, Sources, llvm};
+use super::notes::Notes;
+use super::options::Sources;
+use crate::llvm;
 use crate::table::counted;
 use crate::text::Text;
 
@@ -142,14 +144,5 @@ impl Cov<'_> {
             ));
         }
         llvm::run(&mut command).map(drop)
-    }
-}
-
-impl Sources {
-    fn local_path(&self, built_as: &str) -> PathBuf {
-        let moved = self.path_equivalence.as_ref().and_then(|(from, to)| {
-            Some(Path::new(to).join(Path::new(built_as).strip_prefix(from).ok()?))
-        });
-        moved.unwrap_or_else(|| built_as.into())
     }
 }

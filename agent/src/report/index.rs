@@ -2,12 +2,13 @@
 
 use html_escape::encode_text;
 
-use super::Report;
 use super::coverage::Ratio;
+use super::notes::Notes;
+use super::target::TargetReport;
 
-pub(super) fn page(report: &Report) -> String {
+pub(super) fn page(targets: &[TargetReport], notes: &Notes) -> String {
     let mut rows = String::new();
-    for target in &report.targets {
+    for target in targets {
         let Some(totals) = target.coverage.as_ref().map(|it| &it.totals) else {
             continue;
         };
@@ -21,7 +22,7 @@ pub(super) fn page(report: &Report) -> String {
                 .concat()
         );
     }
-    let notes: String = (report.notes.errors.iter().chain(&report.notes.warnings))
+    let notes: String = (notes.errors.iter().chain(&notes.warnings))
         .map(|note| format!("<p class=\"note\">{}</p>\n", encode_text(note)))
         .collect();
     format!(

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::Notes;
-use crate::profraw::VersionWord;
-use crate::store::{HOST, Listing, ModuleEntry, Name, ProfileEntry};
+use super::notes::Notes;
+use crate::format::{HOST, ModuleEntry, Name, ProfileEntry, VersionWord};
+use crate::store::Listing;
 use crate::text::Text;
 
 /// One build of an executable, library or code object.

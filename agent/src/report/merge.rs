@@ -2,21 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow};
 use indexmap::IndexSet;
 
 use super::inputs::Module;
-use super::llvm::{self, HOW_TO_INSTALL, Llvm};
-use super::{Notes, Workshop};
-use crate::module::Layout;
-use crate::profraw::decode_file;
-use crate::reading::Counts;
-use crate::text::Text;
+use super::notes::Notes;
+use super::tools::Tools;
+use crate::format::function_names;
+use crate::llvm::{self, HOW_TO_INSTALL, Llvm};
+use crate::store::read_profile;
 
 /// Keeps a command line well within the kernel's limit.
 const FILES_A_CALL: usize = 400;
@@ -40,164 +39,152 @@ pub(super) struct Indexed<'a> {
     pub(super) merged: Vec<usize>,
 }
 
-impl Workshop {
-    /// None if nothing could be merged. What is left out is noted.
-    pub(super) fn merge(
-        &self,
-        inputs: &[Input<'_>],
-        purpose: Purpose,
-        notes: &mut Notes,
-    ) -> Option<Indexed<'_>> {
-        let mut batches = BTreeMap::<_, Vec<usize>>::new();
-        for (index, (module, _)) in inputs.iter().enumerate() {
-            let alone = module.is_correlated.then_some(index);
-            (batches.entry((module.version.word(), alone)).or_default()).push(index);
-        }
-        let (mut parts, mut merged, mut used) = (Vec::new(), Vec::new(), Vec::new());
-        for batch in batches.into_values() {
-            let members: Vec<_> = batch.iter().map(|&index| inputs[index]).collect();
-            match self.merge_batch(&members, purpose, notes) {
-                Ok((part, llvm)) => {
-                    parts.push(part);
-                    used.push(llvm);
-                    merged.extend(batch);
-                }
-                Err(cause) => notes.problem(format!("left out {}: {cause:#}", names(&members))),
-            }
-        }
-        let llvm = used.into_iter().max_by_key(|llvm| llvm.release)?;
-        let path = (self.sum(llvm, parts, notes))
-            .inspect_err(|cause| notes.problem(format!("left out {}: {cause:#}", names(inputs))))
-            .ok()?;
-        Some(Indexed { path, llvm, merged })
+/// None if nothing could be merged. What is left out is noted.
+pub(super) fn merge<'a>(
+    tools: &'a Tools,
+    inputs: &[Input<'_>],
+    purpose: Purpose,
+    notes: &mut Notes,
+) -> Option<Indexed<'a>> {
+    let mut batches = BTreeMap::<_, Vec<usize>>::new();
+    for (index, (module, _)) in inputs.iter().enumerate() {
+        let alone = module.is_correlated.then_some(index);
+        (batches.entry((module.version.word(), alone)).or_default()).push(index);
     }
-
-    fn merge_batch(
-        &self,
-        members: &[Input<'_>],
-        purpose: Purpose,
-        notes: &mut Notes,
-    ) -> anyhow::Result<(PathBuf, &Llvm)> {
-        let raw_version = members[0].0.version.raw_version();
-        let files: Vec<_> = (members.iter().flat_map(|it| it.0.profiles.clone())).collect();
-        let options = Vec::from_iter(correlation(members[0])?);
-        let usable =
-            || (self.tools.iter()).filter(|it| it.cov.is_some() || purpose == Purpose::Compiler);
-        let releases = llvm::releases_of(raw_version);
-        // A vendor's LLVM is cut between two releases, and may read a neighbour's raw version.
-        let distance = |llvm: &&Llvm| {
-            (llvm.release).abs_diff(llvm.release.clamp(*releases.start(), *releases.end()))
-        };
-        let mut readers: Vec<_> = usable().filter(|it| distance(it) <= 1).collect();
-        readers.sort_by_key(distance);
-        for llvm in readers {
-            match self.merge_files(llvm, &files, &options, notes) {
-                Err(cause) if is_about_version(&cause) => {}
-                other => return Ok((other?, llvm)),
+    let (mut parts, mut merged, mut used) = (Vec::new(), Vec::new(), Vec::new());
+    for batch in batches.into_values() {
+        let members: Vec<_> = batch.iter().map(|&index| inputs[index]).collect();
+        match merge_batch(tools, &members, purpose, notes) {
+            Ok((part, llvm)) => {
+                parts.push(part);
+                used.push(llvm);
+                merged.extend(batch);
             }
+            Err(cause) => notes.problem(format!("left out {}: {cause:#}", names(&members))),
         }
-
-        let found: IndexSet<_> = usable().map(|llvm| llvm.release.to_string()).collect();
-        let lack = format!(
-            "raw version {raw_version} needs the llvm-profdata{} of {}, and {}",
-            if purpose == Purpose::Coverage {
-                " and llvm-cov"
-            } else {
-                ""
-            },
-            llvm::name_releases(raw_version),
-            match Vec::from_iter(found).join(", ") {
-                found if found.is_empty() => "no LLVM tools were found".into(),
-                found => format!("only LLVM {found} was found"),
-            }
-        );
-        // `llvm-cov` reads older coverage mappings, and LLVM 23 writes that of LLVM 19.
-        let newest = (usable().max_by_key(|llvm| llvm.release))
-            .filter(|llvm| llvm.release >= *llvm::releases_of(raw_version.min(10)).start())
-            .filter(|_| purpose == Purpose::Coverage);
-        if let Some(llvm) = newest
-            && let Some(text) = self.as_text(&files)?
-        {
-            tracing::debug!("{lack}; passing the counters as text");
-            return Ok((self.merge_files(llvm, &[text], &[], notes)?, llvm));
-        }
-        Err(anyhow!("{lack}; {HOW_TO_INSTALL}"))
     }
+    let llvm = used.into_iter().max_by_key(|llvm| llvm.release)?;
+    let path = (sum(tools, llvm, parts, notes))
+        .inspect_err(|cause| notes.problem(format!("left out {}: {cause:#}", names(inputs))))
+        .ok()?;
+    Some(Indexed { path, llvm, merged })
+}
 
-    fn merge_files(
-        &self,
-        llvm: &Llvm,
-        files: &[PathBuf],
-        options: &[OsString],
-        notes: &mut Notes,
-    ) -> anyhow::Result<PathBuf> {
-        let mut parts = Vec::new();
-        for (index, chunk) in files.chunks(FILES_A_CALL).enumerate() {
-            let (done, all) = (index * FILES_A_CALL, files.len());
-            self.step(format!("merging profiles, {done} of {all}"));
-            let part = self.new_file("profdata");
-            let output = llvm::run(
-                Command::new(&llvm.profdata)
-                    .args(["merge", "--failure-mode=all", "-o"])
-                    .arg(&part)
-                    .args(options)
-                    .args(chunk),
-            )?;
-            llvm::complaints(&output).for_each(|it| notes.problem(format!("llvm-profdata: {it}")));
-            parts.push(part);
-        }
-        self.sum(llvm, parts, notes)
-    }
-
-    fn sum(
-        &self,
-        llvm: &Llvm,
-        mut parts: Vec<PathBuf>,
-        notes: &mut Notes,
-    ) -> anyhow::Result<PathBuf> {
-        match parts.len() {
-            1 => Ok(parts.remove(0)),
-            _ => self.merge_files(llvm, &parts, &[], notes),
+fn merge_batch<'a>(
+    tools: &'a Tools,
+    members: &[Input<'_>],
+    purpose: Purpose,
+    notes: &mut Notes,
+) -> anyhow::Result<(PathBuf, &'a Llvm)> {
+    let raw_version = members[0].0.version.raw_version();
+    let files: Vec<_> = (members.iter().flat_map(|it| it.0.profiles.clone())).collect();
+    let options = Vec::from_iter(correlation(members[0])?);
+    let usable =
+        || (tools.installed().iter()).filter(|it| it.cov.is_some() || purpose == Purpose::Compiler);
+    let releases = llvm::releases_of(raw_version);
+    // A vendor's LLVM is cut between two releases, and may read a neighbour's raw version.
+    let distance = |llvm: &&Llvm| {
+        (llvm.release).abs_diff(llvm.release.clamp(*releases.start(), *releases.end()))
+    };
+    let mut readers: Vec<_> = usable().filter(|it| distance(it) <= 1).collect();
+    readers.sort_by_key(distance);
+    for llvm in readers {
+        match merge_files(tools, llvm, &files, &options, notes) {
+            Err(cause) if is_about_version(&cause) => {}
+            other => return Ok((other?, llvm)),
         }
     }
 
-    /// The profiles in the text format that every `llvm-profdata` reads. None unless they are
-    /// plain counters, whose meaning no release has changed.
-    fn as_text(&self, files: &[PathBuf]) -> anyhow::Result<Option<PathBuf>> {
-        let path = self.new_file("proftext");
-        let mut out = BufWriter::new(File::create(&path)?);
-        for file in files {
-            let (layout, counts) = read_profile(file)?;
-            if layout.is_correlated() || layout.unsubtractable().is_some() {
-                return Ok(None);
-            }
-            let values: Vec<_> = counts.counter_values(&layout).collect();
-            for (function, record) in layout.function_names().iter().zip(layout.records()) {
-                if function.name.contains(&b'\n')
-                    || matches!(function.name[..], [] | [b'#' | b':', ..])
-                {
-                    return Ok(None);
-                }
-                out.write_all(&function.name)?;
-                writeln!(out, "\n{}\n{}", record.hashes[1], function.counters.len())?;
-                for value in &values[function.counters.clone()] {
-                    writeln!(out, "{value}")?;
-                }
-                writeln!(out)?;
-            }
+    let found: IndexSet<_> = usable().map(|llvm| llvm.release.to_string()).collect();
+    let lack = format!(
+        "raw version {raw_version} needs the llvm-profdata{} of {}, and {}",
+        if purpose == Purpose::Coverage {
+            " and llvm-cov"
+        } else {
+            ""
+        },
+        llvm::name_releases(raw_version),
+        match Vec::from_iter(found).join(", ") {
+            found if found.is_empty() => "no LLVM tools were found".into(),
+            found => format!("only LLVM {found} was found"),
         }
-        out.flush()?;
-        Ok(Some(path))
+    );
+    // `llvm-cov` reads older coverage mappings, and LLVM 23 writes that of LLVM 19.
+    let newest = (usable().max_by_key(|llvm| llvm.release))
+        .filter(|llvm| llvm.release >= *llvm::releases_of(raw_version.min(10)).start())
+        .filter(|_| purpose == Purpose::Coverage);
+    if let Some(llvm) = newest
+        && let Some(text) = as_text(tools, &files)?
+    {
+        tracing::debug!("{lack}; passing the counters as text");
+        return Ok((merge_files(tools, llvm, &[text], &[], notes)?, llvm));
+    }
+    Err(anyhow!("{lack}; {HOW_TO_INSTALL}"))
+}
+
+fn merge_files(
+    tools: &Tools,
+    llvm: &Llvm,
+    files: &[PathBuf],
+    options: &[OsString],
+    notes: &mut Notes,
+) -> anyhow::Result<PathBuf> {
+    let mut parts = Vec::new();
+    for (index, chunk) in files.chunks(FILES_A_CALL).enumerate() {
+        let (done, all) = (index * FILES_A_CALL, files.len());
+        tools.step(format!("merging profiles, {done} of {all}"));
+        let part = tools.new_file("profdata");
+        let output = llvm::run(
+            Command::new(&llvm.profdata)
+                .args(["merge", "--failure-mode=all", "-o"])
+                .arg(&part)
+                .args(options)
+                .args(chunk),
+        )?;
+        llvm::complaints(&output).for_each(|it| notes.problem(format!("llvm-profdata: {it}")));
+        parts.push(part);
+    }
+    sum(tools, llvm, parts, notes)
+}
+
+fn sum(
+    tools: &Tools,
+    llvm: &Llvm,
+    mut parts: Vec<PathBuf>,
+    notes: &mut Notes,
+) -> anyhow::Result<PathBuf> {
+    match parts.len() {
+        1 => Ok(parts.remove(0)),
+        _ => merge_files(tools, llvm, &parts, &[], notes),
     }
 }
 
-pub(crate) fn read_profile(file: &Path) -> anyhow::Result<(Layout, Counts)> {
-    let context = || format!("cannot read {}", Text::of(file));
-    ensure!(file.is_file(), "{}: it is not a regular file", context());
-    let bytes = fs::read(file).with_context(context)?;
-    let (layout, _, counts) =
-        (decode_file(&bytes).context("it is damaged or cut short")).with_context(context)?;
-    Ok((layout, counts))
+/// The profiles in the text format that every `llvm-profdata` reads. None unless they are
+/// plain counters, whose meaning no release has changed.
+fn as_text(tools: &Tools, files: &[PathBuf]) -> anyhow::Result<Option<PathBuf>> {
+    let path = tools.new_file("proftext");
+    let mut out = BufWriter::new(File::create(&path)?);
+    for file in files {
+        let (layout, counts) = read_profile(file)?;
+        if layout.is_correlated() || layout.unsubtractable().is_some() {
+            return Ok(None);
+        }
+        let values: Vec<_> = counts.counter_values(&layout).collect();
+        for (function, record) in function_names(&layout).iter().zip(layout.records()) {
+            if function.name.contains(&b'\n') || matches!(function.name[..], [] | [b'#' | b':', ..])
+            {
+                return Ok(None);
+            }
+            out.write_all(&function.name)?;
+            writeln!(out, "\n{}\n{}", record.hashes[1], function.counters.len())?;
+            for value in &values[function.counters.clone()] {
+                writeln!(out, "{value}")?;
+            }
+            writeln!(out)?;
+        }
+    }
+    out.flush()?;
+    Ok(Some(path))
 }
 
 /// The option that tells `llvm-profdata` where a correlated module's records are.

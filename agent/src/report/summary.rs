@@ -7,10 +7,9 @@ use comfy_table::{Attribute, Cell, Color};
 use console::style;
 use indicatif::HumanCount;
 
+use super::Report;
 use super::coverage::{Coverage, Ratio, Ratios};
-use super::{Report, TargetReport};
-use crate::store::HOST;
-use crate::table::{counted, table};
+use crate::table::table;
 use crate::text::Text;
 
 /// Where `llvm-cov` turns from red to yellow.
@@ -43,26 +42,6 @@ impl fmt::Display for Report {
             }
         }
         Ok(())
-    }
-}
-
-impl TargetReport {
-    pub(super) fn title(&self) -> String {
-        match self.target.as_str() {
-            HOST => "Host".into(),
-            gpu => format!("Device {gpu}"),
-        }
-    }
-
-    pub(super) fn extent(&self) -> String {
-        let modules = match self.target.as_str() {
-            HOST => counted(self.modules, "module", "modules"),
-            _ => counted(self.modules, "code object", "code objects"),
-        };
-        format!(
-            "{modules} in {}",
-            counted(self.processes, "process", "processes")
-        )
     }
 }
 

@@ -5,29 +5,77 @@ use std::path::{self, Path};
 
 use anyhow::Context;
 use indexmap::IndexSet;
+use serde::Serialize;
 
 use super::binaries::{self, Binary};
 use super::coverage::{Cov, Coverage};
+use super::hottest::{HotFunction, hottest};
 use super::inputs::{Module, Target};
-use super::merge::{Input, Purpose};
-use super::{Product, Report, Sources, TargetReport, Workshop, write};
+use super::merge::{Input, Purpose, merge};
+use super::notes::Notes;
+use super::options::{Product, Sources};
+use super::output::write;
+use super::tools::Tools;
+use crate::format::HOST;
+use crate::table::counted;
 
-impl Report {
+#[derive(Serialize)]
+pub(super) struct TargetReport {
+    pub(super) target: String,
+    pub(super) processes: usize,
+    pub(super) modules: usize,
+    pub(super) coverage: Option<Coverage>,
+    /// Of the modules that `coverage` does not include.
+    pub(super) hottest: Vec<HotFunction>,
+}
+
+impl TargetReport {
+    pub(super) fn title(&self) -> String {
+        match self.target.as_str() {
+            HOST => "Host".into(),
+            gpu => format!("Device {gpu}"),
+        }
+    }
+
+    pub(super) fn extent(&self) -> String {
+        let modules = match self.target.as_str() {
+            HOST => counted(self.modules, "module", "modules"),
+            _ => counted(self.modules, "code object", "code objects"),
+        };
+        format!(
+            "{modules} in {}",
+            counted(self.processes, "process", "processes")
+        )
+    }
+}
+
+/// What the targets' parts add up in.
+#[derive(Default, Serialize)]
+pub(crate) struct Results {
+    /// The files to open.
+    pub(crate) written: Vec<String>,
+    #[serde(flatten)]
+    pub(crate) notes: Notes,
+    #[serde(skip)]
+    pub(crate) lcov: Vec<u8>,
+}
+
+impl Results {
     pub(super) fn add(
         &mut self,
         target: &Target,
         product: Product<'_>,
         sources: &Sources,
-        workshop: &Workshop,
-    ) -> anyhow::Result<()> {
+        tools: &Tools,
+    ) -> anyhow::Result<TargetReport> {
         let is_for_compiler = matches!(product, Product::Profdata(_));
         let mut find = |module: &Module| {
             let is_for_coverage = !is_for_compiler && !module.version.is_ir_level();
             if !is_for_coverage && !module.is_correlated {
                 return None;
             }
-            workshop.step(format!("checking {}", module.name()));
-            (binaries::find(module, &sources.object, workshop.folder.path()))
+            tools.step(format!("checking {}", module.name()));
+            (binaries::find(module, &sources.object, tools.folder()))
                 .inspect_err(|cause| self.notes.problem(cause))
                 .ok()
         };
@@ -35,12 +83,12 @@ impl Report {
         let mut rest: Vec<_> = found.iter().map(as_input).collect();
         let mut coverage = None;
         if let Product::Profdata(folder) = product {
-            self.add_profdata(&target.name, std::mem::take(&mut rest), folder, workshop)?;
+            self.add_profdata(&target.name, std::mem::take(&mut rest), folder, tools)?;
         } else {
             let mapped: Vec<_> = (found.iter().filter(|it| self.can_be_covered(it)))
                 .map(as_input)
                 .collect();
-            match self.cover(&target.name, &mapped, product, sources, workshop) {
+            match self.cover(&target.name, &mapped, product, sources, tools) {
                 Ok(Some((made, covered))) => {
                     rest.retain(|(module, _)| !covered.contains(&module.entry.digest));
                     coverage = Some(made);
@@ -51,14 +99,13 @@ impl Report {
                 }
             }
         }
-        self.targets.push(TargetReport {
+        Ok(TargetReport {
             target: target.name.clone(),
             processes: target.processes,
             modules: target.modules.len(),
             coverage,
-            hottest: workshop.hottest(&rest, &mut self.notes),
-        });
-        Ok(())
+            hottest: hottest(tools, &rest, &mut self.notes),
+        })
     }
 
     fn can_be_covered(&mut self, (module, binary): &(&Module, Option<Binary>)) -> bool {
@@ -84,9 +131,9 @@ impl Report {
         inputs: &[Input<'_>],
         product: Product<'_>,
         sources: &Sources,
-        workshop: &Workshop,
+        tools: &Tools,
     ) -> anyhow::Result<Option<(Coverage, IndexSet<String>)>> {
-        let Some(indexed) = workshop.merge(inputs, Purpose::Coverage, &mut self.notes) else {
+        let Some(indexed) = merge(tools, inputs, Purpose::Coverage, &mut self.notes) else {
             return Ok(None);
         };
         let merged = || indexed.merged.iter().map(|&index| inputs[index]);
@@ -96,12 +143,12 @@ impl Report {
             profile: indexed.path.clone(),
             sources,
         };
-        workshop.step(format!("working out the coverage of {target}"));
+        tools.step(format!("working out the coverage of {target}"));
         let coverage = cov.summary(&mut self.notes)?;
         match product {
             Product::Lcov => self.lcov.extend(cov.lcov(target)?),
             Product::Html(folder) => {
-                workshop.step(format!("writing the pages of {target}"));
+                tools.step(format!("writing the pages of {target}"));
                 let folder = path::absolute(folder.join(target))?;
                 write(&folder, |path| fs::create_dir_all(path))?;
                 cov.html(target, &coverage, &folder, &mut self.notes)?;
@@ -118,14 +165,14 @@ impl Report {
         target: &str,
         inputs: Vec<Input<'_>>,
         folder: &Path,
-        workshop: &Workshop,
+        tools: &Tools,
     ) -> anyhow::Result<()> {
         let (ir, front_end): (Vec<_>, Vec<_>) = inputs
             .into_iter()
             .partition(|it| it.0.version.is_ir_level());
         let qualifier = if ir.is_empty() { "" } else { ".front-end" };
         for (inputs, qualifier) in [(ir, ""), (front_end, qualifier)] {
-            if let Some(indexed) = workshop.merge(&inputs, Purpose::Compiler, &mut self.notes) {
+            if let Some(indexed) = merge(tools, &inputs, Purpose::Compiler, &mut self.notes) {
                 let path = folder.join(format!("{target}{qualifier}.profdata"));
                 self.written
                     .push(write(&path, |path| fs::copy(&indexed.path, path))?);

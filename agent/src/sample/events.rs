@@ -6,20 +6,20 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::mem;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
+use std::os::fd::BorrowedFd;
 
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::Pid;
 use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
-use perf_event_open_sys::{ioctls, perf_event_open};
 
 use super::record::{Record, SAMPLE_TYPE};
 use super::ring::{self, Ring};
-use crate::advice::Place;
-use crate::store::Clock;
+use crate::format::Clock;
+use crate::process::Place;
+use crate::sys::perf::{open, open_counter, share_ring};
 
-const OURSELVES: Pid = Pid::from_raw(0);
+const OURSELVES: Option<Pid> = Some(Pid::from_raw(0));
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum EventError {
@@ -89,7 +89,7 @@ impl Events {
         let works = |attributes: &perf_event_attr| {
             let mut idle = *attributes;
             idle.set_disabled(1);
-            (rings.iter()).all(|ring| open(idle, OURSELVES, ring.cpu).is_ok())
+            (rings.iter()).all(|ring| open(idle, OURSELVES, Some(ring.cpu)).is_ok())
         };
         let choices = [(Clock::Cycles, 2), (Clock::Cycles, 0), (Clock::CpuClock, 0)];
         let (clock, mut attributes) = (choices.into_iter())
@@ -115,11 +115,8 @@ impl Events {
         attributes.set_disabled(matches!(start, Start::AtExec).into());
         attributes.set_enable_on_exec(attributes.disabled());
         for ring in &self.rings {
-            let event = open(attributes, thread, ring.cpu)?;
-            // SAFETY: both descriptors are open, and the call touches no memory.
-            Errno::result(unsafe {
-                ioctls::SET_OUTPUT(event.as_raw_fd(), ring.event.as_raw_fd())
-            })?;
+            let event = open(attributes, Some(thread), Some(ring.cpu))?;
+            share_ring(&event, ring.descriptor())?;
             self.events.push(event);
         }
         Ok(())
@@ -127,7 +124,7 @@ impl Events {
 
     /// Each becomes readable when its ring is a quarter full.
     pub(super) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.rings.iter().map(|ring| ring.event.as_fd())
+        self.rings.iter().map(Ring::descriptor)
     }
 
     pub(super) fn drain(&mut self, records: &mut Vec<Record>) {
@@ -147,13 +144,10 @@ impl Events {
 
 /// User space alone, which needs no privileges, on a clock that all CPUs share.
 fn software(config: u32) -> perf_event_attr {
-    let mut attributes = perf_event_attr {
-        type_: perf::PERF_TYPE_SOFTWARE,
-        size: size_of::<perf_event_attr>() as u32,
-        config: config.into(),
-        clockid: libc::CLOCK_MONOTONIC,
-        ..Default::default()
-    };
+    let mut attributes = perf_event_attr::default();
+    attributes.type_ = perf::PERF_TYPE_SOFTWARE;
+    attributes.config = config.into();
+    attributes.clockid = libc::CLOCK_MONOTONIC;
     attributes.set_use_clockid(1);
     attributes.set_exclude_kernel(1);
     attributes.set_exclude_hv(1);
@@ -186,20 +180,11 @@ fn open_ring(cpu: usize) -> Result<Ring, EventError> {
     attributes.set_disabled(1);
     attributes.set_watermark(1);
     attributes.__bindgen_anon_2.wakeup_watermark = ring::DATA_BYTES as u32 / 4;
-    let event = open(attributes, OURSELVES, cpu).map_err(EventError::explain)?;
+    let event = open_counter(attributes, OURSELVES, Some(cpu)).map_err(EventError::explain)?;
     Ring::map(event, cpu).map_err(|cause| match cause.kind() {
         io::ErrorKind::PermissionDenied => EventError::LockedMemory,
         _ => EventError::Other(Errno::from_raw(cause.raw_os_error().unwrap_or(0))),
     })
-}
-
-fn open(mut attributes: perf_event_attr, thread: Pid, cpu: usize) -> Result<File, Errno> {
-    let flags = perf::PERF_FLAG_FD_CLOEXEC.into();
-    // SAFETY: the attributes state their own size, and the call returns a new descriptor.
-    unsafe {
-        let opened = perf_event_open(&raw mut attributes, thread.as_raw(), cpu as i32, -1, flags);
-        Ok(File::from_raw_fd(Errno::result(opened)?))
-    }
 }
 
 fn online_cpus() -> Result<Vec<usize>, EventError> {

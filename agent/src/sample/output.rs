@@ -7,10 +7,11 @@ use anyhow::{Context, Result};
 
 use super::attribute::{Refusal, attribute};
 use super::recording::Recording;
-use crate::process::{Identity, file_uri, short_hash};
-use crate::store::{
-    End, Folder, Manifest, Name, SampleProfile, Sampling, SkippedBinary, timestamp,
+use crate::format::{
+    End, Identity, Manifest, Name, SampleProfile, Sampling, SkippedBinary, short_hash, timestamp,
 };
+use crate::process::file_uri;
+use crate::store::Folder;
 use crate::text::Text;
 
 /// Each run has names of its own. So a folder's profiles of a binary add up, and the manifest does

@@ -14,8 +14,8 @@ use super::events::{EventError, Events, Start};
 use super::record::Record;
 use super::tally::Tally;
 use super::target::Target;
+use crate::format::Clock;
 use crate::process::{AccessError, Process, Thread};
-use crate::store::Clock;
 
 /// How long a new binary may go unopened, and so how long its file must last.
 const TICK: Duration = Duration::from_millis(50);

@@ -6,11 +6,11 @@ use nix::unistd::Pid;
 
 use super::binaries::{Binaries, Hits};
 use super::record::{Kind, Record, Sample};
-use crate::process::{Mapping, Thread};
+use crate::process::{Address, Mapping, Thread};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Region {
-    end: u64,
+    end: Address,
     offset: u64,
     /// `None` for memory with no file behind it.
     binary: Option<usize>,
@@ -18,11 +18,11 @@ struct Region {
 
 /// A process's executable memory, by start address.
 #[derive(Clone, Default)]
-struct Regions(BTreeMap<u64, Region>);
+struct Regions(BTreeMap<Address, Region>);
 
 impl Regions {
     /// The kernel reports no unmapping, so a new region replaces whatever it overlaps.
-    fn insert(&mut self, start: u64, region: Region) {
+    fn insert(&mut self, start: Address, region: Region) {
         if let Some((offset, cut)) = self.at(region.end) {
             self.0.insert(region.end, Region { offset, ..cut });
         }
@@ -34,9 +34,14 @@ impl Regions {
     }
 
     /// The region with this address, and the address's offset in its file.
-    fn at(&self, address: u64) -> Option<(u64, Region)> {
+    fn at(&self, address: Address) -> Option<(u64, Region)> {
         let (start, region) = self.0.range(..=address).next_back()?;
-        (address < region.end).then(|| (region.offset.wrapping_add(address - start), *region))
+        (address < region.end).then(|| {
+            (
+                region.offset.wrapping_add(address.offset_from(*start)),
+                *region,
+            )
+        })
     }
 }
 
@@ -145,9 +150,9 @@ mod tests {
             let (start, offset) = ((state >> 40) % 48, (state >> 50) % 9);
             let (end, binary) = (start + 1 + (state >> 30) % 16, Some(binary));
             regions.insert(
-                start,
+                Address::new(start),
                 Region {
-                    end,
+                    end: Address::new(end),
                     offset,
                     binary,
                 },
@@ -156,7 +161,7 @@ mod tests {
                 pages[address as usize] = Some((offset + address - start, binary));
             }
             for (address, expected) in (0..).zip(pages) {
-                let found = regions.at(address);
+                let found = regions.at(Address::new(address));
                 assert_eq!(found.map(|(offset, its)| (offset, its.binary)), expected);
             }
         }
@@ -167,7 +172,7 @@ mod tests {
         let mut tally = Tally::default();
         for (tid, cpu, event) in [(1, 0, 7), (1, 0, 8), (1, 1, 9), (2, 0, 8), (1, 0, 7)] {
             let sample = Sample {
-                address: 0,
+                address: Address::NULL,
                 period: 1,
                 cpu,
                 event,

@@ -5,11 +5,14 @@ use std::os::fd::{AsFd, BorrowedFd};
 use anyhow::Result;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
+use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use rustix::process::{WaitOptions, waitpid};
 
-use crate::process::{Inherited, Process};
-use crate::store::End;
+use crate::format::End;
+use crate::process::{Process, Relay};
+use crate::sys::Inherited;
+use crate::sys::tasks::restore_default_action;
 
 const ENDING: [Signal; 4] = [
     Signal::SIGINT,
@@ -22,7 +25,7 @@ pub(crate) struct Target {
     pub(crate) process: Process,
     pub(crate) end: Option<End>,
     /// The agent's child is passed the signals; for any other process they end the sampling.
-    is_child: bool,
+    relay: Option<Relay>,
     mask: SigSet,
     signals: SignalFd,
 }
@@ -34,13 +37,12 @@ impl Target {
 
     /// Call this before the child can end.
     pub(crate) fn child(process: Process) -> Result<Self> {
-        // SAFETY: no handler is installed. Were the signal left ignored, the status would be lost.
-        unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
-        Self::new(
-            process,
-            true,
-            &[Signal::SIGCHLD, Signal::SIGUSR1, Signal::SIGUSR2],
-        )
+        // Were the signal left ignored, the status would be lost.
+        restore_default_action(Signal::SIGCHLD)?;
+        let also = [Signal::SIGCHLD, Signal::SIGUSR1, Signal::SIGUSR2];
+        let mut target = Self::new(process, true, &also)?;
+        target.relay = Some(Relay::start(Process::open(target.process.pid())?)?);
+        Ok(target)
     }
 
     fn new(process: Process, is_child: bool, also: &[Signal]) -> Result<Self> {
@@ -57,7 +59,7 @@ impl Target {
         Ok(Self {
             process,
             end: None,
-            is_child,
+            relay: None,
             mask,
             signals: SignalFd::with_flags(&mask, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?,
         })
@@ -75,21 +77,17 @@ impl Target {
     pub(super) fn is_over(&mut self) -> bool {
         let mut is_interrupted = false;
         while let Ok(Some(received)) = self.signals.read_signal() {
-            // What a terminal sends has reached the child too.
-            if !self.is_child {
-                is_interrupted = true;
-            } else if received.ssi_code <= libc::SI_USER && self.end.is_none() {
-                let _ = kill(
-                    self.process.pid(),
-                    Signal::try_from(received.ssi_signo as i32).ok(),
-                );
+            match &self.relay {
+                Some(_) if received.ssi_signo == libc::SIGCHLD as u32 => {}
+                Some(relay) => relay.pass(&received),
+                None => is_interrupted = true,
             }
         }
         if self.end.is_none() {
             self.end = self.find_end();
         }
         let is_over = is_interrupted || self.end.is_some();
-        if is_over && !self.is_child {
+        if is_over && self.relay.is_none() {
             // A second interrupt need not wait for the profiles.
             let _ = self.mask.thread_unblock();
         }
@@ -97,22 +95,19 @@ impl Target {
     }
 
     fn find_end(&self) -> Option<End> {
-        if !self.is_child {
+        if self.relay.is_none() {
             return self.process.has_ended().then_some(End::Unknown);
         }
-        let mut status = 0;
-        // SAFETY: the call writes only to `status`.
-        match unsafe { libc::waitpid(self.process.pid().as_raw(), &raw mut status, libc::WNOHANG) }
-        {
-            0 => None,
-            -1 => Some(End::Unknown),
-            _ => Some(End::of_status(status)),
+        let pid = rustix::process::Pid::from_raw(self.process.pid().as_raw());
+        match waitpid(pid, WaitOptions::NOHANG) {
+            Ok(ended) => ended.map(|(_, status)| End::of_status(status.as_raw())),
+            Err(_) => Some(End::Unknown),
         }
     }
 
     /// Waits for a child that outlasts the sampling.
     pub(crate) fn wait(&mut self) -> Result<()> {
-        while self.is_child && !self.is_over() {
+        while self.relay.is_some() && !self.is_over() {
             let signals = PollFd::new(self.signals.as_fd(), PollFlags::POLLIN);
             match poll(&mut [signals], PollTimeout::NONE) {
                 Ok(_) | Err(Errno::EINTR) => {}

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use bytesize::ByteSize;
 use tracing::error;
 
+use super::Folder;
 use super::sums::Summer;
-use super::{Folder, Name};
+use crate::format::Name;
 
 /// How often a full folder is looked through when nothing is known to have changed in it.
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(5);
@@ -59,7 +60,7 @@ impl Budget {
         {
             return used;
         }
-        if let Err(cause) = self.summer.sum_finished_runs(folder, &self.unsettled) {
+        if let Err(cause) = self.summer.sum(folder, &self.unsettled) {
             error!("cannot sum finished runs: {cause:#}");
         }
         let used = *self.used.insert(folder.size());

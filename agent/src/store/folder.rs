@@ -10,7 +10,7 @@ use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 use nix::unistd::{AccessFlags, eaccess};
 use tempfile::NamedTempFile;
 
-use super::Name;
+use crate::format::Name;
 use crate::text::Text;
 
 /// The largest file that is read back.
@@ -144,7 +144,7 @@ impl Folder {
     /// Calls `act` with a path to the folder that holds `name`.
     fn in_parent<T>(&self, name: &Name, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
         let top = path_of(&self.handle);
-        match name.subfolder {
+        match name.subfolder() {
             Some(subfolder) => act(&path_of(&open_folder(
                 &top.join(subfolder),
                 libc::O_NOFOLLOW,
@@ -174,7 +174,7 @@ impl Folder {
         pieces: &[impl AsRef<[u8]>],
         put_in_place: impl FnOnce(NamedTempFile, &Path) -> io::Result<()>,
     ) -> io::Result<()> {
-        if let Some(subfolder) = name.subfolder {
+        if let Some(subfolder) = name.subfolder() {
             self.access
                 .make_folder(&path_of(&self.handle).join(subfolder))?;
         }
@@ -188,14 +188,14 @@ impl Folder {
             write_together(draft.as_file(), pieces)?;
             // A network file system reports a failed write when a descriptor is closed.
             nix::unistd::close(draft.as_file().try_clone()?)?;
-            put_in_place(draft, &parent.join(&name.file))
+            put_in_place(draft, &parent.join(name.file()))
         })
     }
 
     /// The content of a regular file, or `None` if there is no such name.
     pub(crate) fn read(&self, name: &Name) -> io::Result<Option<Vec<u8>>> {
         let read = self.in_parent(name, |parent| {
-            let mut file = open_file(&parent.join(&name.file))?;
+            let mut file = open_file(&parent.join(name.file()))?;
             let found = file.metadata()?;
             if !found.is_file() || found.len() > MAX_FILE_BYTES {
                 return Err(io::Error::other("not a regular file of at most 8 GiB"));
@@ -208,19 +208,19 @@ impl Folder {
     }
 
     pub(crate) fn contains(&self, name: &Name) -> bool {
-        self.in_parent(name, |parent| parent.join(&name.file).symlink_metadata())
+        self.in_parent(name, |parent| parent.join(name.file()).symlink_metadata())
             .is_ok_and(|found| found.is_file())
     }
 
     /// Unlike `!contains`, not when the folder cannot tell.
     pub(crate) fn lacks(&self, name: &Name) -> bool {
-        let found = self.in_parent(name, |parent| parent.join(&name.file).symlink_metadata());
+        let found = self.in_parent(name, |parent| parent.join(name.file()).symlink_metadata());
         matches!(unless_missing(found), Ok(None))
     }
 
     /// The bytes in one file, or 0.
     pub(super) fn size_of(&self, name: &Name) -> u64 {
-        self.in_parent(name, |parent| parent.join(&name.file).symlink_metadata())
+        self.in_parent(name, |parent| parent.join(name.file()).symlink_metadata())
             .map_or(0, |found| found.len())
     }
 
@@ -240,7 +240,7 @@ impl Folder {
     pub(super) fn rename(&self, from: &Name, to: &Name) -> io::Result<()> {
         let rename = |old: &Path| {
             self.in_parent(to, |new| {
-                std::fs::rename(old.join(&from.file), new.join(&to.file))
+                std::fs::rename(old.join(from.file()), new.join(to.file()))
             })
         };
         unless_missing(self.in_parent(from, rename)).map(drop)
@@ -257,9 +257,9 @@ impl Folder {
     }
 
     pub(crate) fn remove(&self, name: &Name) -> io::Result<()> {
-        unless_missing(
-            self.in_parent(name, |parent| std::fs::remove_file(parent.join(&name.file))),
-        )?;
+        unless_missing(self.in_parent(name, |parent| {
+            std::fs::remove_file(parent.join(name.file()))
+        }))?;
         Ok(())
     }
 
@@ -268,7 +268,7 @@ impl Folder {
         let mut names: Vec<Name> = std::fs::read_dir(path_of(&self.handle))?
             .filter_map(|entry| Name::parse(entry.ok()?.file_name().to_str()?))
             .collect();
-        names.sort_by(|a, b| a.file.cmp(&b.file));
+        names.sort_by(|a, b| a.file().cmp(b.file()));
         Ok(names)
     }
 }

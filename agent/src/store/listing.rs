@@ -4,8 +4,11 @@ use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use anyhow::{Context, ensure};
+
+use super::Folder;
 use super::folder::FolderError;
-use super::{Folder, Manifest, Name};
+use crate::format::{Counts, Layout, Manifest, Name, profraw};
 use crate::table::counted;
 use crate::text::Text;
 
@@ -96,4 +99,13 @@ impl Listing {
 fn read_manifest(folder: &Folder, name: &Name) -> io::Result<Option<Manifest>> {
     let parse = |bytes: Vec<u8>| Manifest::parse(&bytes).map_err(io::Error::other);
     folder.read(name)?.map(parse).transpose()
+}
+
+pub(crate) fn read_profile(file: &Path) -> anyhow::Result<(Layout, Counts)> {
+    let context = || format!("cannot read {}", Text::of(file));
+    ensure!(file.is_file(), "{}: it is not a regular file", context());
+    let bytes = std::fs::read(file).with_context(context)?;
+    let (layout, _, counts) = (profraw::decode_file(&bytes).context("it is damaged or cut short"))
+        .with_context(context)?;
+    Ok((layout, counts))
 }

@@ -1,20 +1,21 @@
-//! The output folder: its file names, its manifests, and the writing of whole files.
+//! The output folder: each process's files in it, and the writing of whole files.
 
 mod budget;
 mod folder;
+mod latest;
 mod listing;
-mod manifest;
-mod names;
-mod samples;
+mod process_manifest;
+mod profile_file;
+mod profiles;
+mod publisher;
+mod resume;
+mod saved;
 mod sums;
 mod writer;
 
 pub(crate) use folder::{Access, Folder};
-pub(crate) use listing::Listing;
-pub(crate) use manifest::{
-    End, Manifest, ModuleEntry, ProfileEntry, Reason, RefusedModule, timestamp,
-};
-pub(crate) use names::{HOST, Name};
-pub(crate) use samples::{Clock, SampleProfile, Sampling, SkippedBinary};
+pub(crate) use listing::{Listing, read_profile};
+pub(crate) use profiles::Profiles;
+pub(crate) use publisher::Publishing;
 pub(crate) use sums::finish_interrupted_sum;
-pub(crate) use writer::{Content, Health, Profile, Store, Writer};
+pub(crate) use writer::{Content, Health, Store, Writer};

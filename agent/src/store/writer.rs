@@ -10,11 +10,11 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use tracing::{debug, error, info};
 
+use super::Folder;
 use super::budget::Budget;
-use super::{Folder, Manifest, Name};
-use crate::module::Layout;
-use crate::profraw;
-use crate::reading::{Counts, Frame};
+use super::latest::LatestReadings;
+use crate::format::profraw;
+use crate::format::{Counts, Frame, Layout, Manifest, Name};
 use crate::text::Text;
 
 const SHORT_QUEUE: usize = 32;
@@ -84,13 +84,14 @@ pub(crate) struct Health {
     pub(crate) write_error: Option<String>,
 }
 
-/// Where the collector hands in files. Handing in never waits for the writer.
+/// Where followers hand in files. Handing in never waits for the writer.
 pub(crate) struct Store {
     folder: Mutex<Arc<Folder>>,
     queue: Mutex<Queue>,
     changed: Condvar,
     listener: OnceLock<Listener>,
     attempted: Condvar,
+    latest: LatestReadings,
 }
 
 type Listener = Box<dyn Fn(&Name) + Send + Sync>;
@@ -119,6 +120,11 @@ impl Store {
         queue.waiting.entry(name).or_insert(item);
         drop(queue);
         self.changed.notify_one();
+    }
+
+    /// For counters that several processes share, from a reading that `began` then.
+    pub(super) fn put_if_latest(&self, name: &Name, began: Instant, content: Content) {
+        (self.latest).if_latest(name, began, || self.put(name.clone(), content));
     }
 
     /// The first `listener` is called on the writer's thread after each profile.
@@ -353,6 +359,7 @@ impl Writer {
             changed: Condvar::new(),
             listener: OnceLock::new(),
             attempted: Condvar::new(),
+            latest: LatestReadings::default(),
         });
         let drained = store.clone();
         let thread = thread::Builder::new()

@@ -27,9 +27,7 @@ pub(crate) struct Storage {
 
 impl Storage {
     pub(super) fn map(&self, file: &File) -> io::Result<&[u8]> {
-        // SAFETY: the mapping is only read, and every access is bounds-checked. Like any tool that
-        // maps gigabytes of debug information, this relies on nobody rewriting the file meanwhile.
-        Ok(self.files.alloc(unsafe { Mmap::map(file) }?))
+        Ok(self.files.alloc(crate::sys::descriptors::map(file)?))
     }
 }
 

@@ -5,190 +5,20 @@ mod cubin;
 mod debug_files;
 mod declarations;
 mod dwarf;
+mod error;
+mod frame;
 mod image;
 mod print;
+mod symbolizer;
 mod symbols;
-
-use std::borrow::Cow;
-use std::fs::File;
-use std::io;
-use std::ops::Range;
 
 pub(crate) use addresses::Addresses;
 pub(crate) use debug_files::DebugFiles;
+pub(crate) use error::Error;
+pub(crate) use frame::{Frame, demangle, profile_name};
 pub(crate) use image::{Image, Storage};
 pub(crate) use print::{Printer, Style};
+pub(crate) use symbolizer::Symbolizer;
 pub(crate) use symbols::Symbols;
 
-use cubin::LineMap;
-use dwarf::DebugInfo;
-
 type Reader<'a> = gimli::EndianSlice<'a, gimli::RunTimeEndian>;
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Error {
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error("it is not an ELF file")]
-    NotElf,
-    #[error("the range ends after the file, which has {0} bytes")]
-    PastEnd(usize),
-    #[error("it is cut short or damaged")]
-    Elf(#[from] object::Error),
-    #[error("{0} unpacks to more than 16 GiB")]
-    Oversized(&'static str),
-    #[error("its debug information is damaged")]
-    Dwarf(#[from] gimli::Error),
-    #[error("its line map has an inline chain that is circular, dangling or over 1024 deep")]
-    InlineChain,
-}
-
-/// One function's part in an instruction. Zero and empty stand for unknown.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Frame<'a> {
-    /// The linkage name, where there is one.
-    pub(crate) function: &'a [u8],
-    pub(crate) file: &'a [u8],
-    pub(crate) line: u32,
-    pub(crate) column: u32,
-    /// As DWARF has it, not decoded.
-    pub(crate) discriminator: u32,
-    /// The line on which the function is declared.
-    pub(crate) start_line: u32,
-}
-
-/// A C++ or Rust linkage name as its source spells it; any other name as it is.
-pub(crate) fn demangle(name: &[u8]) -> Cow<'_, [u8]> {
-    match str::from_utf8(name) {
-        // Without this test, a C function named `f` would come out as `float`.
-        Ok(text) if text.starts_with("_Z") || text.starts_with("_R") => {
-            let plain = addr2line::demangle_auto(text.into(), None);
-            plain.into_owned().into_bytes().into()
-        }
-        _ => name.into(),
-    }
-}
-
-/// A function's name in a profile, demangled. A local one has `FILE;` or `FILE:` before it.
-pub(crate) fn profile_name(name: &[u8]) -> String {
-    let start = memchr::memrchr2(b';', b':', name).map_or(0, |separator| separator + 1);
-    // An Objective-C method's name has colons of its own, and ends with a bracket.
-    let own = if name.ends_with(b"]") {
-        name
-    } else {
-        &name[start..]
-    };
-    String::from_utf8_lossy(&demangle(own)).into_owned()
-}
-
-enum Source<'a> {
-    Dwarf(Box<DebugInfo<'a>>),
-    Cubin(LineMap<'a>),
-}
-
-/// One binary, whose debug information is parsed as addresses call for it.
-pub(crate) struct Symbolizer<'a> {
-    image: Image<'a>,
-    symbols: Symbols<'a>,
-    /// The symbol table of a stripped binary's debug file.
-    stripped_symbols: Option<Symbols<'a>>,
-    source: Source<'a>,
-    has_line_tables: bool,
-}
-
-impl<'a> Symbolizer<'a> {
-    /// Reads `size` bytes (or the rest) of `file` from `offset`.
-    pub(crate) fn open(
-        storage: &'a Storage,
-        file: &File,
-        (offset, size): (u64, Option<u64>),
-        debug_files: &'a DebugFiles<'a>,
-    ) -> Result<Self, Error> {
-        let whole = storage.map(file)?;
-        let bytes = whole
-            .get(offset as usize..)
-            .and_then(|rest| rest.get(..size.map_or(rest.len(), |size| size as usize)))
-            .ok_or(Error::PastEnd(whole.len()))?;
-        let image = Image::parse(storage, bytes)?;
-        let separate = (!image.has_line_tables())
-            .then(|| debug_files.separate(storage, &image))
-            .flatten();
-        let described = separate.as_ref().map_or(&image, |(image, _)| image);
-        let symbols = Symbols::read(&image);
-        let stripped_symbols = (!image.has_symbol_table() && described.has_symbol_table())
-            .then(|| Symbols::read(described));
-        let mut sections = gimli::Dwarf::load(|id| described.debug_section(id.name()))?;
-        let source = if image.is_cubin() {
-            Source::Cubin(LineMap::parse(&sections)?)
-        } else {
-            let path = separate
-                .as_ref()
-                .map_or(debug_files.binary, |(_, path)| path);
-            if let Some(shared) = debug_files.supplementary(storage, described, path) {
-                sections.load_sup(|id| shared.debug_section(id.name()))?;
-            }
-            Source::Dwarf(Box::new(DebugInfo::new(storage, sections, debug_files)?))
-        };
-        Ok(Self {
-            has_line_tables: described.has_line_tables(),
-            image,
-            symbols,
-            stripped_symbols,
-            source,
-        })
-    }
-
-    pub(crate) fn image(&self) -> &Image<'a> {
-        &self.image
-    }
-
-    pub(crate) fn symbols(&self) -> &Symbols<'a> {
-        self.stripped_symbols.as_ref().unwrap_or(&self.symbols)
-    }
-
-    pub(crate) fn has_line_tables(&self) -> bool {
-        self.has_line_tables
-    }
-
-    /// The frames that the debug information gives, innermost first; none outside the code.
-    pub(crate) fn debug_frames(&self, address: u64) -> Result<Vec<Frame<'_>>, Error> {
-        match &self.source {
-            _ if self.image.code_section(address).is_none() => Ok(Vec::new()),
-            Source::Dwarf(debug_info) => debug_info.frames(address),
-            Source::Cubin(line_map) => line_map.frames(address),
-        }
-    }
-
-    /// At least one frame. As in llvm-symbolizer, the binary's own symbols name the outermost,
-    /// because line tables alone have no linkage names.
-    pub(crate) fn frames(&self, address: u64) -> Result<Vec<Frame<'_>>, Error> {
-        let mut frames = self.debug_frames(address)?;
-        let mut outermost = frames.pop().unwrap_or_default();
-        let unnamed = || {
-            self.symbols()
-                .at(address)
-                .filter(|_| outermost.function.is_empty())
-        };
-        if self.image.code_section(address).is_some()
-            && let Some(symbol) = self.symbols.at(address).or_else(unnamed)
-        {
-            outermost.function = symbol.name;
-            if outermost.file.is_empty() {
-                outermost.file = symbol.file;
-            }
-        }
-        frames.push(outermost);
-        Ok(frames)
-    }
-
-    /// The addresses that each row of the line table covers, in order.
-    pub(crate) fn rows(&self) -> Result<Vec<Range<u64>>, Error> {
-        let mut rows = match &self.source {
-            Source::Dwarf(debug_info) => debug_info.rows(&self.image)?,
-            Source::Cubin(line_map) => line_map.rows().collect(),
-        };
-        rows.sort_by_key(|row| row.start);
-        rows.dedup_by_key(|row| row.start);
-        Ok(rows)
-    }
-}

@@ -13,10 +13,10 @@ use indicatif::HumanCount;
 use serde::Serialize;
 
 pub(crate) use self::screen::show_live;
-use crate::collector::{NotInstrumented, View, Viewed};
-use crate::module::{Digest, Layout, NamedFunction};
+use crate::format::{Layout, NamedFunction, function_names, timestamp};
+use crate::image::{NotInstrumented, View, ViewedLoad};
+use crate::module::Digest;
 use crate::process::{AccessError, Process};
-use crate::store::timestamp;
 use crate::symbolize::profile_name;
 use crate::table::table;
 use crate::text::Text;
@@ -33,8 +33,8 @@ const HEADINGS: [&str; 7] = [
 ];
 
 /// Turns readings of a process into rates.
-pub(crate) struct Meter<'a> {
-    view: View<'a>,
+pub(crate) struct Meter {
+    view: View,
     name: String,
     functions: HashMap<Digest, Rc<Functions>>,
     read_at: Instant,
@@ -91,13 +91,13 @@ pub(crate) struct Hottest {
     functions: Vec<Row>,
 }
 
-impl<'a> Meter<'a> {
-    pub(crate) fn new(view: View<'a>) -> anyhow::Result<Self> {
+impl Meter {
+    pub(crate) fn new(view: View) -> anyhow::Result<Self> {
         if view.modules().next().is_none() && !view.has_gpu_runtime() {
-            return Err(NotInstrumented(view.process.pid()).into());
+            return Err(NotInstrumented(view.process().pid()).into());
         }
         for viewed in view.modules() {
-            if let Err(refusal) = viewed.layout() {
+            if let Err(refusal) = viewed.layout.as_ref() {
                 tracing::warn!("cannot read {}: {refusal}", Text::of(&module_name(viewed)));
             }
         }
@@ -110,7 +110,7 @@ impl<'a> Meter<'a> {
     }
 
     pub(crate) fn process(&self) -> &Process {
-        &self.view.process
+        self.view.process()
     }
 
     /// What ran since the last call, or None once the process has ended.
@@ -118,16 +118,16 @@ impl<'a> Meter<'a> {
         let now = Instant::now();
         match self.view.read() {
             Err(AccessError::NoProcess(_) | AccessError::NoMemory(_)) => return Ok(None),
-            Err(_) if self.view.process.has_ended() => return Ok(None),
+            Err(_) if self.view.process().has_ended() => return Ok(None),
             other => other?,
         }
-        if let Ok(stat) = self.view.process.leader().stat() {
+        if let Ok(stat) = self.view.process().leader().stat() {
             self.name = stat.comm;
         }
         let mut known = std::mem::take(&mut self.functions);
         let mut functions = HashMap::new();
         for viewed in self.view.modules() {
-            let (Ok(layout), Some(counters)) = (viewed.layout(), &viewed.counters) else {
+            let (Ok(layout), Some(counters)) = (viewed.layout.as_ref(), &viewed.counters) else {
                 continue;
             };
             let owner = self.functions.entry(viewed.digest).or_insert_with(|| {
@@ -157,7 +157,7 @@ impl<'a> Meter<'a> {
         let mut functions: Vec<_> = functions.into_iter().collect();
         functions.sort_unstable_by_key(|(key, it)| (Reverse((it.counts, it.total)), *key));
         Ok(Some(Interval {
-            pid: self.view.process.pid().as_raw(),
+            pid: self.view.process().pid().as_raw(),
             name: self.name.clone(),
             time: SystemTime::now(),
             seconds: (now - std::mem::replace(&mut self.read_at, now)).as_secs_f64(),
@@ -174,13 +174,13 @@ fn sum(values: impl IntoIterator<Item = u64>) -> u64 {
     values.into_iter().fold(0, u64::saturating_add)
 }
 
-fn module_name(viewed: &Viewed) -> String {
+fn module_name(viewed: &ViewedLoad) -> String {
     let name = viewed.path.as_deref().and_then(Path::file_name);
     name.map_or("memory".into(), |name| name.to_string_lossy().into_owned())
 }
 
 impl Functions {
-    fn of(viewed: &Viewed, layout: &Layout) -> Self {
+    fn of(viewed: &ViewedLoad, layout: &Layout) -> Self {
         let whole = || NamedFunction {
             name: b"(the whole module, whose names correlation keeps out of memory)".into(),
             counters: 0..layout.counters(),
@@ -193,7 +193,7 @@ impl Functions {
             all: if is_correlated {
                 vec![whole()]
             } else {
-                layout.function_names()
+                function_names(layout)
             },
         }
     }

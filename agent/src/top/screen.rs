@@ -14,7 +14,7 @@ use ratatui::{DefaultTerminal, Frame};
 use tracing::subscriber::{NoSubscriber, with_default};
 
 use super::{Activity, HEADINGS, Interval, Meter, shown_rate};
-use crate::store::HOST;
+use crate::format::HOST;
 use crate::text::Text;
 
 /// How soon a signal is noticed, and the first rates are shown.
@@ -49,7 +49,7 @@ struct Screen {
 }
 
 /// Runs until the user quits. False if the process ended first.
-pub(crate) fn show_live(meter: &mut Meter<'_>, period: Duration) -> anyhow::Result<bool> {
+pub(crate) fn show_live(meter: &mut Meter, period: Duration) -> anyhow::Result<bool> {
     // These would otherwise leave the terminal in raw mode.
     let endings = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGQUIT]);
     endings.thread_block()?;
@@ -67,7 +67,7 @@ impl Screen {
     fn run(
         &mut self,
         terminal: &mut DefaultTerminal,
-        meter: &mut Meter<'_>,
+        meter: &mut Meter,
         period: Duration,
         signals: &SignalFd,
     ) -> anyhow::Result<bool> {

@@ -9,18 +9,18 @@ use std::io::{self, Read, Write};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
-use crate::module::{CodeObject, FileCache, Layout, StatedVersion, each_code_object};
-use crate::process::{CodeObjectUri, LoaderList, file_uri};
-use crate::profraw;
-use crate::reading::{self, Memory, Place};
-use crate::store::{Manifest, Name};
+use crate::format::profraw;
+use crate::format::{Layout, Manifest, Name, function_names};
+use crate::module::{CodeObject, FileCache, StatedVersion, each_code_object};
+use crate::process::{Address, CodeObjectUri, LoaderList, Memory, file_uri};
+use crate::reading::{self, Place};
 
 /// Memory that starts at address 0.
 struct Bytes<'a>(&'a [u8]);
 
 impl Memory for Bytes<'_> {
-    fn read(&self, address: u64, into: &mut [u8]) -> io::Result<()> {
-        let mut rest = self.0.get(address as usize..).unwrap_or_default();
+    fn read(&self, address: Address, into: &mut [u8]) -> io::Result<()> {
+        let mut rest = self.0.get(address.get() as usize..).unwrap_or_default();
         rest.read_exact(into)
     }
 }
@@ -40,7 +40,7 @@ pub fn elf(bytes: &[u8]) -> bool {
     }
     let _ = each_code_object(&file, stated, &mut drop);
     let memory = Bytes(bytes);
-    let image = |offset, into: &mut [u8]| memory.read(offset, into);
+    let image = |offset, into: &mut [u8]| memory.read(Address::new(offset), into);
     let device = [None, Some(bytes)].map(|source| {
         CodeObject::analyse(&image, &|| source.map(Vec::from), stated).map(|it| it.layout)
     });
@@ -55,7 +55,7 @@ pub fn elf(bytes: &[u8]) -> bool {
 }
 
 fn write_profile(layout: &Layout, memory: &dyn Memory) -> Option<()> {
-    for function in layout.function_names() {
+    for function in function_names(layout) {
         assert!(function.counters.end <= layout.counters());
     }
     let frame = reading::read_frame(memory, layout, 0).ok()?;
@@ -71,8 +71,9 @@ pub fn list(bytes: &[u8]) -> bool {
     let mut pages = bytes.to_vec();
     pages.resize(bytes.len().next_multiple_of(4096), 0);
     let memory = Bytes(&pages);
-    let _ = LoaderList::host_state(&memory, 0);
-    let Ok((list, Ok(entries))) = LoaderList::read(&memory, 0).map(|it| (it, it.entries(&memory)))
+    let _ = LoaderList::host_state(&memory, Address::NULL);
+    let Ok((list, Ok(entries))) =
+        LoaderList::read(&memory, Address::NULL).map(|it| (it, it.entries(&memory)))
     else {
         return false;
     };

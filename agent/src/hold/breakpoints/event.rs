@@ -3,17 +3,13 @@
 
 use std::fs::{self, File};
 use std::io::Read;
-use std::os::fd::{AsRawFd, FromRawFd};
 
 use nix::errno::Errno;
-use perf_event_open_sys::{bindings, ioctls, perf_event_open};
+use perf_event_open_sys::bindings;
 
-use crate::advice::Place;
 use crate::process::Thread;
-
-const F_SETSIG: i32 = 10;
-const F_SETOWN_EX: i32 = 15;
-const F_OWNER_TID: i32 = 0;
+use crate::process::{Address, Place};
+use crate::sys::perf;
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub(crate) enum BreakpointError {
@@ -45,7 +41,7 @@ impl From<Errno> for BreakpointError {
 }
 
 pub(super) struct Breakpoint {
-    pub(super) address: u64,
+    pub(super) address: Address,
     event: File,
     hits: u64,
 }
@@ -53,31 +49,18 @@ pub(super) struct Breakpoint {
 impl Breakpoint {
     /// A hit sends the thread SIGCONT: the one signal that stops a seized thread whatever its mask,
     /// and that does nothing if the agent is gone.
-    pub(super) fn set(thread: Thread, address: u64) -> Result<Self, BreakpointError> {
+    pub(super) fn set(thread: Thread, address: Address) -> Result<Self, BreakpointError> {
         let mut attributes = bindings::perf_event_attr::default();
         attributes.type_ = bindings::PERF_TYPE_BREAKPOINT;
-        attributes.size = size_of_val(&attributes) as u32;
         attributes.bp_type = bindings::HW_BREAKPOINT_X;
-        attributes.bp_addr = address;
+        attributes.bp_addr = address.get();
         attributes.bp_len = size_of::<libc::c_long>() as u64;
         attributes.sample_period = 1;
         attributes.set_disabled(1);
         attributes.set_exclude_kernel(1);
         attributes.set_exclude_hv(1);
-        let tid = thread.0.as_raw();
-        let flags = bindings::PERF_FLAG_FD_CLOEXEC.into();
-        // SAFETY: the attributes and the owner have the kernel's layouts and outlive the calls, and
-        // nothing else owns the new descriptor.
-        let event = unsafe {
-            let opened = Errno::result(perf_event_open(&raw mut attributes, tid, -1, -1, flags))?;
-            let event = File::from_raw_fd(opened);
-            let owner = [F_OWNER_TID, tid];
-            Errno::result(libc::fcntl(opened, F_SETOWN_EX, owner.as_ptr()))?;
-            Errno::result(libc::fcntl(opened, F_SETSIG, libc::SIGCONT))?;
-            Errno::result(libc::fcntl(opened, libc::F_SETFL, libc::O_ASYNC))?;
-            Errno::result(ioctls::ENABLE(event.as_raw_fd(), 0))?;
-            event
-        };
+        let event = perf::open(attributes, Some(thread.0), None)?;
+        perf::enable_with_signal(&event, thread.0, libc::SIGCONT)?;
         Ok(Self {
             address,
             event,

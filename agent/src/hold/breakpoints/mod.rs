@@ -14,14 +14,14 @@ use nix::unistd::gettid;
 use self::event::Breakpoint;
 pub(crate) use self::event::BreakpointError;
 use super::{Site, SiteKind, Traps};
-use crate::process::Thread;
+use crate::process::{Address, Thread};
 
 /// The debug registers of x86.
 const SLOTS: usize = 4;
 
 /// Tries one on the calling thread, at an address that is never run.
 pub(crate) fn check_breakpoints() -> Result<(), BreakpointError> {
-    Breakpoint::set(Thread(gettid()), 0).map(drop)
+    Breakpoint::set(Thread(gettid()), Address::NULL).map(drop)
 }
 
 /// The breakpoints of one process.
@@ -62,7 +62,7 @@ impl Breakpoints {
 
     /// The site that a stopped thread has just hit. Its address alone does not tell: the thread
     /// may have been stopped just before the hit, or a second time after it.
-    pub(super) fn take_hit(&self, thread: Thread, address: u64) -> Option<SiteKind> {
+    pub(super) fn take_hit(&self, thread: Thread, address: Address) -> Option<SiteKind> {
         let slots = &mut *self.slots();
         let mut is_hit = false;
         for breakpoint in slots.threads.get_mut(&thread)? {
@@ -83,7 +83,7 @@ impl Breakpoints {
 fn set_once(
     set: &mut Vec<Breakpoint>,
     thread: Thread,
-    address: u64,
+    address: Address,
 ) -> Result<(), BreakpointError> {
     if set.iter().all(|breakpoint| breakpoint.address != address) {
         match Breakpoint::set(thread, address) {

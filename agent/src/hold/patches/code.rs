@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 use crate::module::Edit;
-use crate::process::Thread;
+use crate::process::{Address, Thread};
 
 const BREAKPOINT: u8 = 0xcc;
 
@@ -24,7 +24,7 @@ impl Code {
     /// The bytes that are now where `edit` goes.
     fn at(&self, bias: u64, edit: &Edit) -> Option<Vec<u8>> {
         let mut bytes = vec![0; edit.patched.len()];
-        let address = edit.address.wrapping_add(bias);
+        let address = Address::loaded(bias, edit.address).get();
         self.0.read_exact_at(&mut bytes, address).ok()?;
         Some(bytes)
     }
@@ -69,7 +69,7 @@ impl Code {
         if self.has(bias, edit) {
             return Ok(());
         }
-        (self.0).write_all_at(&edit.patched, edit.address.wrapping_add(bias))
+        (self.0).write_all_at(&edit.patched, Address::loaded(bias, edit.address).get())
     }
 
     /// Leaves alone what is not the edit's: the library may have gone, and another have come.
@@ -79,7 +79,7 @@ impl Code {
             Some(now) if now[0] == BREAKPOINT && now[1..] == edit.patched[1..] => 1,
             _ => return Ok(()),
         };
-        let address = edit.address.wrapping_add(bias).wrapping_add(start as u64);
+        let address = (Address::loaded(bias, edit.address) + start as u64).get();
         self.0.write_all_at(&edit.original[start..], address)
     }
 }

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use crate::hold::tracer::{Pauser, Position, SignalPlaces};
 use crate::module::Edit;
-use crate::process::{HostMemory, Process, Thread};
-use crate::reading::Memory;
+use crate::process::{Address, HostMemory, Memory, Process, Thread};
 
 /// How often the process is paused for bytes that a thread is in the middle of.
 const ATTEMPTS: u32 = 20;
@@ -71,8 +70,8 @@ impl Transfer {
         };
         let position = Position {
             thread,
-            instruction,
-            stack,
+            instruction: Address::new(instruction),
+            stack: Address::new(stack),
         };
         is_transfer.then_some(Self { position, call })
     }
@@ -84,7 +83,7 @@ impl Transfer {
 
 pub(super) struct InUse {
     /// The instructions that threads will go on with, now or after a signal handler.
-    addresses: Vec<u64>,
+    addresses: Vec<Address>,
     transfers: Vec<Transfer>,
     signalled_at: SignalPlaces,
 }
@@ -100,7 +99,8 @@ impl InUse {
             words.fill(0);
             // The read fails where the stack ends, and has filled in what came before.
             let bytes = bytemuck::cast_slice_mut(&mut words);
-            let _ = HostMemory(position.thread).read(position.stack & !7, bytes);
+            let _ =
+                HostMemory(position.thread).read(Address::new(position.stack.get() & !7), bytes);
             addresses.push(position.instruction);
             addresses.extend(interrupted_addresses(&words));
         }
@@ -118,7 +118,7 @@ impl InUse {
 
     /// A thread just after a jump's bytes counts too: the kernel steps back to restart a call.
     pub(super) fn is_amid(&self, bias: u64, jump: &Edit) -> bool {
-        let is_amid = |&address: &u64| offset_in(jump, bias, address).is_some_and(|it| it > 0);
+        let is_amid = |&address: &Address| offset_in(jump, bias, address).is_some_and(|it| it > 0);
         self.addresses.iter().any(is_amid)
     }
 
@@ -128,16 +128,16 @@ impl InUse {
     }
 }
 
-fn offset_in(edit: &Edit, bias: u64, address: u64) -> Option<u64> {
-    let offset = address.wrapping_sub(edit.address).wrapping_sub(bias);
+fn offset_in(edit: &Edit, bias: u64, address: Address) -> Option<u64> {
+    let offset = address.offset_from(Address::loaded(bias, edit.address));
     (offset <= edit.patched.len() as u64).then_some(offset)
 }
 
 /// A signal frame has the interrupted address, then the flags, then the code segment.
-fn interrupted_addresses(stack: &[u64]) -> impl Iterator<Item = u64> {
+fn interrupted_addresses(stack: &[u64]) -> impl Iterator<Item = Address> {
     const CODE_SEGMENT_64: u16 = 0x33;
     let frames = stack
         .array_windows()
         .filter(|[_, _, it]| *it as u16 == CODE_SEGMENT_64);
-    frames.map(|&[address, _, _]| address)
+    frames.map(|&[address, _, _]| Address::new(address))
 }

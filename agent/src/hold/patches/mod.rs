@@ -190,7 +190,7 @@ impl Patches {
     ) -> Vec<Wanted> {
         let mut by_load = BTreeMap::<_, Vec<Site>>::new();
         for site in sites {
-            let load = (site.file, site.address.wrapping_sub(site.offset));
+            let load = (site.file, site.address.linked(site.offset));
             by_load.entry(load).or_default().push(*site);
         }
         let mut wanted = Vec::new();
@@ -200,7 +200,7 @@ impl Patches {
                 let planned = placed.clone().and_then(|placed| {
                     let function = Function {
                         kind: site.kind,
-                        address: site.address.wrapping_sub(placed.bias),
+                        address: site.address.linked(placed.bias),
                     };
                     let jumps = placed.plan.jumps_of(function)?.into();
                     Ok(Wanted {
@@ -227,9 +227,9 @@ impl Patches {
         let opened = open(&sites[0])?;
         let file = self.files.get(&opened)?.ok_or(PatchError::Foreign)?;
         let linked = (file.code_address(sites[0].offset)).ok_or(PatchError::Foreign)?;
-        let bias = sites[0].address.wrapping_sub(linked);
+        let bias = sites[0].address.linked(linked);
         let notifier = sites.iter().find(|it| it.kind == SiteKind::DeviceLoader);
-        let plan = file.patch_plan(&opened, notifier.map(|it| it.address.wrapping_sub(bias)));
+        let plan = file.patch_plan(&opened, notifier.map(|it| it.address.linked(bias)));
         let placed = Placed {
             bias,
             plan: plan.ok_or(PatchError::Foreign)?,

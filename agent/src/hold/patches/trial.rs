@@ -1,41 +1,22 @@
 //! Patching a child of the agent, which shows that patches work here: that ptrace is allowed, that
 //! the kernel lets code be written, and that no inherited filter forbids the stub's calls.
 
-use std::arch::global_asm;
-use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
+use std::io::{self, Write};
 
 use nix::errno::Errno;
 use nix::sys::ptrace::{self, Options};
-use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitStatus, waitpid};
-use nix::unistd::{ForkResult, Pid, fork};
+use nix::unistd::Pid;
 
 use super::code::Code;
 use crate::hold::SiteKind;
 use crate::hold::tracer::call_in_stub;
 use crate::module::{Function, PatchPlan};
 use crate::process::Thread;
+use crate::sys::patch_trial::{self, CODE_BYTES};
 
-const CODE_BYTES: usize = 1024;
 const ARGUMENT: u64 = 0x7472_6961;
-
-global_asm!(
-    ".pushsection .text",
-    ".balign 16",
-    ".globl profdrain_trial",
-    ".hidden profdrain_trial",
-    "profdrain_trial:",
-    "ret",
-    ".org profdrain_trial + {bytes}, 0xcc",
-    ".popsection",
-    bytes = const CODE_BYTES,
-);
-
-// SAFETY: it is defined above, and only returns.
-unsafe extern "C" {
-    safe fn profdrain_trial(argument: u64);
-}
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum TrialError {
@@ -60,23 +41,8 @@ impl Drop for Child {
 }
 
 pub(crate) fn try_patches() -> Result<(), TrialError> {
-    let (mut wait, mut go) = io::pipe().map_err(TrialError::Other)?;
-    // SAFETY: the child makes only async-signal-safe calls, and leaves by `_exit`.
-    let child = match unsafe { fork() }.map_err(|cause| TrialError::Other(cause.into()))? {
-        ForkResult::Parent { child } => Child(child),
-        // SAFETY: as above.
-        ForkResult::Child => unsafe {
-            libc::close(go.as_raw_fd());
-            libc::setrlimit(libc::RLIMIT_CORE, &std::mem::zeroed());
-            if SigSet::all().thread_block().is_ok() && wait.read_exact(&mut [0]).is_ok() {
-                // The stub starts a thread the first time, and sends the signal the second.
-                profdrain_trial(0);
-                let _ = SigSet::from(Signal::SIGURG).thread_unblock();
-                profdrain_trial(ARGUMENT);
-            }
-            libc::_exit(0)
-        },
-    };
+    let (pid, mut go) = patch_trial::fork_child(ARGUMENT).map_err(TrialError::Other)?;
+    let child = Child(pid);
     // Some kernels let only the tracing thread write, and a worker is not that.
     let written = patch(Thread(child.0));
     ptrace::seize(child.0, Options::PTRACE_O_EXITKILL).map_err(TrialError::NoTracing)?;
@@ -107,7 +73,7 @@ pub(crate) fn try_patches() -> Result<(), TrialError> {
 fn patch(child: Thread) -> io::Result<()> {
     let function = Function {
         kind: SiteKind::Exit,
-        address: profdrain_trial as *const () as u64,
+        address: patch_trial::function_address(),
     };
     let mut bytes = [0xcc; CODE_BYTES];
     bytes[0] = 0xc3;

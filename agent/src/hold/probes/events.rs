@@ -14,8 +14,9 @@ use super::keeper::{Keeper, LinkId};
 use super::links::as_it_sees_itself;
 use super::object::{Allocation, Object};
 use super::uprobe::{Reach, Uprobe, Way};
-use super::{Plain, ProbesError, lock};
+use super::{ProbesError, lock};
 use crate::process::{Process, Thread};
+use crate::sys::{Plain, read_record};
 
 /// Starts the name of each map that only these probes use.
 pub(super) const MAP_PREFIX: &str = "EVENT_";
@@ -88,12 +89,8 @@ pub(crate) struct EventLinks {
 impl Drop for EventLinks {
     fn drop(&mut self) {
         let _ = lock(&self.probes.followed).remove(&self.key);
-        match self.id {
-            Some(id) if self.probes.program.uses_perf_events() => {
-                self.probes.keeper.close_in_a_lull(id);
-            }
-            Some(id) => self.probes.keeper.close(id),
-            None => {}
+        if let Some(id) = self.id {
+            (self.probes.keeper).close_soon(id, self.probes.program.uses_perf_events());
         }
     }
 }
@@ -103,9 +100,10 @@ impl Passages {
     pub(crate) fn next(&mut self) -> Option<(Passage, Vec<u8>)> {
         let record = self.ring.next()?;
         let (passage, name) = record.split_at(size_of::<Passage>());
-        // SAFETY: the bytes are those of a `Passage`, which is all integers.
-        let passage = unsafe { passage.as_ptr().cast::<Passage>().read_unaligned() };
-        Some((passage, name[..memchr::memchr(0, name).unwrap_or(0)].into()))
+        Some((
+            read_record(passage),
+            name[..memchr::memchr(0, name).unwrap_or(0)].into(),
+        ))
     }
 
     /// How many records have found no room so far.

@@ -7,32 +7,29 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::fs::File;
-use std::io::{self, IoSlice, IoSliceMut, PipeReader};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::io::{self, IoSlice, PipeReader};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use aya::maps::{Array, Map, MapData};
-use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::socket::{
-    AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType, recvmsg,
-    sendmsg, socketpair,
+    AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, sendmsg, socketpair,
 };
 use tokio::runtime::Runtime;
 use tokio::task::JoinHandle;
 
 use super::truce::Activity;
-use crate::process::companion;
+use crate::sys::companion;
+use crate::sys::descriptors::{self, MAX_PASSED};
 
 /// Threads that close links. They share one wait for the kernel's grace period.
 const CLOSERS: usize = 256;
-/// The kernel's limit on descriptors in one message.
-const MAX_PASSED: usize = 253;
 /// A link that can wait is closed once nothing has been held for this long.
 const LULL: Duration = Duration::from_secs(1);
 /// Once the agent is gone, the keeper waits this long for lulls.
@@ -113,15 +110,7 @@ impl Keeper {
     /// Takes a read lease, whose break is signalled to the keeper. It lasts until every copy of the
     /// descriptor is closed.
     pub(super) fn lease<'a>(&self, file: &'a File) -> io::Result<Leased<'a>> {
-        // SAFETY: both commands take an integer.
-        unsafe {
-            Errno::result(libc::fcntl(file.as_raw_fd(), libc::F_SETOWN, self.pid))?;
-            Errno::result(libc::fcntl(
-                file.as_raw_fd(),
-                libc::F_SETLEASE,
-                libc::F_RDLCK,
-            ))?;
-        }
+        descriptors::take_read_lease(file, self.pid)?;
         Ok(Leased(file))
     }
 
@@ -145,9 +134,9 @@ impl Keeper {
         let _ = self.send(CLOSE, id, &[]);
     }
 
-    /// For perf events, which must not be closed while a thread is held (`truce.rs`).
-    pub(super) fn close_in_a_lull(&self, id: LinkId) {
-        let _ = self.send(CLOSE_IN_A_LULL, id, &[]);
+    /// Perf events must not be closed while a thread is held (`truce.rs`), so they go `in_a_lull`.
+    pub(super) fn close_soon(&self, id: LinkId, in_a_lull: bool) {
+        let _ = self.send(if in_a_lull { CLOSE_IN_A_LULL } else { CLOSE }, id, &[]);
     }
 
     pub(super) fn is_gone(&self) -> bool {
@@ -175,8 +164,7 @@ struct LeasedLinks {
 
 impl LeasedLinks {
     fn is_wanted_for_writing(&self) -> bool {
-        // SAFETY: the command takes no argument.
-        unsafe { libc::fcntl(self.file.as_raw_fd(), libc::F_GETLEASE) != libc::F_RDLCK }
+        !descriptors::has_read_lease(self.file.as_fd())
     }
 }
 
@@ -312,21 +300,7 @@ pub(crate) fn keep_links() -> anyhow::Result<()> {
 /// `None` once the agent is gone, or if descriptors were lost, which the agent must come to know.
 fn receive() -> Option<([u64; 2], Vec<OwnedFd>)> {
     let mut words = [0_u64; 2];
-    let mut space = nix::cmsg_space!([i32; MAX_PASSED]);
-    let descriptors = loop {
-        let mut into = [IoSliceMut::new(bytemuck::bytes_of_mut(&mut words))];
-        let message = match recvmsg::<()>(0, &mut into, Some(&mut space), MsgFlags::empty()) {
-            Err(Errno::EINTR) => continue,
-            received => received.ok().filter(|message| message.bytes > 0)?,
-        };
-        let rights = message.cmsgs().ok()?.flat_map(|control| match control {
-            ControlMessageOwned::ScmRights(rights) => rights,
-            _ => Vec::new(),
-        });
-        // SAFETY: the kernel has just given this process the descriptors.
-        break rights
-            .map(|it| unsafe { OwnedFd::from_raw_fd(it) })
-            .collect();
-    };
+    let descriptors =
+        descriptors::receive(io::stdin().as_fd(), bytemuck::bytes_of_mut(&mut words))?;
     Some((words, descriptors))
 }

@@ -5,7 +5,7 @@ use collector_common::watch::Offsets;
 
 use super::btf::Btf;
 use super::object::Allocation;
-use super::syscall::Hook;
+use crate::sys::bpf::Hook;
 
 const TYPES: &str = "/sys/kernel/btf/vmlinux";
 

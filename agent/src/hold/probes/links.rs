@@ -4,21 +4,31 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use aya::maps::MapData;
 use collector_common::{Cookie, Followed, MAX_FOLLOWED};
 use procfs::process::StatFlags;
 
-use super::keeper::LinkId;
-use super::{Loaded, Plain, lock};
+use super::keeper::{Keeper, LinkId};
+use super::lock;
+use super::uprobe::Uprobe;
 use crate::hold::{ProcessKey, Site, SiteKind, Traps};
 use crate::process::{FileId, Process, Thread};
+use crate::sys::Plain;
 
 /// Links to system libraries that stay while those are not mapped, as libc is not after an exec.
 const SPARE_LINKS: usize = 64;
 /// How long a leader that is about to end may take to give up its memory.
 const LEADER_PATIENCE: Duration = Duration::from_millis(100);
+
+/// What the workers share.
+pub(super) struct Loaded {
+    pub(super) program: Uprobe,
+    pub(super) keeper: Keeper,
+    pub(super) followed: Mutex<aya::maps::HashMap<MapData, u64, Plain<Followed>>>,
+}
 
 struct Link {
     id: LinkId,
@@ -115,11 +125,9 @@ impl Links {
 
     fn close_where(&mut self, mut is_unwanted: impl FnMut(&Link) -> bool) {
         for link in self.links.extract_if(.., |link| is_unwanted(link)) {
-            if link.opened.is_some() && (link.is_in_system_library || self.process.has_ended()) {
-                self.loaded.keeper.close_in_a_lull(link.id);
-            } else {
-                self.loaded.keeper.close(link.id);
-            }
+            let may_wait =
+                link.opened.is_some() && (link.is_in_system_library || self.process.has_ended());
+            self.loaded.keeper.close_soon(link.id, may_wait);
         }
     }
 
@@ -144,7 +152,7 @@ impl Links {
         (self.owner, self.leader_is_gone) = (owner, true);
         for mut link in std::mem::take(&mut self.links) {
             self.were_silent = true;
-            self.loaded.keeper.close_in_a_lull(link.id);
+            self.loaded.keeper.close_soon(link.id, true);
             if let Some(Ok(id)) = (link.opened.as_ref()).map(|it| self.place(it, &link.places)) {
                 link.id = id;
                 self.links.push(link);

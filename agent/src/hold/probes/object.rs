@@ -12,7 +12,7 @@ use aya_obj::generated::{BPF_F_NO_PREALLOC, bpf_map_type};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 
 use super::ProbesError;
-use super::syscall::{self, Hook};
+use crate::sys::bpf::{self, Hook};
 
 /// Before Linux 6.4 a log that is too long loses its end, which has the cause.
 const LOG_BYTES: usize = (1 << 24) - 1;
@@ -46,7 +46,7 @@ fn without_lock_limit<T>(load: impl FnOnce() -> T) -> T {
 
 /// Tells whether the kernel has such programs and the agent may load them, by loading an empty one.
 pub(super) fn check_hook(hook: Hook) -> Result<OwnedFd, ProbesError> {
-    let loaded = without_lock_limit(|| syscall::load_empty_program(hook));
+    let loaded = without_lock_limit(|| bpf::load_empty_program(hook));
     loaded.map_err(|cause| match cause.raw_os_error() {
         Some(libc::EPERM) => ProbesError::NoRights {
             needed: &["BPF", "PERFMON"],
@@ -99,7 +99,7 @@ impl Object {
         let types = parsed
             .fixup_and_sanitize_btf(&features)
             .context("its types")?;
-        let types = syscall::load_types(&types.context("it has no types")?.to_bytes())
+        let types = bpf::load_types(&types.context("it has no types")?.to_bytes())
             .context("the kernel refuses their types")?;
 
         let text: HashSet<usize> = parsed
@@ -142,7 +142,7 @@ impl Object {
     fn verify(&self, name: &str, hook: Hook, log: &mut [u8]) -> io::Result<OwnedFd> {
         let function = &self.parsed.functions[&self.parsed.programs[name].function_key()];
         let (license, types) = (&self.parsed.license, self.types.as_fd());
-        without_lock_limit(|| syscall::load_program(name, function, license, types, hook, log))
+        without_lock_limit(|| bpf::load_program(name, function, license, types, hook, log))
     }
 
     pub(super) fn map_descriptor(&self, name: &str) -> BorrowedFd<'_> {

@@ -13,8 +13,9 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::SigSet;
 use nix::unistd::{Pid, getpid, gettid};
 
-use super::Plain;
 use crate::process::{Process, Thread};
+use crate::sys::Plain;
+use crate::sys::tasks::{priority_of, set_priority};
 
 const HIGHEST: i32 = 99;
 /// Most holds are over by then.
@@ -35,7 +36,7 @@ impl Sentinel {
             let own = Thread(gettid());
             // An agent that was given a priority keeps it.
             let is_ordinary = own.stat().is_ok_and(|stat| stat.policy == Some(0));
-            if SigSet::all().thread_block().is_ok() && is_ordinary && set_priority(own, HIGHEST) {
+            if SigSet::all().thread_block().is_ok() && is_ordinary && set_priority(own.0, HIGHEST) {
                 watch(&agent, &arrivals, &waiting, &ended);
             }
         };
@@ -55,7 +56,7 @@ fn watch(
     let set_others = |level| {
         let threads = agent.threads().unwrap_or_default();
         for thread in threads.into_iter().filter(|thread| thread.0 != gettid()) {
-            set_priority(thread, level);
+            set_priority(thread.0, level);
         }
     };
     let highest_waiting = || {
@@ -63,7 +64,7 @@ fn watch(
             .keys()
             .map_while(Result::ok)
             .take(MAX_WAITING as usize);
-        let threads = tickets.map(|Plain(ticket)| Thread(Pid::from_raw(ticket.thread as i32)));
+        let threads = tickets.map(|Plain(ticket)| Pid::from_raw(ticket.thread as i32));
         threads.map(priority_of).max().filter(|&level| level > 0)
     };
     let mut ready = [arrivals.as_fd(), ended.as_fd()].map(|it| PollFd::new(it, PollFlags::POLLIN));
@@ -79,23 +80,4 @@ fn watch(
             set_others(0);
         }
     }
-}
-
-/// 0 for an ordinary thread, and for one that is gone.
-fn priority_of(thread: Thread) -> i32 {
-    let mut level = 0_i32;
-    // SAFETY: the kernel's `struct sched_param` is one integer.
-    unsafe { libc::syscall(libc::SYS_sched_getparam, thread.0.as_raw(), &raw mut level) };
-    level
-}
-
-/// No thread or process that it starts inherits a real-time priority.
-fn set_priority(thread: Thread, level: i32) -> bool {
-    let policy = match level {
-        0 => libc::SCHED_OTHER,
-        _ => libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK,
-    };
-    let tid = thread.0.as_raw();
-    // SAFETY: as above.
-    unsafe { libc::syscall(libc::SYS_sched_setscheduler, tid, policy, &raw const level) == 0 }
 }

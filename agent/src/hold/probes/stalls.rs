@@ -15,7 +15,8 @@ use tracing::debug;
 
 use super::wait::InProbe;
 use crate::hold::tracer::stop_one_thread;
-use crate::hold::{Hold, Tracer, Waiting};
+use crate::hold::waiting::Waiting;
+use crate::hold::{Hold, Tracer};
 use crate::process::Process;
 
 /// Longer than it takes to open a process's probes when nothing is in the way.
@@ -62,7 +63,7 @@ impl Stalls {
 
     /// For each hold that a process's worker is to release.
     pub(crate) fn watch(&mut self, hold: &Hold, process: &Arc<Process>) {
-        if let Some(wait) = hold.0.clone().blocking_links() {
+        if let Some(wait) = hold.downcast::<InProbe>().filter(|it| it.blocks_links()) {
             let stall = Stall {
                 wait: Arc::downgrade(&wait),
                 process: process.clone(),

@@ -23,7 +23,7 @@ use super::keeper::{Keeper, LeaseEnd, LinkId};
 use super::lock;
 use super::uprobe::Uprobe;
 use crate::module::StartSites;
-use crate::process::{FileId, Mapping, Process, Thread, open_regular};
+use crate::process::{Address, FileId, Mapping, Process, Thread, open_regular};
 use crate::text::Text;
 
 /// Beyond this, the file that was used longest ago loses its probes.
@@ -57,7 +57,7 @@ impl StartFile {
             pairs.find_map(|[key, value]| (key == wanted && value != 0).then_some(value))
         };
         let linker = value(libc::AT_BASE);
-        let address = linker.or_else(|| value(libc::AT_ENTRY))?;
+        let address = Address::new(linker.or_else(|| value(libc::AT_ENTRY))?);
         let mut mappings = thread.mappings().ok()?.into_iter();
         Some(Self {
             mapping: mappings.find(|it| (it.start..it.end).contains(&address))?,

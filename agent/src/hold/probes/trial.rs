@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::{Probes, ProbesError};
 use crate::hold::{ProcessKey, Site, SiteKind};
-use crate::process::Process;
+use crate::process::{Address, Process};
 
 /// The highest that a cookie has room for, which no followed process reaches.
 const KEY: ProcessKey = ProcessKey(u64::MAX >> 8);
@@ -24,45 +24,43 @@ extern "C" fn waits_here(argument: u64) -> u64 {
     black_box(argument) ^ ARGUMENT
 }
 
-impl Probes {
-    /// Links the program to a function of this process, and sees a thread wait there and go on.
-    /// No other process may be followed meanwhile.
-    pub(crate) async fn try_hold(&mut self) -> Result<(), ProbesError> {
-        Ok(self.hold_own_thread().await.context("a trial hold")?)
+/// Links the program to a function of this process, and sees a thread wait there and go on. No other
+/// process may be followed meanwhile.
+pub(crate) async fn try_probes(probes: &mut Probes) -> Result<(), ProbesError> {
+    Ok(hold_own_thread(probes).await.context("a trial hold")?)
+}
+
+async fn hold_own_thread(probes: &mut Probes) -> anyhow::Result<()> {
+    let function: extern "C" fn(u64) -> u64 = waits_here;
+    let address = Address::new(function as usize as u64);
+    let agent = Arc::new(Process::open(getpid())?);
+    let mappings = agent.leader().mappings()?;
+    let mapping = (mappings.iter())
+        .find(|mapping| (mapping.start..mapping.end).contains(&address))
+        .context("the agent's code is in no file")?;
+    let site = Site {
+        kind: SiteKind::Exit,
+        address,
+        file: mapping.file,
+        offset: address.offset_from(mapping.start) + mapping.offset,
+        needed: true,
+    };
+    let mut traps = probes.traps(KEY, agent.clone());
+    let refused = traps.arm(&[site], &|_| agent.leader().open_executable());
+    if let Some((_, cause)) = refused.into_iter().next() {
+        return Err(anyhow!(cause));
     }
 
-    async fn hold_own_thread(&mut self) -> anyhow::Result<()> {
-        let function: extern "C" fn(u64) -> u64 = waits_here;
-        let address = function as usize as u64;
-        let agent = Arc::new(Process::open(getpid())?);
-        let mappings = agent.leader().mappings()?;
-        let mapping = (mappings.iter())
-            .find(|mapping| (mapping.start..mapping.end).contains(&address))
-            .context("the agent's code is in no file")?;
-        let site = Site {
-            kind: SiteKind::Exit,
-            address,
-            file: mapping.file,
-            offset: address - mapping.start + mapping.offset,
-            needed: true,
-        };
-        let mut traps = self.traps(KEY, agent.clone());
-        let refused = traps.arm(&[site], &|_| agent.leader().open_executable());
-        if let Some((_, cause)) = refused.into_iter().next() {
-            return Err(anyhow!(cause));
-        }
-
-        let (returned, has_returned) = oneshot::channel();
-        thread::Builder::new().spawn(move || returned.send(black_box(function)(ARGUMENT)))?;
-        let arrived = timeout(PATIENCE, self.next()).await;
-        let (key, call, hold) = arrived.ok().context("the probe reported nothing")??;
-        ensure!(
-            (key, call.address, call.arguments[0]) == (KEY, address, ARGUMENT),
-            "the probe reported another call"
-        );
-        ensure!(hold.release(), "the thread did not wait");
-        let result = timeout(PATIENCE, has_returned).await;
-        ensure!(result == Ok(Ok(0)), "the thread did not go on");
-        Ok(())
-    }
+    let (returned, has_returned) = oneshot::channel();
+    thread::Builder::new().spawn(move || returned.send(black_box(function)(ARGUMENT)))?;
+    let arrived = timeout(PATIENCE, probes.next()).await;
+    let (key, call, hold) = arrived.ok().context("the probe reported nothing")??;
+    ensure!(
+        (key, call.address, call.arguments[0]) == (KEY, address, ARGUMENT),
+        "the probe reported another call"
+    );
+    ensure!(hold.release(), "the thread did not wait");
+    let result = timeout(PATIENCE, has_returned).await;
+    ensure!(result == Ok(Ok(0)), "the thread did not go on");
+    Ok(())
 }

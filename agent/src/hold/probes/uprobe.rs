@@ -10,9 +10,9 @@ use anyhow::{Context, anyhow};
 use super::ProbesError;
 use super::object::{Object, check_hook};
 use super::stalls::Opening;
-use super::syscall::{self, Hook};
 use super::truce;
 use crate::process::Thread;
+use crate::sys::bpf::{self, Hook};
 
 const PERF_EVENT_TYPE: &str = "/sys/bus/event_source/devices/uprobe/type";
 
@@ -39,7 +39,7 @@ impl Way {
     pub(super) fn choose(reach: Reach) -> Result<Self, ProbesError> {
         let program = check_hook(Hook::MultiUprobe)?;
         let refusal = |pid| {
-            let refused = syscall::multi_link(&program, c"/", &[(0, 0)], pid).err()?;
+            let refused = bpf::multi_link(&program, c"/", &[(0, 0)], pid).err()?;
             refused.raw_os_error()
         };
         // At first a link's pid meant one thread. The change that made it mean the process also
@@ -54,7 +54,7 @@ impl Way {
             .and_then(|text| text.trim().parse().map_err(io::Error::other))
             .with_context(|| format!("the kernel offers no uprobes at {PERF_EVENT_TYPE}"))?;
         let tid = (reach == Reach::OneProcess).then_some(0);
-        let Err(cause) = syscall::open_uprobe(event_type, c"/", 0, tid) else {
+        let Err(cause) = bpf::open_uprobe(event_type, c"/", 0, tid) else {
             return Ok(Self::PerfEvents { event_type });
         };
         match cause.raw_os_error() {
@@ -99,7 +99,7 @@ impl Uprobe {
         let tid = thread.map(|thread| thread.0.as_raw());
         match self.way {
             Way::MultiLinks => {
-                let link = syscall::multi_link(&self.program, &path, places, tid.unwrap_or(0))?;
+                let link = bpf::multi_link(&self.program, &path, places, tid.unwrap_or(0))?;
                 Ok(vec![link])
             }
             Way::PerfEvents { event_type } => {
@@ -107,12 +107,11 @@ impl Uprobe {
                 let _announced = truce::for_opening();
                 // All are opened first: a thread that waited at one could keep the next from
                 // being opened, and so itself from being let go.
-                let open = |&(offset, _): &(u64, u64)| {
-                    syscall::open_uprobe(event_type, &path, offset, tid)
-                };
+                let open =
+                    |&(offset, _): &(u64, u64)| bpf::open_uprobe(event_type, &path, offset, tid);
                 let events = places.iter().map(open).collect::<io::Result<Vec<_>>>()?;
                 (events.iter().zip(places))
-                    .map(|(event, &(_, cookie))| syscall::perf_link(&self.program, event, cookie))
+                    .map(|(event, &(_, cookie))| bpf::perf_link(&self.program, event, cookie))
                     .collect()
             }
         }

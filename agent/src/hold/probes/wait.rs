@@ -6,15 +6,17 @@ use aya::maps::{HashMap, MapData};
 use collector_common::Ticket;
 use nix::unistd::Pid;
 
+use super::lock;
 use super::truce::{Activity, Announced};
-use super::{Plain, lock};
-use crate::hold::{Hold, Waiting};
+use crate::hold::Hold;
+use crate::hold::waiting::Waiting;
 use crate::process::{Process, Thread, is_in_first_pid_namespace};
+use crate::sys::Plain;
 
 /// The waits under way.
 pub(super) type Tickets = Arc<Mutex<HashMap<MapData, Plain<Ticket>, u8>>>;
 
-pub(in crate::hold) struct InProbe {
+pub(super) struct InProbe {
     tickets: Tickets,
     ticket: Plain<Ticket>,
     /// The thread's id in its own pid namespace, if the probe has told it.
@@ -43,6 +45,10 @@ impl InProbe {
                 .then(|| Activity::Holding.announce())
                 .flatten(),
         }
+    }
+
+    pub(super) fn blocks_links(&self) -> bool {
+        self.blocks_links
     }
 
     /// Lets the thread out of the probe and into `successor`, which must catch it before it runs on.
@@ -84,10 +90,6 @@ impl Waiting for InProbe {
 
     fn thread(&self) -> Option<Thread> {
         None
-    }
-
-    fn blocking_links(self: Arc<Self>) -> Option<Arc<InProbe>> {
-        self.blocks_links.then_some(self)
     }
 }
 

@@ -10,7 +10,8 @@ use std::thread::{self, JoinHandle};
 use tokio::time::Instant;
 
 use super::ptrace;
-use crate::hold::{Hold, Waiting};
+use crate::hold::Hold;
+use crate::hold::waiting::Waiting;
 use crate::process::Thread;
 
 struct Stopped {

@@ -1,5 +1,6 @@
 //! Stopping every thread of a process at once, so that its code can be changed.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, Mutex};
@@ -9,9 +10,12 @@ use nix::unistd::Pid;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::Instant;
 
-use super::{Tracer, ptrace};
-use crate::hold::{Hold, Waiting};
-use crate::process::Thread;
+use super::group::Group;
+use super::ptrace;
+use super::signal_places::SignalPlaces;
+use crate::hold::Hold;
+use crate::hold::waiting::Waiting;
+use crate::process::{Address, Thread};
 
 /// For a pause whose time is up in the middle of a write.
 const LOOK_AGAIN: Duration = Duration::from_millis(1);
@@ -20,26 +24,8 @@ const LOOK_AGAIN: Duration = Duration::from_millis(1);
 #[derive(Clone, Copy)]
 pub(in crate::hold) struct Position {
     pub(in crate::hold) thread: Thread,
-    pub(in crate::hold) instruction: u64,
-    pub(in crate::hold) stack: u64,
-}
-
-/// Where threads have taken signals. A handler returns there, however much later.
-#[derive(Clone, Default)]
-pub(in crate::hold) struct SignalPlaces(HashSet<u64>);
-
-impl SignalPlaces {
-    const MOST: usize = 256;
-
-    pub(super) fn note(&mut self, address: u64) {
-        if self.0.len() < Self::MOST {
-            self.0.insert(address);
-        }
-    }
-
-    pub(in crate::hold) fn may_have(&self, is_it: impl Fn(u64) -> bool) -> bool {
-        self.0.len() == Self::MOST || self.0.iter().copied().any(is_it)
-    }
+    pub(in crate::hold) instruction: Address,
+    pub(in crate::hold) stack: Address,
 }
 
 /// No thread of the process runs its own code until this is dropped, or its time is up.
@@ -53,7 +39,7 @@ pub(in crate::hold) struct Pause {
 #[derive(Clone)]
 pub(crate) struct Pauser(UnboundedSender<Message>);
 
-type Reply = SyncSender<(Pause, Vec<Position>, SignalPlaces)>;
+pub(super) type Reply = SyncSender<(Pause, Vec<Position>, SignalPlaces)>;
 
 pub(super) enum Message {
     Begin(Pid, HashSet<Thread>, Reply),
@@ -74,6 +60,9 @@ pub(super) enum Parked {
     Running,
     InGroupStop,
 }
+
+/// The threads that are to go on, since the last pause of their process is over.
+pub(super) type Unparked = Vec<(Pid, Thread, Parked)>;
 
 #[derive(Default)]
 struct Paused {
@@ -186,133 +175,130 @@ impl Pauses {
             messages: self.sender.clone(),
         }
     }
-}
 
-impl Tracer {
-    pub(crate) fn pauser(&self) -> Pauser {
-        Pauser(self.pauses.sender.clone())
-    }
-
-    /// Holds every thread of a traced process. One that is in the kernel now runs none of the
-    /// process's code any more, and the others stop within microseconds.
-    pub(crate) fn hold_all(&mut self, pid: Pid, deadline: Instant) -> Hold {
-        let lasts = self.begin_pause(pid, HashSet::new(), None, deadline);
-        Hold::new(self.pauses.pause_of(pid, &lasts))
+    pub(super) fn pauser(&self) -> Pauser {
+        Pauser(self.sender.clone())
     }
 
     /// Whether a worker waits for the threads of this process to stop.
-    pub(crate) fn is_pausing(&self, pid: Pid) -> bool {
-        let paused = self.pauses.of_process.get(&pid);
+    pub(super) fn is_awaited(&self, pid: Pid) -> bool {
+        let paused = self.of_process.get(&pid);
         paused.is_some_and(|it| it.requests.iter().any(|request| request.reply.is_some()))
     }
 
-    /// Returns the process, if a worker now waits for its threads to stop.
-    pub(super) fn on_pause_message(&mut self, message: Message) -> Option<Pid> {
-        match message {
-            Message::Begin(pid, spared, reply) if self.is_keeping(pid) => {
-                let deadline = Instant::now() + self.pauses.timeout;
-                self.begin_pause(pid, spared, Some(reply), deadline);
-                self.answer_pauses();
-                return self.is_pausing(pid).then_some(pid);
-            }
-            Message::Begin(..) => {}
-            Message::End(pid, lasts) => {
-                self.end_pauses(pid, |request| Arc::ptr_eq(&request.lasts, &lasts));
-            }
-        }
-        None
+    pub(super) fn all_awaited(&self) -> Vec<Pid> {
+        let pids = self.of_process.keys().copied();
+        pids.filter(|&pid| self.is_awaited(pid)).collect()
     }
 
-    fn begin_pause(
+    /// A pause that nobody waits for. `unheld` are the process's threads that no hold keeps stopped.
+    pub(super) fn hold_all(&mut self, pid: Pid, unheld: &[Thread], deadline: Instant) -> Hold {
+        let lasts = self.add(pid, unheld, HashSet::new(), None, deadline);
+        Hold::new(self.pause_of(pid, &lasts))
+    }
+
+    /// A pause for [`Message::Begin`].
+    pub(super) fn begin(
         &mut self,
         pid: Pid,
+        unheld: &[Thread],
+        spared: HashSet<Thread>,
+        reply: Reply,
+    ) {
+        self.add(
+            pid,
+            unheld,
+            spared,
+            Some(reply),
+            Instant::now() + self.timeout,
+        );
+    }
+
+    fn add(
+        &mut self,
+        pid: Pid,
+        unheld: &[Thread],
         spared: HashSet<Thread>,
         reply: Option<Reply>,
         deadline: Instant,
     ) -> Arc<Mutex<bool>> {
-        self.unstopped(pid, &spared).for_each(ptrace::interrupt);
+        let paused = self.of_process.entry(pid).or_default();
+        paused
+            .unstopped(unheld, &spared)
+            .for_each(ptrace::interrupt);
         let lasts = Arc::new(Mutex::new(true));
-        let request = Request {
+        paused.requests.push(Request {
             lasts: lasts.clone(),
             deadline,
             spared,
             reply,
-        };
-        let paused = self.pauses.of_process.entry(pid).or_default();
-        paused.requests.push(request);
+        });
         lasts
     }
 
-    fn unstopped(&self, pid: Pid, spared: &HashSet<Thread>) -> impl Iterator<Item = Thread> {
-        let paused = self.pauses.of_process.get(&pid);
-        let threads = self.groups.get(&pid).into_iter().flat_map(|it| &it.running);
-        threads.copied().filter(move |thread| {
-            !(spared.contains(thread)
-                || self.stops.holds(*thread)
-                || paused.is_some_and(|it| it.parked.contains_key(thread)))
-        })
-    }
-
-    /// Tells each waiting worker whose process has come to a stop, or is gone.
-    pub(super) fn answer_pauses(&mut self) {
-        let pids = self.pauses.of_process.keys().copied();
-        for pid in pids.filter(|&pid| self.is_pausing(pid)).collect::<Vec<_>>() {
-            let Some(group) = self.groups.get(&pid) else {
-                self.end_pauses(pid, |_| true);
-                continue;
-            };
-            let mut waiting =
-                (self.pauses.of_process[&pid].requests.iter()).filter(|it| it.reply.is_some());
-            if waiting.any(|it| self.unstopped(pid, &it.spared).next().is_some()) {
-                continue;
-            }
-            // One whose registers cannot be read is spared, or has been killed.
-            let positions = group.running.iter().filter_map(|&thread| {
-                ptrace::registers(thread).map(|registers| Position {
-                    thread,
-                    instruction: registers.rip,
-                    stack: registers.rsp,
-                })
-            });
-            let positions: Vec<_> = positions.collect();
-            let paused = self.pauses.of_process.get_mut(&pid).expect("it is paused");
-            let waiting = (paused.requests.iter_mut())
-                .filter_map(|request| Some((request.reply.take()?, request.lasts.clone())));
-            for (reply, lasts) in waiting.collect::<Vec<_>>() {
-                // A pause that nobody takes is dropped, and so ends.
-                let _ = reply.send((
-                    self.pauses.pause_of(pid, &lasts),
-                    positions.clone(),
-                    group.signalled_at.clone(),
-                ));
-            }
+    /// Tells the workers that wait for this process, if it has come to a stop.
+    pub(super) fn answer(&mut self, pid: Pid, group: &Group, unheld: &[Thread]) {
+        let paused = self.of_process.get_mut(&pid).expect("it is awaited");
+        let mut waiting = paused.requests.iter().filter(|it| it.reply.is_some());
+        if waiting.any(|it| paused.unstopped(unheld, &it.spared).next().is_some()) {
+            return;
+        }
+        // One whose registers cannot be read is spared, or has been killed.
+        let positions = group.running().filter_map(|thread| {
+            ptrace::registers(thread).map(|registers| Position {
+                thread,
+                instruction: Address::new(registers.rip),
+                stack: Address::new(registers.rsp),
+            })
+        });
+        let positions: Vec<_> = positions.collect();
+        let waiting = (paused.requests.iter_mut())
+            .filter_map(|request| Some((request.reply.take()?, request.lasts.clone())));
+        for (reply, lasts) in waiting.collect::<Vec<_>>() {
+            // A pause that nobody takes is dropped, and so ends.
+            let pause = self.pause_of(pid, &lasts);
+            let _ = reply.send((pause, positions.clone(), group.signalled_at().clone()));
         }
     }
 
-    pub(super) fn end_overdue_pauses(&mut self) {
+    /// For [`Message::End`].
+    pub(super) fn end_one(&mut self, pid: Pid, lasts: &Arc<Mutex<bool>>) -> Unparked {
+        self.end(pid, |request| Arc::ptr_eq(&request.lasts, lasts))
+    }
+
+    pub(super) fn end_all(&mut self, pid: Pid) -> Unparked {
+        self.end(pid, |_| true)
+    }
+
+    pub(super) fn end_overdue(&mut self) -> Unparked {
         let now = Instant::now();
-        if self.pauses.next_deadline().is_some_and(|it| it <= now) {
-            for pid in self.pauses.of_process.keys().copied().collect::<Vec<_>>() {
-                self.end_pauses(pid, |request| request.deadline <= now);
-            }
-        }
+        let pids: Vec<_> = self.of_process.keys().copied().collect();
+        (pids
+            .into_iter()
+            .flat_map(|pid| self.end(pid, |it| it.deadline <= now)))
+        .collect()
     }
 
-    fn end_pauses(&mut self, pid: Pid, is_over: impl Fn(&Request) -> bool) {
-        let Some(paused) = self.pauses.of_process.get_mut(&pid) else {
-            return;
+    fn end(&mut self, pid: Pid, is_over: impl Fn(&Request) -> bool) -> Unparked {
+        let Entry::Occupied(mut paused) = self.of_process.entry(pid) else {
+            return Vec::new();
         };
-        (paused.requests).retain_mut(|request| !(is_over(request) && request.try_to_end()));
-        if !paused.requests.is_empty() {
-            return;
+        let requests = &mut paused.get_mut().requests;
+        requests.retain_mut(|request| !(is_over(request) && request.try_to_end()));
+        if !requests.is_empty() {
+            return Vec::new();
         }
-        let paused = self.pauses.of_process.remove(&pid).expect("it is paused");
-        for (thread, how) in paused.parked {
-            match how {
-                _ if ptrace::has_moved(thread) => {}
-                Parked::InGroupStop if self.is_keeping(pid) => ptrace::listen(thread),
-                _ => self.resume(thread, 0),
-            }
-        }
+        let parked = paused.remove().parked.into_iter();
+        parked.map(|(thread, how)| (pid, thread, how)).collect()
+    }
+}
+
+impl Paused {
+    fn unstopped(
+        &self,
+        unheld: &[Thread],
+        spared: &HashSet<Thread>,
+    ) -> impl Iterator<Item = Thread> {
+        (unheld.iter().copied()).filter(|it| !spared.contains(it) && !self.parked.contains_key(it))
     }
 }

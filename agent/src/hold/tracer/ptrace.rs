@@ -1,13 +1,13 @@
-//! The raw calls. nix's cannot pass on a real-time signal, or wait without consuming one.
+//! What the tracer can ask of one thread, and what a thread's stop means.
 
 use std::mem;
 
 use libc::user_regs_struct as Registers;
 use nix::errno::Errno;
 use nix::sys::ptrace::{self, Options};
-use nix::unistd::Pid;
 
 use crate::process::Thread;
+use crate::sys::ptrace::{self as sys, Request};
 
 /// The `si_code` of a signal that a perf event sends. No other process can send it.
 const POLL_IN: i32 = 1;
@@ -111,39 +111,12 @@ fn is_from_breakpoint(info: &libc::siginfo_t) -> bool {
 
 /// Whether a breakpoint's SIGCONT is all that is queued for this stopped thread, and not blocked.
 pub(super) fn takes_breakpoint_signal_next(thread: Thread) -> bool {
-    let tid = thread.0.as_raw();
-    let range = libc::ptrace_peeksiginfo_args {
-        off: 0,
-        flags: 0,
-        nr: 2,
-    };
-    let mut blocked = u64::MAX;
-    // SAFETY: zero is a valid `siginfo_t`, and each request writes no more than it is told.
-    let (count, queued) = unsafe {
-        let mut queued: [libc::siginfo_t; 2] = mem::zeroed();
-        libc::ptrace(libc::PTRACE_GETSIGMASK, tid, 8_usize, &raw mut blocked);
-        let request = libc::PTRACE_PEEKSIGINFO;
-        let count = libc::ptrace(request, tid, &raw const range, queued.as_mut_ptr());
-        (count, queued)
-    };
-    count == 1 && is_from_breakpoint(&queued[0]) && blocked >> (libc::SIGCONT - 1) & 1 == 0
+    sys::only_queued_signal(thread.0).is_some_and(|info| is_from_breakpoint(&info))
+        && sys::blocked_signals(thread.0) >> (libc::SIGCONT - 1) & 1 == 0
 }
 
 fn wait(kind: libc::idtype_t, id: u32, flags: i32) -> Option<(Thread, Change)> {
-    // SAFETY: zero is a valid `siginfo_t`, the call writes only to it, and it fills these fields.
-    let (pid, code, status) = unsafe {
-        let mut info: libc::siginfo_t = mem::zeroed();
-        libc::waitid(
-            kind,
-            id,
-            &raw mut info,
-            flags | libc::WNOHANG | libc::__WALL,
-        );
-        (info.si_pid(), info.si_code, info.si_status())
-    };
-    if pid == 0 {
-        return None;
-    }
+    let (pid, code, status) = sys::try_wait(kind, id, flags)?;
     let change = match (code, status >> 8, status & 0xff) {
         (libc::CLD_EXITED, ..) => Change::Gone(status << 8),
         (libc::CLD_KILLED, ..) => Change::Gone(status),
@@ -158,18 +131,12 @@ fn wait(kind: libc::idtype_t, id: u32, flags: i32) -> Option<(Thread, Change)> {
         (_, libc::PTRACE_EVENT_VFORK, _) => Change::Vforked,
         _ => Change::Cloned,
     };
-    Some((Thread(Pid::from_raw(pid)), change))
-}
-
-/// A request fails only for a thread that has been killed, whose end is reported anyway.
-fn request(request: u32, thread: Thread, signal: i32) {
-    // SAFETY: these requests take no pointer.
-    unsafe { libc::ptrace(request as _, thread.0.as_raw(), 0_usize, signal as usize) };
+    Some((Thread(pid), change))
 }
 
 /// Lets a stopped thread go on, with `signal` unless that is 0.
 pub(super) fn resume(thread: Thread, signal: i32) {
-    request(libc::PTRACE_CONT as _, thread, signal);
+    sys::request(Request::Continue, thread.0, signal);
 }
 
 /// The same, but it stops again before it runs any of the process's code.
@@ -180,7 +147,7 @@ pub(super) fn resume_briefly(thread: Thread, signal: i32) {
 
 /// The same, but it stops again at its next entry to a system call or exit from one.
 pub(super) fn resume_to_call(thread: Thread, signal: i32) {
-    request(libc::PTRACE_SYSCALL as _, thread, signal);
+    sys::request(Request::ContinueToSystemCall, thread.0, signal);
 }
 
 /// `None` for a thread that has been killed.
@@ -213,15 +180,15 @@ pub(super) fn word(thread: Thread, address: u64) -> Option<u64> {
 
 /// Leaves a thread in its group stop, where SIGCONT reaches it.
 pub(super) fn listen(thread: Thread) {
-    request(libc::PTRACE_LISTEN as _, thread, 0);
+    sys::request(Request::Listen, thread.0, 0);
 }
 
 pub(super) fn interrupt(thread: Thread) {
-    request(libc::PTRACE_INTERRUPT as _, thread, 0);
+    sys::request(Request::Interrupt, thread.0, 0);
 }
 
 pub(super) fn detach(thread: Thread, signal: i32) {
-    request(libc::PTRACE_DETACH as _, thread, signal);
+    sys::request(Request::Detach, thread.0, signal);
 }
 
 /// The new thread of a clone, the former id of a thread that called exec, or an exit's status.

@@ -8,7 +8,8 @@ use std::time::Duration;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::Instant;
 
-use crate::hold::{Hold, Waiting};
+use crate::hold::Hold;
+use crate::hold::waiting::Waiting;
 use crate::process::Thread;
 
 pub(super) struct Stop {

@@ -7,9 +7,9 @@ use iced_x86::{
     Code, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register,
 };
 
-use super::pieces::{Decoded, JUMP_BYTES, Piece, Target};
-use super::{PAGE, is_terminator};
+use super::pieces::{Decoded, JUMP_BYTES, Piece, Target, is_terminator};
 
+pub(super) const PAGE: u64 = 4096;
 /// A detour ends within this many bytes of its function's start.
 pub(super) const REACH: u64 = 24;
 /// How much of a function is searched for jumps back to its start.

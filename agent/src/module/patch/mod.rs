@@ -4,6 +4,7 @@
 //! and a process that a killed agent has left patched, already have the bytes that it would write.
 
 mod detour;
+mod edit;
 mod pieces;
 mod rooms;
 mod stub;
@@ -11,35 +12,18 @@ mod stub;
 mod tests;
 
 use collector_common::SiteKind;
-use iced_x86::{FlowControl, Instruction};
 
 use self::detour::{Detour, SEARCHED_BYTES};
+pub(crate) use self::edit::{Edit, NoPatch};
 use self::pieces::{Assembler, Piece, Room, Target};
-pub(crate) use self::stub::{STUB_MARK, StubFrame};
+pub(crate) use self::stub::StubFrame;
 use super::Function;
 use super::elf::Elf;
 
-const PAGE: u64 = 4096;
 /// In more code than this, callers are not searched for. A dynamic linker has a fiftieth of it.
 const MAX_SEARCHED_SEGMENT: u64 = 8 << 20;
 /// Real files have a dozen at most.
 const MOST_FUNCTIONS: usize = 64;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum NoPatch {
-    #[error("its file has no unused bytes for a patch")]
-    NoRoom,
-    #[error("the function starts with instructions that a patch cannot replace")]
-    NoDetour,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Edit {
-    pub(crate) address: u64,
-    pub(crate) original: Vec<u8>,
-    /// As many bytes as the original has.
-    pub(crate) patched: Vec<u8>,
-}
 
 #[derive(Debug)]
 pub(crate) struct PatchPlan {
@@ -117,13 +101,4 @@ impl PatchPlan {
             jumps,
         }
     }
-}
-
-/// Whether the next instruction is never reached from this one.
-fn is_terminator(instruction: &Instruction) -> bool {
-    use FlowControl::{IndirectBranch, Return, UnconditionalBranch};
-    matches!(
-        instruction.flow_control(),
-        Return | UnconditionalBranch | IndirectBranch
-    )
 }

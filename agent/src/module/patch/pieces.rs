@@ -195,3 +195,12 @@ impl<Rooms: Iterator<Item = Room>> Assembler<Rooms> {
         (self.used, beyond)
     }
 }
+
+/// Whether the next instruction is never reached from this one.
+pub(super) fn is_terminator(instruction: &Instruction) -> bool {
+    use iced_x86::FlowControl::{IndirectBranch, Return, UnconditionalBranch};
+    matches!(
+        instruction.flow_control(),
+        Return | UnconditionalBranch | IndirectBranch
+    )
+}

@@ -3,12 +3,12 @@
 
 use iced_x86::FlowControl;
 
-use super::detour::REACH;
-use super::pieces::{Decoded, JUMP_BYTES, Room};
-use super::{PAGE, is_terminator};
+use super::detour::{PAGE, REACH};
+use super::pieces::{Decoded, JUMP_BYTES, Room, is_terminator};
+use crate::format::Region;
+use crate::module::Segment;
 use crate::module::code::FunctionStarts;
 use crate::module::elf::Elf;
-use crate::module::{Region, Segment};
 
 /// A quarter of all functions have a gap of use after them.
 const MOST_FUNCTIONS: usize = 1 << 12;

@@ -6,8 +6,10 @@ use fastrand::Rng;
 use memmap2::{Mmap, MmapMut};
 use nix::sys::signal::{SigSet, Signal};
 
+use super::detour::PAGE;
 use super::*;
 use crate::module::{FileCache, StatedVersion};
+use crate::sys::stub::call;
 
 /// Where [`random_function`] keeps a constant, and a function that adds 7.
 const CONSTANT: usize = 0x100;
@@ -92,12 +94,6 @@ fn load(code: &[u8], edits: &[&Edit]) -> Mmap {
         bytes.copy_from_slice(&edit.patched);
     }
     page.make_exec().unwrap()
-}
-
-fn call(code: &Mmap, [first, second]: [u64; 2]) -> u64 {
-    // SAFETY: the page starts with a function of this type, which touches only it and its stack.
-    let function: extern "C" fn(u64, u64) -> u64 = unsafe { std::mem::transmute(code.as_ptr()) };
-    function(first, second)
 }
 
 #[test]

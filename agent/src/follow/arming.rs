@@ -1,0 +1,175 @@
+//! Arming the sites that a process needs, and saying what is at stake where that fails.
+
+use std::collections::HashSet;
+use std::io;
+
+use tracing::warn;
+
+use super::armed::Armed;
+use super::collector::Collector;
+use super::gaps::Gap;
+use super::sites;
+use crate::counts::{Event, Refusal};
+use crate::hold::{Site, SiteKind, Traps};
+use crate::process::{Thread, to_trace_anything};
+
+/// What announces a leak check, before which the tracer must let go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum LeakChecks {
+    /// A site does, or there will be none.
+    Guarded,
+    /// Only the process's system calls can.
+    Unguarded,
+}
+
+pub(super) struct Arming {
+    /// `None` if nothing can hold the process at its own calls.
+    traps: Option<Box<dyn Traps>>,
+    warned_of: HashSet<&'static str>,
+}
+
+impl Arming {
+    pub(super) fn new(traps: Option<Box<dyn Traps>>) -> Self {
+        Self {
+            traps,
+            warned_of: HashSet::new(),
+        }
+    }
+
+    pub(super) fn with_traps<T>(&mut self, act: impl FnOnce(&mut dyn Traps) -> T) -> Option<T> {
+        self.traps.as_mut().map(|traps| act(traps.as_mut()))
+    }
+
+    /// For a process that runs on.
+    pub(super) fn disarm_for_good(&mut self) {
+        if let Some(mut traps) = self.traps.take() {
+            traps.disarm();
+        }
+    }
+
+    /// For a process that has ended, and so has nothing to take out.
+    pub(super) fn drop_traps(&mut self) {
+        self.traps = None;
+    }
+
+    pub(super) fn may_have_missed(&self) -> bool {
+        self.traps.as_ref().is_some_and(|it| it.may_have_missed())
+    }
+
+    pub(super) fn may_miss_merges(&self, collector: &Collector) -> bool {
+        self.traps.is_none() || (collector.program()).is_some_and(|it| it.armed.may_miss_merges())
+    }
+
+    /// Choosing the sites takes time for each module, and most libraries change nothing.
+    pub(super) fn is_due(&self, collector: &Collector) -> bool {
+        let is_settled = |armed: &Armed| !armed.is_stale() && armed.unmap().is_some();
+        self.may_miss_merges(collector)
+            || !collector.program().is_some_and(|it| is_settled(&it.armed))
+    }
+
+    pub(super) fn check_for_misses(&mut self, collector: &mut Collector) {
+        if !self.may_have_missed() {
+            return;
+        }
+        collector.apply_to_merging_loads(|| Event::Refused(Refusal::MergeMissed));
+        collector.note_gap(Gap::HoldMissed);
+        if self.warned_of.insert("a miss") {
+            warn!(
+                "{} may have passed a hold unseen, so what it unloaded may be missing",
+                collector.who()
+            );
+        }
+    }
+
+    /// The process is about to restrict its system calls, or has hidden its memory.
+    pub(super) fn note_sandbox(&mut self, collector: &mut Collector, thread: Thread) {
+        if thread.image_id().is_err() && !collector.process().has_ended() {
+            collector.note_gap(Gap::NotDumpable);
+            if collector.is_of_interest() && self.warned_of.insert("hidden memory") {
+                warn!(
+                    "{}: {}; {}",
+                    collector.who(),
+                    Gap::NotDumpable,
+                    to_trace_anything()
+                );
+            }
+        }
+        self.with_traps(|traps| traps.note_sandbox());
+    }
+
+    pub(super) fn arm(
+        &mut self,
+        collector: &mut Collector,
+        thread: Thread,
+        is_traced: bool,
+    ) -> LeakChecks {
+        let Some(image) = collector.image() else {
+            return LeakChecks::Guarded;
+        };
+        let Some(traps) = &mut self.traps else {
+            let checks_for_leaks = sites::checks_for_leaks(image.host());
+            collector.note_gap(Gap::NoMechanism);
+            return LeakChecks::unguarded_if(checks_for_leaks);
+        };
+        // Valgrind runs a translation of the code, in which a patch or a probe can be fatal.
+        let is_under_valgrind = image.is_under_valgrind();
+        let mut wanted = match is_under_valgrind {
+            true => Vec::new(),
+            false => sites::wanted(image, thread, collector.ledger(), is_traced),
+        };
+        wanted.retain(|site| site.kind != SiteKind::Sandbox || traps.minds_sandbox());
+        let lacking = traps.arm(&wanted, &|site| {
+            let module = image.host().at(site.address);
+            thread.open_mapped(&module.ok_or(io::ErrorKind::NotFound)?.mapping)
+        });
+        let lacking_addresses: HashSet<_> = lacking.iter().map(|(site, _)| site.address).collect();
+        wanted.retain(|site| !lacking_addresses.contains(&site.address));
+        let armed = Armed::new(wanted, lacking.iter().any(|(site, _)| site.needed));
+        let resets = armed.addresses_of(SiteKind::Reset);
+        let resets = resets.filter_map(|address| Some(image.host().at(address)?.key));
+        for key in resets.collect::<Vec<_>>() {
+            collector.apply(key, Event::ResetsAreSeen);
+        }
+        collector.program_mut().expect("it has an image").armed = armed;
+        if is_under_valgrind {
+            collector.note_gap(Gap::UnderValgrind);
+            if self.warned_of.insert("Valgrind") {
+                warn!("{}: {}", collector.who(), Gap::UnderValgrind);
+            }
+        }
+        self.report_lack(collector, &lacking)
+    }
+
+    fn report_lack(&mut self, collector: &mut Collector, lacking: &[(Site, String)]) -> LeakChecks {
+        if lacking.is_empty()
+            || collector.process().has_ended()
+            || collector.image().is_none_or(|image| image.is_gone())
+        {
+            return LeakChecks::Guarded;
+        }
+        let is_leak_check = |(site, _): &&(Site, String)| site.kind == SiteKind::LeakCheck;
+        let others = lacking
+            .iter()
+            .filter(|it| it.0.needed && !is_leak_check(it));
+        for (site, cause) in others {
+            let program = collector.program_mut().expect("it has an image");
+            let has_gpu_runtime = program.image.host().has_gpu_runtime();
+            program.gaps.note_lack_of(site.kind, has_gpu_runtime, cause);
+            let stake = sites::at_stake(site.kind);
+            if collector.is_of_interest() && self.warned_of.insert(stake) {
+                warn!("{}: may miss {stake}: {cause}", collector.who());
+            }
+        }
+        LeakChecks::unguarded_if(lacking.iter().any(|it| is_leak_check(&it)))
+    }
+}
+
+impl LeakChecks {
+    fn unguarded_if(is_unguarded: bool) -> Self {
+        if is_unguarded {
+            Self::Unguarded
+        } else {
+            Self::Guarded
+        }
+    }
+}

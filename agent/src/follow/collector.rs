@@ -1,0 +1,341 @@
+//! Keeping a process's ledger up to date with what it has loaded and counted. While a thread is
+//! held, bytes are copied and nothing more.
+
+use std::fmt::Display;
+use std::io;
+use std::sync::Arc;
+use std::time::Instant;
+
+use tracing::{debug, warn};
+
+use super::armed::Armed;
+use super::context::Context;
+use super::gaps::{Gap, Gaps};
+use super::recorder::Recorder;
+use crate::counts::{Event, Incomplete, Ledger, LoadKey, Reading, Taken};
+use crate::events::ProcessEvents;
+use crate::format::Reason;
+use crate::hold::Hold;
+use crate::image::Image;
+use crate::process::{AccessError, Process, Thread, identity_of};
+use crate::reading::ReadError;
+use crate::store::Profiles;
+
+/// Readings that the ledger has yet to hear of.
+pub(super) type Copies = Vec<(LoadKey, Result<Reading, ReadError>)>;
+
+/// An image, with what is kept for as long as it lasts.
+pub(super) struct Program {
+    pub(super) image: Image,
+    pub(super) armed: Armed,
+    pub(super) gaps: Gaps,
+    /// The daemon's policy has accepted it.
+    pub(super) is_admitted: bool,
+}
+
+pub(super) struct Collector {
+    process: Arc<Process>,
+    recorder: Recorder,
+    program: Option<Program>,
+}
+
+impl Collector {
+    pub(super) fn new(context: Arc<Context>, process: Arc<Process>) -> Result<Self, AccessError> {
+        let thread = process.live_thread().unwrap_or(process.leader());
+        let identity = (identity_of(&process, thread))
+            .map_err(|it| AccessError::explain(process.pid(), it))?;
+        Ok(Self {
+            recorder: Recorder::new(context, identity),
+            process,
+            program: None,
+        })
+    }
+
+    pub(super) fn process(&self) -> &Process {
+        &self.process
+    }
+
+    pub(super) fn context(&self) -> &Context {
+        self.recorder.context()
+    }
+
+    /// How messages name the process.
+    pub(super) fn who(&self) -> String {
+        self.profiles().manifest().who()
+    }
+
+    pub(super) fn profiles(&self) -> &Profiles {
+        self.recorder.profiles()
+    }
+
+    pub(super) fn profiles_mut(&mut self) -> &mut Profiles {
+        self.recorder.profiles_mut()
+    }
+
+    pub(super) fn ledger(&self) -> &Ledger {
+        self.profiles().ledger()
+    }
+
+    pub(super) fn events_mut(&mut self) -> &mut ProcessEvents {
+        self.recorder.events_mut()
+    }
+
+    pub(super) fn program(&self) -> Option<&Program> {
+        self.program.as_ref()
+    }
+
+    pub(super) fn program_mut(&mut self) -> Option<&mut Program> {
+        self.program.as_mut()
+    }
+
+    pub(super) fn image(&self) -> Option<&Image> {
+        Some(&self.program.as_ref()?.image)
+    }
+
+    /// For what loads and unloads nothing. Otherwise there is [`Self::update`].
+    pub(super) fn image_mut(&mut self) -> Option<&mut Image> {
+        Some(&mut self.program.as_mut()?.image)
+    }
+
+    pub(super) fn is_of_interest(&self) -> bool {
+        self.image().is_some_and(|it| it.host().are_of_interest())
+    }
+
+    pub(super) fn apply(&mut self, key: LoadKey, event: Event) {
+        self.profiles_mut().apply(key, event);
+    }
+
+    pub(super) fn apply_to_all(&mut self, event: impl Fn() -> Event) {
+        for key in self.ledger().loads().collect::<Vec<_>>() {
+            self.apply(key, event());
+        }
+    }
+
+    /// For the first image of a process. It knows of no module until it is updated.
+    pub(super) fn open_image(&mut self, thread: Thread) -> io::Result<&mut Program> {
+        let image = Image::open(thread, self.context().files())?;
+        Ok(self.set_image(image))
+    }
+
+    fn set_image(&mut self, image: Image) -> &mut Program {
+        self.program.insert(Program {
+            image,
+            armed: Armed::default(),
+            gaps: Gaps::default(),
+            is_admitted: false,
+        })
+    }
+
+    /// For an exec. The old memory lives on if a child of `vfork` still has it.
+    pub(super) fn forget_image_unless_of(&mut self, thread: Thread) {
+        self.report_gaps();
+        (self.program).take_if(|it| thread.image_id().is_ok_and(|id| id != it.image.id()));
+    }
+
+    /// Runs an update of the image, and records what it has found.
+    pub(super) fn update<T>(
+        &mut self,
+        thread: Thread,
+        update: impl FnOnce(&mut Image) -> T,
+    ) -> Option<T> {
+        let Program { image, armed, .. } = self.program.as_mut()?;
+        let result = update(image);
+        let changes = image.take_changes();
+        if !changes.is_empty() {
+            self.recorder.see_image(image);
+        }
+        for change in changes {
+            armed.note(&change, self.recorder.profiles().ledger());
+            self.recorder.record(change, image, thread);
+        }
+        Some(result)
+    }
+
+    pub(super) fn update_host(&mut self, thread: Thread) -> io::Result<()> {
+        let updated = self.update(thread, |image| image.update_host(thread));
+        updated.unwrap_or(Err(nix::Error::ESRCH.into()))?;
+        (self.program.iter()).for_each(|program| self.recorder.see_image(&program.image));
+        Ok(())
+    }
+
+    /// Returns the loads that have left the list. They can be read until [`Self::unload`].
+    pub(super) fn update_code_objects(&mut self, thread: Thread) -> Vec<LoadKey> {
+        let updated = self.update(thread, |image| image.update_code_objects(thread));
+        updated.unwrap_or(Ok(Vec::new())).unwrap_or_else(|cause| {
+            debug!(
+                "{}: cannot read the list of code objects: {cause}",
+                self.who()
+            );
+            Vec::new()
+        })
+    }
+
+    pub(super) fn unload(&mut self, keys: Vec<LoadKey>, reason: Reason) {
+        for key in keys {
+            self.image_mut()
+                .into_iter()
+                .for_each(|it| it.loads_mut().remove(key));
+            self.recorder.unload(key, reason);
+        }
+    }
+
+    pub(super) fn unload_all(&mut self, reason: Reason) {
+        self.unload(self.ledger().loads().collect(), reason);
+    }
+
+    /// Brings the ledger's loads up to date. Returns false if the process cannot be seen.
+    pub(super) fn look(&mut self, thread: Thread) -> bool {
+        if self.image().is_none_or(Image::is_gone) {
+            let image = Image::open(thread, self.context().files());
+            let (Ok(image), Ok(identity)) = (image, identity_of(&self.process, thread)) else {
+                return false;
+            };
+            if image.is_gone() || !self.process.has_thread(thread) {
+                return false;
+            }
+            self.report_gaps();
+            self.unload_all(Reason::Exec);
+            self.set_image(image);
+            self.profiles_mut().manifest_mut().set_process(identity);
+        }
+        if self.update_host(thread).is_err() {
+            return false;
+        }
+        let gone = self.update_code_objects(thread);
+        self.unload(gone, Reason::Unload);
+        true
+    }
+
+    /// Arms the event probes in the libraries that have come.
+    pub(super) fn arm_events(&mut self, thread: Thread) {
+        if let Some(program) = &self.program {
+            (self.recorder.events_mut()).see_files(thread, program.image.host());
+        }
+    }
+
+    pub(super) fn copy(&self, key: LoadKey, thread: Thread) -> Result<Reading, ReadError> {
+        self.image().ok_or_else(ReadError::gone)?.read(key, thread)
+    }
+
+    pub(super) fn copy_where(&self, thread: Thread, is_wanted: impl Fn(LoadKey) -> bool) -> Copies {
+        let keys = self.ledger().loads().filter(|&key| is_wanted(key));
+        keys.map(|key| (key, self.copy(key, thread))).collect()
+    }
+
+    /// For a reading that is known to be good.
+    pub(super) fn keep_frame(&mut self, key: LoadKey, reading: &Reading) {
+        if let Some(image) = self.image_mut() {
+            image.loads_mut().keep_frame(key, reading);
+        }
+    }
+
+    fn enter(
+        &mut self,
+        key: LoadKey,
+        reading: Result<Reading, Incomplete>,
+        moment: Reason,
+        taken: Taken,
+    ) {
+        reading.iter().for_each(|it| self.keep_frame(key, it));
+        self.apply(
+            key,
+            Event::Read {
+                reading,
+                moment,
+                taken,
+            },
+        );
+    }
+
+    /// Releases the hold, and enters what was copied if it lasted.
+    pub(super) fn enter_held(&mut self, copies: Copies, hold: Hold, moment: Reason, taken: Taken) {
+        let was_held = self.release(hold, &moment);
+        for (key, copied) in copies {
+            let reading = match copied {
+                Ok(_) if !was_held => Err(Incomplete::HoldRanOut),
+                copied => copied.map_err(unreadable),
+            };
+            self.enter(key, reading, moment, taken);
+        }
+    }
+
+    /// Tells whether the hold lasted, and reports one that did not.
+    pub(super) fn release(&self, hold: Hold, moment: &dyn Display) -> bool {
+        let was_held = hold.release();
+        if !was_held && self.is_of_interest() {
+            warn!(
+                "{} went on before the reading at {moment} was done, so that was thrown away; a longer --hold-timeout avoids this",
+                self.who()
+            );
+        }
+        was_held
+    }
+
+    /// Copies from a process that no thread of is held. Also returns the thread through which it was
+    /// seen.
+    pub(super) fn copy_running(&mut self) -> Option<(Thread, Copies)> {
+        let thread = self.process.live_thread().ok();
+        let thread = thread.filter(|&thread| self.look(thread))?;
+        let is_steady =
+            |key| (self.ledger().tally(key)).is_some_and(|it| !it.is_resetting(Instant::now()));
+        let copies = self.copy_where(thread, is_steady);
+        // What is no longer loaded now may have gone during the copy, and leaves the ledger here.
+        let is_same = !self.image().is_none_or(Image::is_gone)
+            && self.look(thread)
+            && self.process.has_thread(thread);
+        is_same.then_some((thread, copies))
+    }
+
+    pub(super) fn enter_running(&mut self, copies: Copies, moment: Reason) {
+        for (key, copied) in copies {
+            self.enter(key, copied.map_err(unreadable), moment, Taken::Running);
+        }
+    }
+
+    /// Those of the loads that merge a pool whose counters the merge changes.
+    pub(super) fn apply_to_merging_loads(&mut self, event: impl Fn() -> Event) {
+        let Some(image) = self.image() else {
+            return;
+        };
+        let merging = (image.merging_loads()).filter(|&key| image.loads().counts_in_memory(key));
+        for key in merging.collect::<Vec<_>>() {
+            self.apply(key, event());
+        }
+    }
+
+    /// Frees what the evicted readings have left in the image.
+    pub(super) fn free_evicted_frames(&mut self) {
+        let ledger = self.recorder.profiles().ledger();
+        let is_evicted = |key| ledger.tally(key).is_some_and(|it| it.is_evicted());
+        (self.program.iter_mut()).for_each(|it| it.image.loads_mut().free_frames(is_evicted));
+    }
+
+    pub(super) fn note_gap(&mut self, gap: Gap) {
+        if let Some(program) = &mut self.program {
+            program.gaps.note(gap);
+        }
+    }
+
+    /// For an image that is followed no more, since only then is it known what it has loaded.
+    pub(super) fn report_gaps(&mut self) {
+        let program = self.program.as_mut();
+        let Some(Program { image, gaps, .. }) =
+            program.filter(|it| it.image.host().are_of_interest())
+        else {
+            return;
+        };
+        if let Some(gap) = gaps
+            .take_first_for_devices()
+            .filter(|_| image.host().has_gpu_runtime())
+        {
+            (self.recorder.profiles_mut().manifest_mut()).note_device_loss(&gap);
+        }
+        if let Some(gap) = gaps.take_first() {
+            self.context().note_gap(|| format!("{}: {gap}", self.who()));
+        }
+    }
+}
+
+fn unreadable(cause: ReadError) -> Incomplete {
+    Incomplete::Unreadable(cause.to_string())
+}

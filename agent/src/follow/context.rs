@@ -1,0 +1,132 @@
+//! What all followers share.
+
+use std::fs::File;
+use std::sync::{Arc, OnceLock};
+
+use collector_common::watch::{EVENT_SOURCE, GPU_RUNTIME, INSTRUMENTED};
+
+use super::shared::SharedPools;
+use crate::events::Events;
+use crate::image::{HostModules, Image};
+use crate::module::{FileCache, HostFile, StatedVersion};
+use crate::process::{AccessError, Process, Thread};
+use crate::store::{Folder, Store};
+
+/// Whether a process with these kinds of file is to be followed.
+type Policy = Box<dyn Fn(Thread, u32) -> bool + Send + Sync>;
+
+pub(crate) struct Context {
+    files: Arc<FileCache>,
+    store: Arc<Store>,
+    events: Option<Arc<Events>>,
+    pools: SharedPools,
+    /// Only a daemon has one.
+    policy: OnceLock<Policy>,
+    daemon_folder: OnceLock<Arc<Folder>>,
+    first_gap: OnceLock<String>,
+}
+
+impl Context {
+    pub(crate) fn new(
+        store: Arc<Store>,
+        stated: StatedVersion,
+        events: Option<Arc<Events>>,
+    ) -> Arc<Self> {
+        if let Some(events) = events.clone() {
+            store.on_profile_written(move |name| events.profile_written(name));
+        }
+        Arc::new(Self {
+            files: Arc::new(FileCache::new(stated)),
+            store,
+            events,
+            pools: SharedPools::default(),
+            policy: OnceLock::new(),
+            daemon_folder: OnceLock::new(),
+            first_gap: OnceLock::new(),
+        })
+    }
+
+    pub(crate) fn files(&self) -> &Arc<FileCache> {
+        &self.files
+    }
+
+    pub(crate) fn store(&self) -> &Arc<Store> {
+        &self.store
+    }
+
+    pub(super) fn events(&self) -> Option<Arc<Events>> {
+        self.events.clone()
+    }
+
+    pub(super) fn pools(&self) -> &SharedPools {
+        &self.pools
+    }
+
+    /// From now on a process is left when `policy` turns down its next image.
+    pub(crate) fn follow_only(&self, policy: impl Fn(Thread, u32) -> bool + Send + Sync + 'static) {
+        self.policy.get_or_init(|| Box::new(policy));
+    }
+
+    pub(crate) fn is_daemon(&self) -> bool {
+        self.policy.get().is_some()
+    }
+
+    pub(super) fn admits(&self, host: &HostModules, thread: Thread) -> bool {
+        (self.policy.get()).is_none_or(|policy| policy(thread, self.kinds_of(host, thread)))
+    }
+
+    /// Whether a reading that is in a file leaves the memory. Only the tracer is sure to bring a
+    /// later one.
+    pub(crate) fn evicts_readings(&self, is_traced: bool) -> bool {
+        is_traced && self.is_daemon()
+    }
+
+    /// A daemon that writes to `folder` knows what a snapshot cannot see: the counts that a process
+    /// was forked with, and those of the modules that it has unloaded.
+    pub(crate) fn consult(&self, folder: Folder) {
+        self.daemon_folder.get_or_init(|| Arc::new(folder));
+    }
+
+    pub(super) fn daemon_folder(&self) -> Option<Arc<Folder>> {
+        self.daemon_folder.get().cloned()
+    }
+
+    /// Why a finished process may have unloaded or replaced an instrumented module unseen.
+    pub(crate) fn first_gap(&self) -> Option<&str> {
+        self.first_gap.get().map(String::as_str)
+    }
+
+    pub(super) fn note_gap(&self, message: impl FnOnce() -> String) {
+        self.first_gap.get_or_init(message);
+    }
+
+    /// The kinds of file that a process has loaded, or 0 if there is nothing to follow it for. This
+    /// only looks.
+    pub(crate) fn kinds_in(&self, process: &Process) -> Result<u32, AccessError> {
+        let look = |thread| Ok(self.kinds_of(&Image::glance(thread, &self.files)?, thread));
+        (process.live_thread().and_then(look)).map_err(|it| AccessError::explain(process.pid(), it))
+    }
+
+    /// `None` if the file cannot be read.
+    pub(crate) fn kind_of_file(&self, file: &File) -> Option<u32> {
+        let Some(analysed) = self.files.get(file).ok()? else {
+            return Some(0);
+        };
+        let has_events = self.events.as_ref().is_some_and(|it| it.concern_file(file));
+        Some(kind_of(&analysed) | bit(has_events, EVENT_SOURCE))
+    }
+
+    fn kinds_of(&self, host: &HostModules, thread: Thread) -> u32 {
+        let has_events = (self.events.as_ref()).is_some_and(|it| it.concern(thread, host));
+        let of_files = host.iter().map(|module| kind_of(&module.file));
+        of_files.fold(bit(has_events, EVENT_SOURCE), |kinds, kind| kinds | kind)
+    }
+}
+
+fn bit(is_set: bool, bit: u32) -> u32 {
+    if is_set { bit } else { 0 }
+}
+
+fn kind_of(file: &HostFile) -> u32 {
+    bit(file.layout.is_some(), INSTRUMENTED) | bit(file.device_list.is_some(), GPU_RUNTIME)
+}

@@ -1,0 +1,291 @@
+//! One followed process, and the steps that the moments of its life are made of.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tracing::debug;
+
+use super::arming::{Arming, LeakChecks};
+use super::collector::Collector;
+use super::context::Context;
+use super::gaps::Gap;
+use super::life::{Life, Step, Tracing};
+use crate::counts::{Event, Ledger, Taken};
+use crate::format::{End, Manifest, Reason, timestamp};
+use crate::hold::{Hold, Traps};
+use crate::process::{AccessError, Process, Thread};
+use crate::store::Publishing;
+use crate::sys::buffers;
+
+/// What a follower needs of the tracer, which only the main thread can ask.
+pub(crate) enum Request {
+    /// Stop tracing the process, before this hold is released.
+    LetGo(Hold),
+    /// Start tracing the process.
+    Trace,
+    /// Stop at its system calls, for a leak check that no site would announce.
+    TraceSystemCalls(Option<Hold>),
+}
+
+/// A followed process, as `status` shows it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Followed {
+    pub(crate) traced: bool,
+    /// Also one that changed no file, which the manifest does not record.
+    pub(crate) last_reading: Option<LastReading>,
+    #[serde(flatten)]
+    pub(crate) manifest: Manifest,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct LastReading {
+    pub(crate) at: String,
+    pub(crate) reason: Reason,
+}
+
+pub(crate) struct Follower {
+    life: Life,
+    tracing: Tracing,
+    collector: Collector,
+    arming: Arming,
+    request: Option<Request>,
+}
+
+impl Follower {
+    pub(crate) fn new(
+        context: Arc<Context>,
+        process: Arc<Process>,
+        traps: Option<Box<dyn Traps>>,
+        tracing: Tracing,
+    ) -> Result<Self, AccessError> {
+        Ok(Self {
+            life: Life::Running,
+            tracing,
+            collector: Collector::new(context, process)?,
+            arming: Arming::new(traps),
+            request: None,
+        })
+    }
+
+    pub(super) fn life(&self) -> Life {
+        self.life
+    }
+
+    pub(super) fn take_step(&mut self, step: Step) {
+        self.life = self.life.after(step);
+    }
+
+    /// Whether it is to be finished now.
+    pub(crate) fn is_dismissed(&self) -> bool {
+        self.life == Life::Dismissed
+    }
+
+    pub(super) fn is_traced(&self) -> bool {
+        self.tracing == Tracing::On
+    }
+
+    pub(super) fn set_tracing(&mut self, tracing: Tracing) {
+        self.tracing = tracing;
+    }
+
+    pub(super) fn collector(&mut self) -> &mut Collector {
+        &mut self.collector
+    }
+
+    pub(super) fn arming(&mut self) -> &mut Arming {
+        &mut self.arming
+    }
+
+    pub(super) fn process(&self) -> &Process {
+        self.collector.process()
+    }
+
+    /// The held thread, or else any through which the process can be seen.
+    pub(super) fn thread_of(&self, hold: &Hold) -> Thread {
+        let process = self.process();
+        (hold.thread().or_else(|| process.live_thread().ok())).unwrap_or(process.leader())
+    }
+
+    pub(super) fn ask_to_let_go(&mut self, hold: Hold) {
+        self.request = Some(Request::LetGo(hold));
+    }
+
+    /// The thread must not go on before the tracer has heard what arming has found.
+    pub(super) fn keep_for_request(&mut self, hold: Hold) {
+        if let Some(Request::TraceSystemCalls(kept)) = &mut self.request {
+            *kept = Some(hold);
+        }
+    }
+
+    pub(crate) fn take_request(&mut self) -> Option<Request> {
+        self.request.take()
+    }
+
+    /// Counts come first, in case the hold runs out meanwhile.
+    pub(super) fn arm(&mut self, thread: Thread) {
+        let is_traced = self.is_traced();
+        if self.arming.arm(&mut self.collector, thread, is_traced) == LeakChecks::Unguarded {
+            self.request.get_or_insert(Request::TraceSystemCalls(None));
+        }
+        self.collector.arm_events(thread);
+    }
+
+    pub(super) fn arm_if_due(&mut self, thread: Thread) {
+        match self.arming.is_due(&self.collector) {
+            true => self.arm(thread),
+            false => self.collector.arm_events(thread),
+        }
+    }
+
+    pub(super) fn note_sandbox(&mut self, thread: Thread) {
+        self.arming.note_sandbox(&mut self.collector, thread);
+        self.arm(thread);
+    }
+
+    pub(super) fn may_miss_merges(&self) -> bool {
+        self.arming.may_miss_merges(&self.collector)
+    }
+
+    /// A hold for arming ran out, so the process may have passed a site before it was armed.
+    pub(super) fn note_late_arming(&mut self) {
+        if let Some(program) = self.collector.program_mut() {
+            program.armed.mark_may_miss_merges();
+            program.gaps.note(Gap::HoldRanOut);
+        }
+    }
+
+    /// Puts an image to the daemon's policy once it has loaded what it was admitted for, or at its
+    /// exec. If a library that it has yet to load is instrumented, the daemon will see it again.
+    pub(super) fn is_turned_down(&mut self, thread: Thread) -> bool {
+        let collector = &mut self.collector;
+        let Some(program) = collector.program() else {
+            return false;
+        };
+        if program.is_admitted || collector.context().admits(program.image.host(), thread) {
+            collector
+                .program_mut()
+                .expect("it has an image")
+                .is_admitted = true;
+        } else {
+            debug!(
+                "{} runs a program that is not to be followed",
+                collector.who()
+            );
+            // That program's modules are not this agent's to read.
+            collector.apply_to_all(|| Event::Withdrawn);
+            self.take_step(Step::Dismiss);
+        }
+        self.is_dismissed()
+    }
+
+    /// Reads every load, and releases the hold.
+    pub(super) fn read_held(&mut self, hold: Hold, thread: Thread, moment: Reason) {
+        if self.collector.look(thread) && self.is_turned_down(thread) {
+            return;
+        }
+        let copies = self.collector.copy_where(thread, |_| true);
+        self.collector.enter_held(copies, hold, moment, Taken::Held);
+        self.arming.check_for_misses(&mut self.collector);
+    }
+
+    /// Reads a process that no thread of is held. Returns the thread through which it was seen.
+    pub(super) fn read_running(&mut self, moment: Reason) -> Option<Thread> {
+        self.life.has_counts().then_some(())?;
+        let (thread, copies) = self.collector.copy_running()?;
+        self.arming.check_for_misses(&mut self.collector);
+        self.collector.enter_running(copies, moment);
+        Some(thread)
+    }
+
+    /// What follows each job, once its hold is released.
+    pub(super) fn settle(&mut self) {
+        if self.tracing == Tracing::OnceInstrumented
+            && self.request.is_none()
+            && self.collector.ledger().loads().next().is_some()
+        {
+            (self.tracing, self.request) = (Tracing::Off, Some(Request::Trace));
+        }
+        if !self.life.is_followed() {
+            self.arming.disarm_for_good();
+        }
+    }
+
+    /// After a load or an unload, whether publishing had better wait for more of them.
+    pub(super) fn postpone_publishing(&mut self) -> bool {
+        // The next hold of a removal is only microseconds away.
+        self.collector.profiles_mut().postpone_publishing()
+            || (self.collector.image()).is_some_and(|image| image.linker().is_removing())
+    }
+
+    /// Whether a [`Job::Publish`](super::Job::Publish) is needed before long.
+    pub(crate) fn has_postponed(&self) -> bool {
+        self.collector.profiles().has_postponed()
+    }
+
+    pub(super) fn publish(&mut self, is_near_end: bool) {
+        let may_evict = self.collector.context().evicts_readings(self.is_traced());
+        (self.collector.profiles_mut()).publish(Publishing {
+            is_near_end,
+            may_evict,
+        });
+        if may_evict {
+            self.collector.free_evicted_frames();
+        }
+        if let Some(image) = self.collector.image().filter(|_| !is_near_end) {
+            buffers::prepare((image.loads().layouts()).map(|it| it.counter_region().len as usize));
+        }
+    }
+
+    /// The last job. A process that has not ended is read as it runs, for `moment`.
+    pub(crate) fn finish(mut self, end: Option<End>, moment: Reason) -> Manifest {
+        if end.is_some() {
+            self.arming.drop_traps();
+        }
+        let was_read = end.is_none() && self.read_running(moment).is_some();
+        self.arming.disarm_for_good();
+        let was_killed = matches!(end, Some(End::Signaled { .. }));
+        let was_killed_unheld = was_killed && !self.is_traced() && self.life.is_followed();
+        let collector = &mut self.collector;
+        if moment != Reason::Snapshot {
+            collector.report_gaps();
+        }
+        if was_killed_unheld {
+            (collector.profiles_mut()).update(|ledger| ledger.resume_counting(|_| true));
+        }
+        if was_killed {
+            (collector.profiles_mut()).update(Ledger::rule_out_earlier_merges);
+        }
+        let end =
+            end.or_else(|| (!was_read && collector.process().has_ended()).then_some(End::Unknown));
+        let with_gpu = collector.image().filter(|it| it.host().has_gpu_runtime());
+        if let Some(why) = with_gpu.and_then(|image| image.code_objects().why_none()) {
+            debug!("{}: no device profile: {why}", collector.who());
+        }
+        if !was_read {
+            collector.unload_all(Reason::End);
+        }
+        if let Some(end) = end {
+            debug!("{} {end}", collector.who());
+        }
+        collector.events_mut().finish(end);
+        collector.profiles_mut().finish(end)
+    }
+
+    pub(crate) fn describe(&self) -> Followed {
+        let histories = self
+            .collector
+            .ledger()
+            .accounts()
+            .map(|(_, it)| it.history());
+        let readings = histories.filter_map(|history| Some((history.last_read?, history.reason)));
+        let last = readings.max_by_key(|&((began, _), _)| began);
+        Followed {
+            traced: self.is_traced(),
+            last_reading: last.map(|((_, time), reason)| LastReading {
+                at: timestamp(time),
+                reason,
+            }),
+            manifest: self.collector.profiles().manifest().to_manifest(),
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! Following one process through its life: which sites to arm, and what to do at each hold.
+//!
+//! A [`Follower`] does one [`Job`] at a time. It does not know what made a hold, and it runs on a
+//! thread of its own, so that no process waits for another.
+
+mod armed;
+mod arming;
+mod collector;
+mod context;
+mod follower;
+mod gaps;
+mod job;
+mod life;
+mod moments;
+mod recorder;
+mod shared;
+mod sites;
+mod snapshot;
+
+pub(crate) use context::Context;
+pub(crate) use follower::{Followed, Follower, Request};
+pub(crate) use job::Job;
+pub(crate) use life::Tracing;
+pub(crate) use moments::Admission;
+pub(crate) use snapshot::snapshot;

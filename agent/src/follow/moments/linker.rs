@@ -1,0 +1,132 @@
+//! The holds at which the dynamic linker changes what is loaded.
+
+use std::collections::HashSet;
+
+use tracing::debug;
+
+use crate::counts::Taken;
+use crate::follow::collector::Collector;
+use crate::follow::follower::Follower;
+use crate::format::Reason;
+use crate::hold::{Call, Hold};
+use crate::image::{Image, Touched};
+use crate::process::{Address, HostMemory, ListState, LoaderList, Thread};
+
+pub(super) fn on_change(follower: &mut Follower, call: Call, hold: Hold, thread: Thread) {
+    let (notifier, memory) = (call.address, HostMemory(thread));
+    let state = (follower.collector().image())
+        .and_then(|image| LoaderList::host_state(&memory, image.host().host_list(notifier)?).ok());
+    // The state may then be that of a later change, and an earlier one is unseen.
+    if !hold.is_waiting() || follower.arming().may_have_missed() {
+        forget_list(follower.collector());
+    }
+    match (state, follower.collector().image_mut()) {
+        (Some(ListState::Adding), Some(image)) => image.linker_mut().begin_addition(memory),
+        (Some(ListState::Deleting), _) => before_removal(follower, notifier, hold, thread),
+        _ => after_change(follower, notifier, hold, thread),
+    }
+}
+
+fn forget_list(collector: &mut Collector) {
+    if let Some(image) = collector.image_mut() {
+        image.linker_mut().forget_list();
+    }
+}
+
+/// Runs an update of a few libraries. Returns false if everything must be looked at.
+fn update_some(
+    collector: &mut Collector,
+    thread: Thread,
+    update: impl FnOnce(&mut Image) -> Option<()>,
+) -> bool {
+    collector.update(thread, update).flatten().is_some()
+        && collector.program().is_some_and(|it| !it.armed.is_stale())
+}
+
+/// The linker does not say which library is about to go. Unless its `munmap` will, each that could
+/// is read.
+fn before_removal(follower: &mut Follower, notifier: Address, hold: Hold, thread: Thread) {
+    if let Some(program) = follower.collector().program_mut() {
+        program.image.linker_mut().begin_removal();
+        if program.image.unmaps_at(notifier, program.armed.unmap()) {
+            return;
+        }
+    }
+    if !follower.collector().look(thread) || follower.is_turned_down(thread) {
+        return;
+    }
+    let collector = follower.collector();
+    debug!("{}: reading each library that could go", collector.who());
+    let modules = collector
+        .image()
+        .into_iter()
+        .flat_map(|it| it.host().iter());
+    let permanent: HashSet<_> = (modules.filter(|it| it.is_permanent).map(|it| it.key)).collect();
+    let copies = collector.copy_where(thread, |key| {
+        !key.is_on_device() && !permanent.contains(&key)
+    });
+    collector.enter_held(copies, hold, Reason::Unload, Taken::HeldInCase);
+}
+
+/// The loads stay in the ledger until they are seen to be gone: a look before the call is carried
+/// out would take them for new ones.
+pub(super) fn on_unmap(follower: &mut Follower, call: Call, hold: Hold, thread: Thread) {
+    let [start, len] = call.arguments;
+    let range = Address::new(start).range(len);
+    let collector = follower.collector();
+    // The linker also unmaps its cache, and the slack around an aligned library.
+    let Some(image) = collector.image_mut().filter(|image| {
+        image.linker().is_removing() || image.host().within(range.clone()).next().is_some()
+    }) else {
+        return;
+    };
+    (image.linker_mut()).note_unmap(range.clone(), HostMemory(thread));
+    let touched = Touched {
+        ranges: vec![range.clone()],
+        entries: Vec::new(),
+    };
+    let is_seen = update_some(collector, thread, |it| it.update_host_in(thread, &touched));
+    if !is_seen && !collector.look(thread) || follower.is_turned_down(thread) {
+        return;
+    }
+    let collector = follower.collector();
+    let modules = (collector.image().into_iter()).flat_map(|it| it.host().within(range.clone()));
+    let copies = modules
+        .filter(|module| collector.ledger().tally(module.key).is_some())
+        .map(|module| (module.key, collector.copy(module.key, thread)));
+    collector.enter_held(copies.collect(), hold, Reason::Unload, Taken::HeldInCase);
+}
+
+fn after_change(follower: &mut Follower, notifier: Address, hold: Hold, thread: Thread) {
+    let collector = follower.collector();
+    let unmap = collector.program().and_then(|it| it.armed.unmap());
+    let is_seen = update_some(collector, thread, |it| {
+        it.follow_linker(thread, notifier, unmap)
+    });
+    if !is_seen && !collector.look(thread) || follower.is_turned_down(thread) {
+        return;
+    }
+    let Some(program) = follower.collector().program_mut() else {
+        return;
+    };
+    if !is_seen {
+        let list = program.image.host().host_list(notifier);
+        (program.image.linker_mut()).find_end_of_list(list, HostMemory(thread));
+    }
+    let has_started = program.image.end_start();
+    if has_started || !is_seen {
+        program.armed.mark_stale();
+    }
+    follower.arm_if_due(thread);
+    if !follower.collector().release(hold, &"a library's load") {
+        follower.note_late_arming();
+        forget_list(follower.collector());
+    }
+    let collector = follower.collector();
+    (collector.profiles_mut()).update(|ledger| ledger.resume_counting(|key| !key.is_on_device()));
+    // At the start all is relocated. A daemon cannot afford a copy of the records for each process.
+    let also_with_addresses = has_started && !collector.context().is_daemon();
+    if let Some(image) = collector.image_mut() {
+        (image.loads_mut()).read_frames_ahead(HostMemory(thread), also_with_addresses);
+    }
+}

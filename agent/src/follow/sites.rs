@@ -1,0 +1,154 @@
+//! Which functions of a process are worth a hold.
+
+use crate::counts::Ledger;
+use crate::hold::{Site, SiteKind, tracing_drops_privileges};
+use crate::image::{HostModule, HostModules, Image};
+use crate::module::Function;
+use crate::process::Thread;
+
+/// For a mechanism that cannot arm them all: what loses the most comes first.
+const PRIORITY: [SiteKind; 13] = [
+    SiteKind::LeakCheck,
+    SiteKind::DeviceLoader,
+    SiteKind::HsaFreeze,
+    SiteKind::PoolOpen,
+    SiteKind::Merge,
+    SiteKind::HostLoader,
+    SiteKind::HsaShutDown,
+    SiteKind::Exec,
+    SiteKind::Reset,
+    SiteKind::Unmap,
+    SiteKind::Exit,
+    SiteKind::ImmediateExit,
+    SiteKind::ExecDescriptor,
+];
+
+/// The sites for what is loaded now, most important first.
+pub(super) fn wanted(image: &Image, thread: Thread, ledger: &Ledger, is_traced: bool) -> Vec<Site> {
+    let (host, notifiers) = (image.host(), image.code_objects().notifiers());
+    let guards_exec = is_traced && tracing_drops_privileges();
+    let guards_leak_check = is_traced && checks_for_leaks(host);
+    // HIP unloads its code objects before it shuts the HSA runtime down.
+    let has_hip = host.iter().any(is_hip);
+    let is_of_interest = host.are_of_interest();
+    let counts_on_host = host.iter().any(|module| module.layout().is_some());
+    let has_plugins = !image.linker().is_starting()
+        && (host.iter()).any(|module| module.layout().is_some() && !module.is_permanent);
+    let merges = image.merging_loads().next().is_some();
+    // At `exec` libc is yet to come. A site armed then would stay, and show each merge again.
+    let has_libc = (host.iter()).any(|it| opens_pools(it) || it.file.interpreter.is_some());
+
+    let mut sites = Vec::new();
+    for module in host.iter() {
+        let has_foreign_counts = has_foreign_counts(module, ledger);
+        let mut functions = module.file.functions.clone();
+        // Finding these in a stripped file takes a search of its code.
+        if module.layout().is_some()
+            && (has_foreign_counts || !has_libc)
+            && let Ok(file) = thread.open_mapped(&module.mapping)
+        {
+            functions.extend(module.file.runtime_functions(&file));
+        }
+        for Function { mut kind, address } in functions {
+            let (wanted, needed) = match kind {
+                SiteKind::HostLoader => (true, true),
+                // The check at the end is one of the handlers that `exit` runs.
+                SiteKind::Exit if guards_leak_check => {
+                    kind = SiteKind::LeakCheck;
+                    (true, true)
+                }
+                SiteKind::LeakCheck => (guards_leak_check, false),
+                SiteKind::Exit => (is_of_interest, false),
+                SiteKind::ImmediateExit => (is_of_interest && !is_traced, true),
+                SiteKind::Exec | SiteKind::ExecDescriptor => (
+                    is_of_interest || guards_exec || !is_traced,
+                    kind == SiteKind::Exec,
+                ),
+                SiteKind::HsaShutDown => (is_of_interest, !has_hip),
+                SiteKind::HsaFreeze => (notifiers.is_empty(), true),
+                SiteKind::PoolOpen => (counts_on_host && opens_pools(module), merges),
+                SiteKind::Merge => (!has_libc, merges),
+                SiteKind::Reset => (has_foreign_counts, false),
+                SiteKind::Unmap => (counts_on_host, false),
+                SiteKind::Sandbox => (true, false),
+                SiteKind::DeviceLoader => (false, false),
+            };
+            sites.extend(site_in(module, kind, address, needed).filter(|_| wanted));
+        }
+    }
+    sites.extend(notifiers.iter().filter_map(|&notifier| {
+        let runtime = host
+            .at(notifier)
+            .filter(|it| it.file.device_list.is_some())?;
+        site_in(
+            runtime,
+            SiteKind::DeviceLoader,
+            notifier.linked(runtime.key.bias),
+            true,
+        )
+    }));
+    sites.sort_by_key(|site| {
+        (
+            !(guards_exec && site.kind == SiteKind::Exec),
+            !site.needed,
+            site.kind == SiteKind::Unmap && !has_plugins,
+            PRIORITY.iter().position(|&kind| kind == site.kind),
+        )
+    });
+    sites
+}
+
+/// The site at a link-time address, if that is in the module's code.
+fn site_in(module: &HostModule, kind: SiteKind, linked: u64, needed: bool) -> Option<Site> {
+    let mut code = module.file.segments().iter().filter(|it| it.executable);
+    code.find(|segment| linked.wrapping_sub(segment.address) < segment.file_len)?;
+    Some(Site {
+        kind,
+        address: module.address_of(linked),
+        file: module.mapping.file,
+        offset: module.file.file_offset(linked)?,
+        needed,
+    })
+}
+
+/// LeakSanitizer traces its own process, which fails while the agent does.
+pub(super) fn checks_for_leaks(host: &HostModules) -> bool {
+    host.iter().any(|module| module.file.leak_checker)
+}
+
+/// Whether a module can change the sites of a process that has instrumented modules anyway.
+pub(super) fn are_shaped_by(module: &HostModule, ledger: &Ledger) -> bool {
+    !module.file.functions.is_empty()
+        || module.file.device_list.is_some()
+        || is_hip(module)
+        || has_foreign_counts(module, ledger)
+}
+
+fn is_hip(module: &HostModule) -> bool {
+    module.file_name().starts_with(b"libamdhip64")
+}
+
+fn has_foreign_counts(module: &HostModule, ledger: &Ledger) -> bool {
+    (ledger.tally(module.key)).is_some_and(|tally| tally.has_foreign_counts())
+}
+
+/// A sanitizer's `fdopen` calls libc's, and one merge must not be seen twice.
+fn opens_pools(module: &HostModule) -> bool {
+    module.defines(SiteKind::PoolOpen) && module.defines(SiteKind::Exit)
+}
+
+/// What may be missed without a site.
+pub(super) fn at_stake(kind: SiteKind) -> &'static str {
+    match kind {
+        SiteKind::HostLoader | SiteKind::Unmap => "libraries that it closes",
+        SiteKind::DeviceLoader | SiteKind::HsaFreeze | SiteKind::HsaShutDown => {
+            "GPU code objects that it unloads, as HIP does at a normal exit"
+        }
+        SiteKind::Exec | SiteKind::ExecDescriptor => "what it runs before an exec",
+        SiteKind::PoolOpen | SiteKind::Merge => "modules that merge a pool (%m) at a normal exit",
+        SiteKind::Exit | SiteKind::ImmediateExit => "what it runs after the last reading",
+        SiteKind::Reset => "a reset of its counters",
+        SiteKind::LeakCheck => "its leak check",
+        SiteKind::Sandbox => "what it runs once it restricts its system calls",
+    }
+}

@@ -1,0 +1,27 @@
+//! Reading a running process once, with no thread of it held.
+
+use std::sync::Arc;
+
+use super::context::Context;
+use super::follower::Follower;
+use super::life::Tracing;
+use super::moments;
+use crate::format::{Manifest, Reason};
+use crate::image::NotInstrumented;
+use crate::process::Process;
+use crate::store::Folder;
+
+/// With `since`, the counts of the snapshot in that folder are taken off.
+pub(crate) fn snapshot(
+    context: &Arc<Context>,
+    process: Process,
+    since: Option<Arc<Folder>>,
+) -> anyhow::Result<Manifest> {
+    let pid = process.pid();
+    let mut follower = Follower::new(context.clone(), Arc::new(process), None, Tracing::Off)?;
+    moments::attach(&mut follower, since)?;
+    if !follower.collector().is_of_interest() {
+        return Err(NotInstrumented(pid).into());
+    }
+    Ok(follower.finish(None, Reason::Snapshot))
+}

@@ -1,0 +1,30 @@
+//! Who a process is, as the manifest records it.
+
+use serde::{Deserialize, Serialize};
+
+/// Tells one boot of a machine, and the namespace that gives pids their meaning, from others.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct PidSpace {
+    pub(crate) boot_id: String,
+    pub(crate) pid_namespace: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    /// The same for every agent that meets this process, and different for every other process.
+    pub(crate) id: String,
+    pub(crate) pid: i32,
+    /// The pid that the process itself sees.
+    pub(crate) namespace_pid: i32,
+    pub(crate) parent_pid: i32,
+    pub(crate) name: String,
+    pub(crate) executable: Option<String>,
+    pub(crate) uid: u32,
+    pub(crate) host: String,
+    #[serde(flatten)]
+    pub(crate) space: PidSpace,
+    pub(crate) cgroup: Option<String>,
+    pub(crate) job: Option<String>,
+    pub(crate) rank: Option<u32>,
+}

@@ -1,0 +1,22 @@
+//! The bytes of each stored format, and the types that they stand for. Nothing here reads or writes
+//! a file.
+
+mod identity;
+mod manifest;
+mod names;
+pub(crate) mod profraw;
+mod samples;
+pub(crate) mod state;
+mod sum_plan;
+
+pub(crate) use identity::{Identity, PidSpace};
+pub(crate) use manifest::{
+    End, Manifest, ModuleEntry, ProfileEntry, Reason, RefusedModule, timestamp,
+};
+pub(crate) use names::{HOST, Name, short_hash};
+pub(crate) use profraw::{
+    Contents, Counts, Format, Frame, Layout, LayoutError, NamedFunction, Region, Sections,
+    VersionWord, function_names, word_at,
+};
+pub(crate) use samples::{Clock, SampleProfile, Sampling, SkippedBinary};
+pub(crate) use sum_plan::SumPlan;

@@ -1,0 +1,116 @@
+//! The program that holds threads at sites, and the ring in which it tells of them.
+
+use super::keeper::Keeper;
+use super::links::Links;
+use super::links::Loaded;
+use super::object::{Allocation, Object};
+use super::priority::Sentinel;
+use super::uprobe::{Reach, Way};
+use super::wait::{InProbe, Tickets};
+use super::{ProbesError, events, watch};
+use crate::hold::{Call, Hold, ProcessKey, Traps};
+use crate::process::{Address, Process};
+use crate::sys::{read_record, when_readable};
+use aya::maps::{Array, MapData, RingBuf};
+use collector_common::{Arrival, Cookie};
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use tokio::io::unix::AsyncFd;
+
+pub(crate) struct Probes {
+    loaded: Arc<Loaded>,
+    tickets: Tickets,
+    patience: Array<MapData, u64>,
+    arrivals: AsyncFd<RingBuf<MapData>>,
+    _sentinel: Sentinel,
+}
+
+impl Probes {
+    pub(crate) fn load(patience: Duration) -> Result<Self, ProbesError> {
+        let is_anothers =
+            |map: &str| map.starts_with(events::MAP_PREFIX) || map.starts_with(watch::MAP_PREFIX);
+        let way = Way::choose(Reach::OneProcess)?;
+        let mut object = Object::load(|map| !is_anothers(map), Allocation::AsNeeded)?;
+        let program = way.load(&object, "hold")?;
+        let assemble = || -> anyhow::Result<Self> {
+            let keeper = Keeper::start(object.map_descriptor("PATIENCE"))?;
+            let _sentinel = Sentinel::start(
+                object.map_descriptor("ARRIVALS"),
+                object.map_descriptor("WAITING"),
+            )?;
+            let loaded = Loaded {
+                program,
+                keeper,
+                followed: Mutex::new(object.take_map("FOLLOWED")?),
+            };
+            let arrivals = object.take_map("ARRIVALS")?;
+            let mut probes = Self {
+                loaded: Arc::new(loaded),
+                tickets: Arc::new(Mutex::new(object.take_map("WAITING")?)),
+                _sentinel,
+                patience: object.take_map("PATIENCE")?,
+                arrivals: when_readable(arrivals)?,
+            };
+            probes.set_patience(patience);
+            Ok(probes)
+        };
+        Ok(assemble()?)
+    }
+
+    /// How long a thread may wait. Zero lets every thread go, and reports none.
+    pub(crate) fn set_patience(&mut self, patience: Duration) {
+        self.patience
+            .set(0, patience.as_nanos() as u64, 0)
+            .expect("an array's element can always be set");
+    }
+
+    /// Whether somebody has killed the process that owns the links.
+    pub(crate) fn are_gone(&self) -> bool {
+        self.loaded.keeper.is_gone()
+    }
+
+    /// Whether a link is made in microseconds and closed beside others, as a multi-link is. Perf
+    /// events close one after another, and no other can be opened meanwhile.
+    pub(crate) fn links_are_cheap(&self) -> bool {
+        !self.loaded.program.uses_perf_events()
+    }
+
+    pub(crate) fn traps(&self, key: ProcessKey, process: Arc<Process>) -> Box<dyn Traps> {
+        Box::new(Links::new(self.loaded.clone(), key, process))
+    }
+
+    /// The next thread to reach a site.
+    pub(crate) async fn next(&mut self) -> io::Result<(ProcessKey, Call, Hold)> {
+        loop {
+            if let Some(arrived) = self.try_next() {
+                return Ok(arrived);
+            }
+            self.arrivals.readable_mut().await?.clear_ready();
+        }
+    }
+
+    pub(crate) fn try_next(&mut self) -> Option<(ProcessKey, Call, Hold)> {
+        let links_are_cheap = self.links_are_cheap();
+        let arrival: Arrival = read_record(&self.arrivals.get_mut().next()?);
+        let call = Call {
+            kind: arrival.cookie.site().expect("the agent made the cookie"),
+            address: Address::new(arrival.address),
+            stack: Address::new(arrival.stack),
+            arguments: arrival.arguments,
+        };
+        let own_tid = Some(arrival.tid as i32);
+        let waiting = InProbe::new(&self.tickets, arrival.ticket, own_tid, links_are_cheap);
+        Some((
+            ProcessKey(Cookie::process(arrival.cookie)),
+            call,
+            Hold::new(waiting),
+        ))
+    }
+}
+
+impl Drop for Probes {
+    fn drop(&mut self) {
+        self.set_patience(Duration::ZERO);
+    }
+}

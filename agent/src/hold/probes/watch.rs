@@ -1,0 +1,381 @@
+//! The daemon's watch over the files that any process maps as code (`probes/src/watch.rs`).
+
+use std::fs::{self, File};
+use std::os::fd::{OwnedFd, RawFd};
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use aya::Pod;
+use aya::maps::{Array, HashMap, MapData, RingBuf};
+use collector_common::watch::{
+    FileKey, HOOKS_RUN, OVERFLOWED, ProgramKey, Sighting, UNANSWERED, UNKNOWN, Watching,
+};
+use nix::unistd::Pid;
+use tokio::io::unix::AsyncFd;
+use tracing::debug;
+
+use super::ProbesError;
+use super::keeper::Keeper;
+use super::kernel_types::KernelTypes;
+use super::object::{Object, check_hook};
+use super::starts::{StartFile, StartProbes};
+use super::uprobe::{Reach, Way};
+use super::wait::{InProbe, Tickets};
+use crate::hold::Hold;
+use crate::process::is_in_first_pid_namespace;
+use crate::sys::bpf::{self, Hook};
+use crate::sys::{Plain, read_record, when_readable};
+
+/// Starts the name of each map that only the watch uses.
+pub(super) const MAP_PREFIX: &str = "WATCH";
+
+/// A process that has mapped a file which is wanted, or which the watch does not know.
+pub(crate) struct Sighted {
+    pub(crate) pid: Pid,
+    pub(crate) file: FileKey,
+    pub(crate) program: ProgramKey,
+    pub(crate) cgroup: u64,
+    /// What the watch remembers of the file.
+    pub(crate) kind: Option<u32>,
+    /// `None` after an exec.
+    pub(crate) descriptor: Option<RawFd>,
+    /// `None` if the process runs on. It may have yet to come to where it will wait.
+    pub(crate) hold: Option<Hold>,
+    /// CLOCK_MONOTONIC in nanoseconds.
+    held_since: u64,
+}
+
+impl Sighted {
+    /// Gives the hold up unless the thread is bound for a probe in `file`.
+    pub(crate) fn check_hold(&mut self, probes: &StartProbes, file: Option<&StartFile>) {
+        let after_exec = self.descriptor.is_none();
+        if !file.is_some_and(|file| probes.will_stop(file, after_exec, self.held_since)) {
+            self.hold = None;
+        }
+    }
+}
+
+/// Where a starting process waits for the daemon.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum StartHold {
+    /// At the end of the system call that maps the file.
+    Tracepoint,
+    /// In the security module `bpf`, at its next `mmap` or `open`.
+    SecurityHook,
+    /// At a uprobe in its dynamic linker, or at the entry of a static executable.
+    Linker,
+    None,
+}
+
+/// How starting processes are to be held.
+#[derive(Clone, Copy)]
+pub(crate) struct Holding {
+    pub(crate) patience: Duration,
+    /// [`StartHold::Linker`] is allowed. Its breakpoints are in every private mapping of the file,
+    /// where they kill a program under valgrind, and get into a copy that is made through `mmap`.
+    pub(crate) may_probe: bool,
+}
+
+/// Why starting processes cannot be held.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Obstacle {
+    #[error("this kernel's eBPF programs cannot wait")]
+    OldKernel,
+    #[error("{0:#}")]
+    NoHooks(anyhow::Error),
+    #[error("this kernel can hang if a pid namespace ends while it has a security hook")]
+    InNamespace,
+    #[error(transparent)]
+    Other(ProbesError),
+}
+
+impl Obstacle {
+    pub(crate) fn remedy(&self) -> String {
+        match self {
+            Self::OldKernel => "use `profdrain run` for short processes, or Linux 6.1".into(),
+            Self::NoHooks(_) => "boot with `bpf` added to the kernel's lsm= list, or read about \
+                                 --start-probes in `profdrain daemon --help`"
+                .into(),
+            Self::InNamespace => "run the daemon in the machine's first pid namespace, as \
+                                  `--pid=host` does, or use Linux 6.9"
+                .into(),
+            Self::Other(cause) => cause.remedy(),
+        }
+    }
+}
+
+impl From<anyhow::Error> for Obstacle {
+    fn from(cause: anyhow::Error) -> Self {
+        Self::Other(cause.into())
+    }
+}
+
+impl From<ProbesError> for Obstacle {
+    fn from(cause: ProbesError) -> Self {
+        match cause {
+            ProbesError::OldKernel => Self::OldKernel,
+            _ => Self::Other(cause),
+        }
+    }
+}
+
+pub(crate) struct Watch {
+    start_hold: StartHold,
+    /// Those of the probes that a held process may get.
+    links_are_cheap: bool,
+    watching: Watching,
+    settings: Array<MapData, Plain<Watching>>,
+    patience: Array<MapData, u64>,
+    flags: Array<MapData, u32>,
+    files: HashMap<MapData, Plain<FileKey>, u32>,
+    users: HashMap<MapData, u32, u8>,
+    programs: HashMap<MapData, Plain<ProgramKey>, u8>,
+    cgroups: HashMap<MapData, u64, u8>,
+    tickets: Tickets,
+    sightings: AsyncFd<RingBuf<MapData>>,
+    keeper: Arc<Keeper>,
+    start_probes: Option<Arc<StartProbes>>,
+    /// Why no process is held, if that was asked for.
+    obstacle: Option<Obstacle>,
+}
+
+impl Watch {
+    /// With `holding`, processes are held if the kernel allows it. Nothing is reported before
+    /// [`Self::look_for`].
+    pub(crate) fn start(holding: Option<Holding>) -> Result<Self, ProbesError> {
+        check_hook(Hook::Tracepoint)?;
+        let types = KernelTypes::load()?;
+        let is_needed =
+            |map: &str| map.starts_with(MAP_PREFIX) || matches!(map, "WAITING" | "PATIENCE");
+        let mut object = Object::load(is_needed, types.allocation())?;
+        let keeper =
+            Keeper::start(object.map_descriptor("PATIENCE")).map_err(anyhow::Error::from)?;
+        let watching = Watching {
+            offsets: types.offsets()?,
+            spared: UNKNOWN,
+            namespace: fs::metadata("/proc/self/ns/pid")
+                .context("/proc is not mounted")?
+                .ino() as u32,
+            daemon: std::process::id(),
+            ..Watching::default()
+        };
+        let sightings = object.take_map("WATCH_SIGHTINGS")?;
+        let mut watch = Self {
+            start_hold: StartHold::None,
+            links_are_cheap: !matches!(Way::choose(Reach::OneProcess), Ok(Way::PerfEvents { .. })),
+            watching,
+            settings: object.take_map("WATCHING")?,
+            patience: object.take_map("PATIENCE")?,
+            flags: object.take_map("WATCH_FLAGS")?,
+            files: object.take_map("WATCH_FILES")?,
+            users: object.take_map("WATCH_USERS")?,
+            programs: object.take_map("WATCH_PROGRAMS")?,
+            cgroups: object.take_map("WATCH_CGROUPS")?,
+            tickets: Arc::new(Mutex::new(object.take_map("WAITING")?)),
+            sightings: when_readable(sightings).map_err(anyhow::Error::from)?,
+            keeper: Arc::new(keeper),
+            start_probes: None,
+            obstacle: None,
+        };
+        if let Some(holding) = holding {
+            match watch.attach_holding(&object, &types, holding) {
+                Ok(start_hold) => watch.start_hold = start_hold,
+                Err(cause) => watch.obstacle = Some(cause),
+            }
+            watch.set_patience(holding.patience);
+        }
+        if watch.start_hold == StartHold::None {
+            let program = (object.try_program("watch", Hook::Tracepoint))
+                .inspect_err(|cause| debug!("the watch must copy registers: {cause}"))
+                .or_else(|_| object.program("watch_by_copy", Hook::Tracepoint))?;
+            watch.attach(&program)?;
+        }
+        Ok(watch)
+    }
+
+    fn attach(&self, program: &OwnedFd) -> anyhow::Result<()> {
+        let link = bpf::attach(program, Some(c"sys_exit"));
+        (self.keeper).keep(vec![link.context("the watch over new processes")?])?;
+        Ok(())
+    }
+
+    /// Tries each place to wait at, the best first.
+    fn attach_holding(
+        &mut self,
+        object: &Object,
+        types: &KernelTypes,
+        holding: Holding,
+    ) -> Result<StartHold, Obstacle> {
+        let at_tracepoint =
+            || self.attach(&object.try_program("watch_and_hold", Hook::SleepableTracepoint)?);
+        match at_tracepoint() {
+            Ok(()) => return Ok(StartHold::Tracepoint),
+            Err(cause) => debug!("the watch cannot wait: {cause:#}"),
+        }
+        // They came after the helpers that a wait is made of, so without them no place will do.
+        check_hook(Hook::PerfUprobe)?;
+        let watch = object.program("watch_and_defer", Hook::Tracepoint)?;
+        let hooked = match !is_in_first_pid_namespace() && types.hooks_can_hang_a_namespace() {
+            true => Err(Obstacle::InNamespace),
+            false => self.attach_hooks(object, types).map_err(Obstacle::NoHooks),
+        };
+        match hooked {
+            Ok(()) => {
+                self.attach(&watch)?;
+                return Ok(StartHold::SecurityHook);
+            }
+            Err(cause) if holding.may_probe => debug!("no security hooks: {cause}"),
+            Err(cause) => return Err(cause),
+        }
+        let uprobe = Way::choose(Reach::AllProcesses)?.load(object, "start_at_probe")?;
+        let probes = StartProbes::new(uprobe, self.keeper.clone())?;
+        self.attach(&watch)?;
+        // A thread in a perf event's probe keeps its CPU's other threads out of theirs, so a daemon
+        // that has stopped would hold up every start.
+        if probes.block_each_other() {
+            self.watching.spared = u32::MAX;
+        }
+        self.start_probes = Some(Arc::new(probes));
+        Ok(StartHold::Linker)
+    }
+
+    fn attach_hooks(&self, object: &Object, types: &KernelTypes) -> anyhow::Result<()> {
+        let attach = |name| {
+            let program = object.program("start_at_hook", types.security_hook(name)?)?;
+            bpf::attach(&program, None).with_context(|| format!("the security hook {name}"))
+        };
+        let links = vec![attach("mmap_file")?, attach("file_open")?];
+        // The kernel attaches them even if it never calls them.
+        File::open("/proc/self/stat")?;
+        ensure!(
+            self.flags.get(&HOOKS_RUN, 0)? != 0,
+            "`bpf` is not among the kernel's security modules"
+        );
+        self.keeper.keep(links)?;
+        Ok(())
+    }
+
+    /// Why no process is held although that was asked for.
+    pub(crate) fn obstacle(&self) -> Option<&Obstacle> {
+        self.obstacle.as_ref()
+    }
+
+    /// `None` unless processes wait at [`StartHold::Linker`].
+    pub(crate) fn start_probes(&self) -> Option<Arc<StartProbes>> {
+        self.start_probes.clone()
+    }
+
+    /// Loads and attaches what the daemon would by default, and reports and holds nobody. Returns
+    /// what would keep it from holding starting processes. Call it within a tokio runtime.
+    pub(crate) fn check() -> Result<Option<Obstacle>, ProbesError> {
+        let holding = Holding {
+            patience: Duration::ZERO,
+            may_probe: false,
+        };
+        Ok(Self::start(Some(holding))?.obstacle.take())
+    }
+
+    /// Whether and where a process waits until its sighting is dropped.
+    pub(crate) fn start_hold(&self) -> StartHold {
+        self.start_hold
+    }
+
+    fn set_patience(&mut self, patience: Duration) {
+        self.patience
+            .set(0, patience.as_nanos() as u64, 0)
+            .expect("an array's element can always be set");
+    }
+
+    /// Reports files of the `wanted` kinds, for the processes of `users` or, with none, of all.
+    /// What other filters had kept out is forgotten.
+    pub(crate) fn look_for(&mut self, wanted: u32, users: &[u32]) -> anyhow::Result<()> {
+        users
+            .iter()
+            .try_for_each(|user| self.users.insert(user, 0, 0))
+            .context("too many users")?;
+        self.watching.wanted = wanted;
+        self.watching.filters_users = u32::from(!users.is_empty());
+        self.settings.set(0, Plain(self.watching), 0)?;
+        forget(&mut self.users, |user| !users.contains(user));
+        forget(&mut self.programs, |_| true);
+        forget(&mut self.cgroups, |_| true);
+        Ok(())
+    }
+
+    pub(crate) fn remember_file(&mut self, file: FileKey, kind: u32) {
+        remember(&mut self.files, Plain(file), kind);
+    }
+
+    pub(crate) fn pass_over_program(&mut self, program: ProgramKey) {
+        remember(&mut self.programs, Plain(program), 0);
+    }
+
+    pub(crate) fn pass_over_cgroup(&mut self, cgroup: u64) {
+        remember(&mut self.cgroups, cgroup, 0);
+    }
+
+    /// Whether a sighting has been lost since the last call.
+    pub(crate) fn has_overflowed(&mut self) -> bool {
+        self.flags.get(&OVERFLOWED, 0).is_ok_and(|flag| flag != 0)
+            && self.flags.set(OVERFLOWED, 0, 0).is_ok()
+    }
+
+    /// Whether the watch has stopped, because somebody killed the process that owns its link.
+    pub(crate) fn is_blind(&self) -> bool {
+        self.keeper.is_gone()
+    }
+
+    pub(crate) async fn next(&mut self) -> Sighted {
+        let sighting = loop {
+            if let Some(record) = self.sightings.get_mut().next() {
+                break read_record::<Sighting>(&record);
+            }
+            self.sightings
+                .readable_mut()
+                .await
+                .expect("the runtime outlives its loop")
+                .clear_ready();
+        };
+        let _ = self.flags.set(UNANSWERED, 0, 0);
+        let hold = (sighting.ticket.thread != 0).then(|| {
+            Hold::new(InProbe::new(
+                &self.tickets,
+                sighting.ticket,
+                None,
+                self.links_are_cheap,
+            ))
+        });
+        Sighted {
+            pid: Pid::from_raw(sighting.pid as i32),
+            file: sighting.file,
+            program: sighting.program,
+            cgroup: sighting.cgroup,
+            kind: (sighting.kind != UNKNOWN).then_some(sighting.kind),
+            descriptor: (sighting.descriptor >= 0).then_some(sighting.descriptor as RawFd),
+            hold,
+            held_since: sighting.ticket.since,
+        }
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.set_patience(Duration::ZERO);
+    }
+}
+
+/// A full map starts afresh, which costs each file or program one more sighting.
+fn remember<K: Pod, V: Pod>(map: &mut HashMap<MapData, K, V>, key: K, value: V) {
+    if map.insert(key, value, 0).is_err() {
+        forget(map, |_| true);
+        let _ = map.insert(key, value, 0);
+    }
+}
+
+fn forget<K: Pod, V: Pod>(map: &mut HashMap<MapData, K, V>, is_stale: impl Fn(&K) -> bool) {
+    for key in map.keys().flatten().filter(is_stale).collect::<Vec<_>>() {
+        let _ = map.remove(&key);
+    }
+}

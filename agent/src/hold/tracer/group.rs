@@ -1,0 +1,162 @@
+//! The traced threads of one process.
+
+use std::collections::HashSet;
+
+use super::signal_places::SignalPlaces;
+use crate::process::{Address, Thread};
+
+/// For how long a process stops at its system calls. An exec ends either.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SyscallTracing {
+    /// Long enough to see the exec that follows a fork.
+    Briefly,
+    ForGood,
+}
+
+/// Two stops a call.
+const BRIEF_STOPS: u64 = 2 * 1000;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Departure {
+    #[default]
+    Staying,
+    /// Each thread is detached at its next stop.
+    Leaving,
+    /// The same, but this thread is detached only after the others.
+    LeavingWith { last: Thread, is_ready: bool },
+}
+
+#[derive(Default)]
+pub(super) struct Group {
+    /// The threads that have not reached their exit stop.
+    running: HashSet<Thread>,
+    /// Those of them that are in a group stop.
+    stopped: HashSet<Thread>,
+    departure: Departure,
+    end_was_held: bool,
+    /// How many more stops at system calls there are to be.
+    syscall_stops: u64,
+    signalled_at: SignalPlaces,
+}
+
+impl Group {
+    pub(super) fn running(&self) -> impl Iterator<Item = Thread> {
+        self.running.iter().copied()
+    }
+
+    pub(super) fn has(&self, thread: Thread) -> bool {
+        self.running.contains(&thread)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.running.is_empty()
+    }
+
+    pub(super) fn add(&mut self, thread: Thread) {
+        self.running.insert(thread);
+    }
+
+    /// Returns the thread that has waited to be detached last, if its turn has come.
+    pub(super) fn remove(&mut self, thread: Thread) -> Option<Thread> {
+        self.running.remove(&thread);
+        self.stopped.remove(&thread);
+        match &mut self.departure {
+            Departure::LeavingWith { last, is_ready } if self.running.len() == 1 => {
+                std::mem::take(is_ready).then_some(*last)
+            }
+            _ => None,
+        }
+    }
+
+    /// After an exec, `thread` is the only one.
+    pub(super) fn start_over(&mut self, thread: Thread) {
+        self.running = HashSet::from([thread]);
+        (self.end_was_held, self.syscall_stops) = (false, 0);
+        self.signalled_at = SignalPlaces::default();
+    }
+
+    pub(super) fn note_moved(&mut self, thread: Thread) {
+        self.stopped.remove(&thread);
+    }
+
+    /// Returns whether it is the last to come to a group stop.
+    pub(super) fn note_stopped(&mut self, thread: Thread) -> bool {
+        self.stopped.insert(thread);
+        self.stopped.len() >= self.running.len()
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        !self.stopped.is_empty() && self.stopped == self.running
+    }
+
+    pub(super) fn is_leaving(&self) -> bool {
+        self.departure != Departure::Staying
+    }
+
+    pub(super) fn leave(&mut self) {
+        if self.departure == Departure::Staying {
+            self.departure = Departure::Leaving;
+        }
+    }
+
+    pub(super) fn leave_with(&mut self, last: Thread) {
+        let is_ready = false;
+        self.departure = Departure::LeavingWith { last, is_ready };
+    }
+
+    /// One that leaves for another tracer's sake cannot change its mind.
+    pub(super) fn stay(&mut self) {
+        if self.departure == Departure::Leaving {
+            self.departure = Departure::Staying;
+        }
+    }
+
+    /// Whether a stopped thread must wait until the others are detached. It then comes from
+    /// [`Self::remove`].
+    pub(super) fn keeps_for_last(&mut self, thread: Thread) -> bool {
+        match &mut self.departure {
+            Departure::LeavingWith { last, is_ready }
+                if *last == thread && self.running.iter().any(|&other| other != thread) =>
+            {
+                *is_ready = true;
+                true
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether a thread at its exit stop could be held for the end of the process.
+    pub(super) fn may_hold_end(&self) -> bool {
+        !self.is_leaving() && !self.end_was_held
+    }
+
+    pub(super) fn note_end_held(&mut self) {
+        self.end_was_held = true;
+    }
+
+    pub(super) fn stops_at_system_calls(&self) -> bool {
+        self.syscall_stops > 0
+    }
+
+    pub(super) fn trace_system_calls(&mut self, tracing: SyscallTracing) {
+        self.syscall_stops = self.syscall_stops.max(match tracing {
+            SyscallTracing::Briefly => BRIEF_STOPS,
+            SyscallTracing::ForGood => u64::MAX,
+        });
+    }
+
+    /// Returns whether this stop is one of those that were asked for.
+    pub(super) fn take_syscall_stop(&mut self) -> bool {
+        let was_asked = self.stops_at_system_calls();
+        self.syscall_stops -= u64::from(was_asked);
+        was_asked
+    }
+
+    pub(super) fn note_signal_at(&mut self, address: Address) {
+        self.signalled_at.note(address);
+    }
+
+    pub(super) fn signalled_at(&self) -> &SignalPlaces {
+        &self.signalled_at
+    }
+}

@@ -1,0 +1,33 @@
+//! What the tracer reports.
+
+use std::sync::LazyLock;
+
+use crate::hold::{Call, Hold};
+use crate::process::may_trace_anything;
+
+/// What happened to a process.
+pub(crate) enum Traced {
+    /// A followed process made this one, which has not run yet.
+    Born { borrows_memory: bool, hold: Hold },
+    /// It has a new image, which has not run yet.
+    Exec { by_leader: bool, hold: Hold },
+    /// A thread is at a patch, at a breakpoint, or at a watched system call.
+    Call(Call, Hold),
+    /// It is about to trace itself, so it is being let go.
+    LeakCheck(Hold),
+    /// Every thread has stopped for this signal. Children of the agent are reported even if not
+    /// traced.
+    Stopped(i32),
+    /// Its first thread is ending, and others go on.
+    LeaderEnding,
+    /// No thread will run again, but the memory is still there.
+    Ending { by_signal: bool, hold: Hold },
+    /// It is gone, with this status. Children of the agent are reported even if not traced.
+    Ended(i32),
+}
+
+/// Whether a set-user-id program would run without its privileges under this agent's tracer.
+pub(crate) fn tracing_drops_privileges() -> bool {
+    static MAY_TRACE_ANYTHING: LazyLock<bool> = LazyLock::new(may_trace_anything);
+    !*MAY_TRACE_ANYTHING
+}

@@ -1,0 +1,68 @@
+//! The one interface to patches, probes and breakpoints.
+
+use std::fs::File;
+use std::io;
+
+use collector_common::SiteKind;
+
+use crate::process::{Address, FileId};
+
+/// Names a followed process. Unlike a pid, it is never used again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ProcessKey(pub(crate) u64);
+
+/// A thread at the first instruction of a site.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Call {
+    pub(crate) kind: SiteKind,
+    pub(crate) address: Address,
+    pub(crate) stack: Address,
+    pub(crate) arguments: [u64; 2],
+}
+
+/// The start of a function, in a process and in the file that it was mapped from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Site {
+    pub(crate) kind: SiteKind,
+    pub(crate) address: Address,
+    pub(crate) file: FileId,
+    pub(crate) offset: u64,
+    /// Counts would be lost or wrong without it, so a lack of it is reported.
+    pub(crate) needed: bool,
+}
+
+/// What makes the threads of one process wait at sites. Once it is disarmed and dropped, they
+/// hold nobody.
+pub(crate) trait Traps: Send {
+    /// Arms `wanted`, which is all that is wanted now, most important first. Returns the sites
+    /// that could not be armed, each with the cause.
+    fn arm(
+        &mut self,
+        wanted: &[Site],
+        open: &dyn Fn(&Site) -> io::Result<File>,
+    ) -> Vec<(Site, String)>;
+
+    /// Takes out of a process that runs on what dropping this would leave there. It may be armed
+    /// again.
+    fn disarm(&mut self) {}
+
+    /// Whether it must hear of [`SiteKind::Sandbox`].
+    fn minds_sandbox(&self) -> bool {
+        false
+    }
+
+    /// The process is about to restrict its own system calls. The next arming allows for that.
+    fn note_sandbox(&mut self) {}
+
+    /// The tracer has let the process go. The next arming allows for that.
+    fn note_untraced(&mut self) {}
+
+    /// The process has a new image, and only the thread that called exec.
+    fn note_exec(&mut self);
+
+    /// The first thread has ended, or is about to, while others go on.
+    fn note_leader_gone(&mut self);
+
+    /// Whether a thread may have passed an armed site unreported.
+    fn may_have_missed(&self) -> bool;
+}

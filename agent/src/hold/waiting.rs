@@ -1,0 +1,46 @@
+//! A held thread, as a value.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use crate::process::Thread;
+
+/// A thread that waits for the agent. It goes on when this and its clones are dropped, or when its
+/// time is up.
+#[derive(Clone)]
+pub(crate) struct Hold(Arc<dyn Waiting>);
+
+pub(super) trait Waiting: Any + Send + Sync {
+    /// Whether the thread has waited all the time until now.
+    fn is_waiting(&self) -> bool;
+
+    fn thread(&self) -> Option<Thread>;
+}
+
+impl Hold {
+    pub(super) fn new(waiting: impl Waiting) -> Self {
+        Self(Arc::new(waiting))
+    }
+
+    /// What is behind it, if that is a `T`.
+    pub(super) fn downcast<T: Waiting>(&self) -> Option<Arc<T>> {
+        let any: Arc<dyn Any + Send + Sync> = self.0.clone();
+        any.downcast().ok()
+    }
+
+    /// The held thread, if its id in the agent's namespace is known.
+    pub(crate) fn thread(&self) -> Option<Thread> {
+        self.0.thread()
+    }
+
+    /// Whether the thread has waited all the time until now.
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.0.is_waiting()
+    }
+
+    /// Lets the thread go. False means that it had gone on already, so that what was read since
+    /// the hold began cannot be trusted.
+    pub(crate) fn release(self) -> bool {
+        self.0.is_waiting()
+    }
+}

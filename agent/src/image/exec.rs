@@ -1,0 +1,306 @@
+//! What one exec of a process has loaded.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::code_objects::CodeObjects;
+use super::continuous::CounterFiles;
+use super::host::HostModules;
+use super::host_module::HostModule;
+use super::launch::Launch;
+use super::linker::{Linker, Touched};
+use super::listed::ListedObject;
+use super::loads::Loads;
+use crate::counts::{LoadKey, Reading};
+use crate::module::{FileCache, StatedVersion};
+use crate::process::{
+    Address, HostMemory, ImageMemory, ListEntry, ListState, Mapping, MappingQuery, Thread,
+};
+use crate::reading::ReadError;
+
+/// What an update has found.
+pub(crate) enum Change {
+    FileLoaded(HostModule),
+    FileUnloaded(HostModule),
+    /// Only instrumented ones are told of.
+    CodeObjectLoaded(LoadKey, ListedObject),
+    /// An HSA runtime has started, and has a function at which it announces its changes.
+    NewNotifiers,
+    /// The module's counters are in this mapping of a file (`%c`) from now on.
+    CountsInFile {
+        module: HostModule,
+        mapping: Mapping,
+        /// Only this process and its forks can have counted there.
+        is_own: bool,
+    },
+    /// Another run has started that file afresh, so the load is read no more.
+    Overwritten(LoadKey),
+}
+
+pub(crate) struct Image {
+    id: u64,
+    memory: ImageMemory,
+    launch: Launch,
+    stated: StatedVersion,
+    host: HostModules,
+    linker: Linker,
+    code_objects: CodeObjects,
+    loads: Loads,
+    /// From when a load has come whose runtime could map such a file.
+    counter_files: Option<CounterFiles>,
+    changes: Vec<Change>,
+}
+
+impl Image {
+    /// It knows of no module until it is updated.
+    pub(crate) fn open(thread: Thread, files: &Arc<FileCache>) -> io::Result<Self> {
+        let (launch, memory) = (Launch::of(thread), ImageMemory::open(thread)?);
+        let id = thread.image_id()?;
+        Ok(Self {
+            id,
+            memory,
+            launch,
+            stated: files.stated(),
+            host: HostModules::new(id, files.clone()),
+            linker: Linker::default(),
+            code_objects: CodeObjects::default(),
+            loads: Loads::default(),
+            counter_files: None,
+            changes: Vec::new(),
+        })
+    }
+
+    /// Only the files that a process has loaded.
+    pub(crate) fn glance(thread: Thread, files: &Arc<FileCache>) -> io::Result<HostModules> {
+        let mut host = Self::open(thread, files)?.host;
+        host.update(thread, Address::ALL, &thread.mappings()?);
+        Ok(host)
+    }
+
+    pub(crate) fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// After an exec or the end.
+    pub(crate) fn is_gone(&self) -> bool {
+        self.memory.is_gone()
+    }
+
+    pub(crate) fn is_under_valgrind(&self) -> bool {
+        self.launch.is_under_valgrind()
+    }
+
+    pub(crate) fn host(&self) -> &HostModules {
+        &self.host
+    }
+
+    pub(crate) fn linker(&self) -> &Linker {
+        &self.linker
+    }
+
+    pub(crate) fn linker_mut(&mut self) -> &mut Linker {
+        &mut self.linker
+    }
+
+    pub(crate) fn code_objects(&self) -> &CodeObjects {
+        &self.code_objects
+    }
+
+    pub(crate) fn loads(&self) -> &Loads {
+        &self.loads
+    }
+
+    pub(crate) fn loads_mut(&mut self) -> &mut Loads {
+        &mut self.loads
+    }
+
+    /// What the updates since the last call have found, in order.
+    pub(crate) fn take_changes(&mut self) -> Vec<Change> {
+        std::mem::take(&mut self.changes)
+    }
+
+    /// Copies a load's counters.
+    pub(crate) fn read(&self, key: LoadKey, thread: Thread) -> Result<Reading, ReadError> {
+        match key.is_on_device() {
+            true => self.loads.read(key, &self.memory),
+            false => self.loads.read(key, &HostMemory(thread)),
+        }
+    }
+
+    /// The loads whose runtimes are set to merge a pool into their counters.
+    pub(crate) fn merging_loads(&self) -> impl Iterator<Item = LoadKey> {
+        let merging = self.host.iter().filter(|module| self.launch.merges(module));
+        merging.map(|module| module.key)
+    }
+
+    /// Brings the host loads up to date.
+    pub(crate) fn update_host(&mut self, thread: Thread) -> io::Result<()> {
+        let mappings = thread.mappings()?;
+        // After an exec or the end, these were not this image's mappings, or not all of them.
+        if self.is_gone() {
+            return Err(nix::Error::ESRCH.into());
+        }
+        self.update_range(thread, Address::ALL, &mappings);
+        self.code_objects.note_mappings(&mappings);
+        self.update_counter_files(thread, &mappings);
+        Ok(())
+    }
+
+    /// The same for a few of them. `None` if that needs a look at everything.
+    pub(crate) fn update_host_in(&mut self, thread: Thread, touched: &Touched) -> Option<()> {
+        let query = MappingQuery::open(thread).ok()?;
+        let parts = touched.mappings(&query).ok()?;
+        // A load must have one name, so a file system's number is first taken from the listing.
+        let mut mappings = parts.iter().flat_map(|(_, mappings)| mappings);
+        if self.is_gone() || !mappings.all(|it| self.host.has_device(it.file.device)) {
+            return None;
+        }
+        for (range, mappings) in parts {
+            self.update_range(thread, range, &mappings);
+        }
+        if self.counter_files.is_some() {
+            self.update_counter_files(thread, &query.shared_and_writable().ok()?);
+        }
+        let is_found = |entry: &ListEntry| {
+            (self.host.at(entry.dynamic)).is_some_and(|module| module.key.bias == entry.bias)
+        };
+        touched.entries.iter().all(is_found).then_some(())
+    }
+
+    /// Whether the dynamic linker that has called `notifier` unmaps its libraries at `unmap`. A
+    /// static executable may have loaded a dynamic linker, and still does its own unmapping.
+    pub(crate) fn unmaps_at(&self, notifier: Address, unmap: Option<Address>) -> bool {
+        let both = self.host.at(notifier).zip(unmap);
+        both.is_some_and(|(linker, unmap)| linker.contains(unmap)) && !self.linker.has_other_unmap()
+    }
+
+    /// Takes in the change that the linker has finished. `None` if that needs a look at everything.
+    pub(crate) fn follow_linker(
+        &mut self,
+        thread: Thread,
+        notifier: Address,
+        unmap: Option<Address>,
+    ) -> Option<()> {
+        let sees_unmaps = self.unmaps_at(notifier, unmap);
+        if self.host.host_list(notifier).is_none() {
+            self.linker.forget_list();
+        }
+        let touched = self.linker.end_change(sees_unmaps, HostMemory(thread))?;
+        self.update_host_in(thread, &touched)
+    }
+
+    /// The linker has finished a change. Returns whether that was the program's start.
+    pub(crate) fn end_start(&mut self) -> bool {
+        let was_starting = self.linker.is_starting();
+        if was_starting {
+            self.linker.set_starting(false);
+            self.host.make_permanent();
+        }
+        was_starting
+    }
+
+    /// `mappings` are all that there are in `range`.
+    fn update_range(&mut self, thread: Thread, range: Range<Address>, mappings: &[Mapping]) {
+        let changes = self.host.update(thread, range, mappings);
+        for module in changes.unloaded {
+            self.loads.remove(module.key);
+            (self.counter_files.iter_mut()).for_each(|files| files.forget(module.key));
+            self.changes.push(Change::FileUnloaded(module));
+        }
+        for module in changes.loaded {
+            if let Some(layout) = module.layout() {
+                self.loads.add(module.key, layout.clone());
+                if layout.has_counter_bias() {
+                    self.counter_files.get_or_insert_default();
+                }
+            }
+            self.changes.push(Change::FileLoaded(module));
+        }
+    }
+
+    fn update_counter_files(&mut self, thread: Thread, mappings: &[Mapping]) {
+        let (Some(files), memory) = (&mut self.counter_files, HostMemory(thread)) else {
+            return;
+        };
+        for key in files.take_overwritten(&self.loads, memory) {
+            self.loads.remove(key);
+            self.changes.push(Change::Overwritten(key));
+        }
+        if !mappings.iter().any(|mapping| mapping.shared) {
+            return;
+        }
+        let candidates = self.host.iter().map(|module| module.key);
+        for found in files.find(candidates, &mut self.loads, memory, mappings) {
+            let module = self.host.iter().find(|module| module.key == found.key);
+            let module = module.expect("each candidate is a module's").clone();
+            self.changes.push(Change::CountsInFile {
+                is_own: found.wrote_header && !self.launch.merges(&module),
+                mapping: found.mapping.clone(),
+                module,
+            });
+        }
+    }
+
+    /// From now on, [`Change::Overwritten`] tells when the header at this address is another run's.
+    pub(crate) fn check_header(&mut self, key: LoadKey, header: Address) {
+        (self.counter_files.iter_mut()).for_each(|files| files.check_header(key, header));
+    }
+
+    /// A forked child has a copy of its parent's list, and no use of the GPU memory behind it.
+    pub(crate) fn disown_code_objects(&mut self, thread: Thread) {
+        self.code_objects.disown(&self.host, HostMemory(thread));
+    }
+
+    /// An HSA runtime has announced that its list is about to change.
+    pub(crate) fn begin_device_change(&mut self, change: ListState) {
+        self.code_objects.begin_change(change);
+    }
+
+    /// Takes in an announced addition. Returns false if the whole list must be looked at.
+    pub(crate) fn end_device_addition(&mut self, thread: Thread) -> bool {
+        self.with_code_objects(thread, |list, host, open| {
+            list.end_addition(host, HostMemory(thread), open)
+        })
+    }
+
+    /// Returns the loads that have left the list. They can be read until they are removed from
+    /// [`Self::loads_mut`].
+    pub(crate) fn update_code_objects(&mut self, thread: Thread) -> io::Result<Vec<LoadKey>> {
+        let notifiers = self.code_objects.notifiers().to_vec();
+        let gone = self.with_code_objects(thread, |list, host, open| {
+            list.update(host, HostMemory(thread), open)
+        })?;
+        if notifiers != self.code_objects.notifiers() {
+            self.changes.push(Change::NewNotifiers);
+        }
+        Ok((gone.into_iter().map(|bias| device_key(self.id, bias))).collect())
+    }
+
+    /// Gives `update` the means to open a code object.
+    fn with_code_objects<T>(
+        &mut self,
+        thread: Thread,
+        update: impl FnOnce(&mut CodeObjects, &HostModules, &mut dyn FnMut(ListEntry) -> bool) -> T,
+    ) -> T {
+        let mut open = |entry: ListEntry| {
+            let analysed =
+                ListedObject::analyse(entry, thread, &self.memory, &self.host, self.stated);
+            let Some(listed) = analysed else {
+                return false;
+            };
+            let key = device_key(self.id, entry.bias);
+            if let Ok(layout) = &listed.object.layout {
+                self.loads.add(key, layout.clone());
+            }
+            self.changes.push(Change::CodeObjectLoaded(key, listed));
+            true
+        };
+        update(&mut self.code_objects, &self.host, &mut open)
+    }
+}
+
+fn device_key(image: u64, bias: u64) -> LoadKey {
+    let file = None;
+    LoadKey { image, bias, file }
+}

@@ -1,0 +1,28 @@
+//! What a process has loaded, on the host and on its GPUs, and where each load's counters are.
+//! Nothing here holds a thread or writes a file.
+
+mod code_objects;
+mod continuous;
+mod exec;
+mod host;
+mod host_module;
+mod launch;
+mod linker;
+mod listed;
+mod loads;
+mod view;
+
+pub(crate) use exec::{Change, Image};
+pub(crate) use host::HostModules;
+pub(crate) use host_module::HostModule;
+pub(crate) use linker::Touched;
+pub(crate) use listed::ListedObject;
+pub(crate) use view::{View, ViewedLoad};
+
+/// What to add to a build, in a few words.
+pub(crate) const HOW_TO_INSTRUMENT: &str =
+    "build it with -fprofile-instr-generate or -fprofile-generate";
+
+#[derive(Debug, thiserror::Error)]
+#[error("process {0} has no instrumentation; {HOW_TO_INSTRUMENT}")]
+pub(crate) struct NotInstrumented(pub(crate) nix::unistd::Pid);

@@ -1,0 +1,164 @@
+//! A look at a live process that stops no thread and writes no file.
+
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use super::exec::{Change, Image};
+use crate::counts::LoadKey;
+use crate::format::{HOST, Layout, LayoutError};
+use crate::module::{Digest, FileCache, has_coverage_mapping};
+use crate::process::{AccessError, Process, Thread};
+
+/// One load of an instrumented module.
+pub(crate) struct ViewedLoad {
+    pub(crate) target: String,
+    /// None for a code object that was loaded from memory.
+    pub(crate) path: Option<PathBuf>,
+    pub(crate) digest: Digest,
+    /// Known for a code object whose file was found.
+    pub(crate) has_mapping: Option<bool>,
+    pub(crate) layout: Result<Arc<Layout>, LayoutError>,
+    /// The counters at the last two calls of [`View::read`].
+    pub(crate) counters: Option<Vec<u64>>,
+    pub(crate) earlier: Option<Vec<u64>>,
+}
+
+pub(crate) struct View {
+    process: Process,
+    files: Arc<FileCache>,
+    image: Image,
+    has_read: bool,
+    loads: IndexMap<LoadKey, ViewedLoad>,
+}
+
+impl View {
+    pub(crate) fn open(process: Process, files: &Arc<FileCache>) -> Result<Self, AccessError> {
+        let image = (process.live_thread()).and_then(|thread| Image::open(thread, files));
+        let mut view = Self {
+            image: image.map_err(|cause| AccessError::explain(process.pid(), cause))?,
+            process,
+            files: files.clone(),
+            has_read: false,
+            loads: IndexMap::new(),
+        };
+        view.update().map_err(|cause| view.explain(cause))?;
+        Ok(view)
+    }
+
+    fn explain(&self, cause: io::Error) -> AccessError {
+        AccessError::explain(self.process.pid(), cause)
+    }
+
+    pub(crate) fn process(&self) -> &Process {
+        &self.process
+    }
+
+    /// One that could not be read is being unloaded, and is left out.
+    pub(crate) fn modules(&self) -> impl Iterator<Item = &ViewedLoad> {
+        (self.loads.values())
+            .filter(|it| !self.has_read || it.layout.is_err() || it.counters.is_some())
+    }
+
+    pub(crate) fn has_gpu_runtime(&self) -> bool {
+        self.image.host().has_gpu_runtime()
+    }
+
+    /// The executable and the instrumented libraries, as the process has them mapped.
+    pub(crate) fn own_files(&self) -> Vec<(PathBuf, File)> {
+        let Ok(thread) = self.process.live_thread() else {
+            return Vec::new();
+        };
+        let executable = thread.path("exe").read_link().unwrap_or_default();
+        (self.image.host().iter())
+            .filter(|module| module.file.layout.is_some() || module.mapping.path == executable)
+            .filter_map(|it| {
+                Some((
+                    it.mapping.path.clone(),
+                    thread.open_mapped(&it.mapping).ok()?,
+                ))
+            })
+            .collect()
+    }
+
+    /// Reads every module's counters.
+    pub(crate) fn read(&mut self) -> Result<(), AccessError> {
+        let thread = self.update().map_err(|cause| self.explain(cause))?;
+        for (&key, viewed) in &mut self.loads {
+            let (Ok(layout), Ok(reading)) = (&viewed.layout, self.image.read(key, thread)) else {
+                (viewed.counters, viewed.earlier) = (None, None);
+                continue;
+            };
+            let now: Vec<_> = reading.counters.counter_values(layout).collect();
+            // What came since the last reading started from zero, unless its counters are a file.
+            let is_fresh = self.has_read && self.image.loads().counts_in_memory(key);
+            let zeros = || is_fresh.then(|| vec![0; now.len()]);
+            viewed.earlier = viewed.counters.take().or_else(zeros);
+            viewed.counters = Some(now);
+            self.image.loads_mut().keep_frame(key, &reading);
+        }
+        self.has_read = true;
+        Ok(())
+    }
+
+    fn update(&mut self) -> io::Result<Thread> {
+        let thread = self.process.live_thread()?;
+        let updated = self.image.update_host(thread);
+        if updated.is_err() && self.image.is_gone() && !self.process.has_ended() {
+            self.image = Image::open(thread, &self.files)?;
+            self.loads.clear();
+            self.image.update_host(thread)?;
+        } else {
+            updated?;
+        }
+        // The runtime may be changing the list, which is then read at the next call.
+        for key in self.image.update_code_objects(thread).unwrap_or_default() {
+            self.image.loads_mut().remove(key);
+            self.loads.shift_remove(&key);
+        }
+        for change in self.image.take_changes() {
+            self.apply(change);
+        }
+        match self.process.has_ended() {
+            true => Err(nix::Error::ESRCH.into()),
+            false => Ok(thread),
+        }
+    }
+
+    fn apply(&mut self, change: Change) -> Option<()> {
+        match change {
+            Change::FileLoaded(module) => {
+                let viewed = ViewedLoad {
+                    layout: module.file.layout.clone()?,
+                    target: HOST.into(),
+                    path: Some(module.mapping.path),
+                    digest: module.file.digest,
+                    has_mapping: None,
+                    counters: None,
+                    earlier: None,
+                };
+                self.loads.insert(module.key, viewed);
+            }
+            Change::CodeObjectLoaded(key, listed) => {
+                let (path, object) = (listed.path(), listed.object);
+                let viewed = ViewedLoad {
+                    layout: object.layout,
+                    target: object.target,
+                    path,
+                    digest: object.digest,
+                    has_mapping: object.file.as_deref().map(has_coverage_mapping),
+                    counters: None,
+                    earlier: None,
+                };
+                self.loads.insert(key, viewed);
+            }
+            Change::FileUnloaded(module) => drop(self.loads.shift_remove(&module.key)),
+            Change::CountsInFile { module, .. } => self.loads.get_mut(&module.key)?.counters = None,
+            Change::NewNotifiers | Change::Overwritten(_) => {}
+        }
+        None
+    }
+}

@@ -1,0 +1,81 @@
+//! A target's thread, and what /proc says of it.
+
+use nix::unistd::Pid;
+use procfs::FromRead;
+use procfs::process::{Stat, Status};
+use sha2::{Digest, Sha256};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::{fs, io};
+
+/// A thread of a target, by its id in the agent's pid namespace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Thread(pub(crate) Pid);
+
+impl Thread {
+    pub(crate) fn path(self, entry: &str) -> PathBuf {
+        format!("/proc/{}/{entry}", self.0).into()
+    }
+
+    pub(crate) fn stat(self) -> io::Result<Stat> {
+        self.parse("stat")
+    }
+
+    pub(crate) fn status(self) -> io::Result<Status> {
+        self.parse("status")
+    }
+
+    pub(super) fn parse<T: FromRead>(self, entry: &str) -> io::Result<T> {
+        parse(&fs::read(self.path(entry))?)
+    }
+
+    /// Tells this image from the others that the process has had, by the addresses it was given.
+    pub(crate) fn image_id(self) -> io::Result<u64> {
+        let hash = Sha256::digest(fs::read(self.path("auxv"))?);
+        Ok(bytemuck::pod_read_unaligned(&hash[..8]))
+    }
+
+    /// Its paths in systemd's own hierarchy, where there is one, and in the unified one.
+    pub(crate) fn cgroups(self) -> Option<Vec<String>> {
+        let groups: procfs::ProcessCGroups = self.parse("cgroup").ok()?;
+        let named = groups
+            .into_iter()
+            .filter(|group| group.hierarchy == 0 || group.controllers == ["name=systemd"]);
+        Some(named.map(|group| group.pathname).collect())
+    }
+
+    /// The environment that the current image started with.
+    pub(crate) fn environment(self) -> Environment {
+        Environment(fs::read(self.path("environ")).unwrap_or_default())
+    }
+}
+
+/// Every process in the agent's pid namespace.
+pub(crate) fn all_pids() -> impl Iterator<Item = Pid> {
+    let entries = fs::read_dir("/proc").into_iter().flatten();
+    entries.filter_map(|entry| {
+        Some(Pid::from_raw(
+            entry.ok()?.file_name().to_str()?.parse().ok()?,
+        ))
+    })
+}
+
+/// Whether the agent is in the machine's own, whose inode the kernel fixes.
+pub(crate) fn is_in_first_pid_namespace() -> bool {
+    fs::metadata("/proc/self/ns/pid").is_ok_and(|found| found.ino() == 0xefff_fffc)
+}
+
+/// The process chooses its name, which its files in /proc hold and procfs expects to be UTF-8.
+pub(super) fn parse<T: FromRead>(bytes: &[u8]) -> io::Result<T> {
+    T::from_read(String::from_utf8_lossy(bytes).as_bytes()).map_err(io::Error::other)
+}
+
+pub(crate) struct Environment(Vec<u8>);
+
+impl Environment {
+    pub(crate) fn get(&self, name: &str) -> Option<&[u8]> {
+        self.0
+            .split(|&byte| byte == 0)
+            .find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+    }
+}

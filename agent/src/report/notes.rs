@@ -1,0 +1,23 @@
+//! Errors and warnings, gathered to be shown at the end.
+
+use indexmap::IndexSet;
+use serde::Serialize;
+use std::fmt::Display;
+
+/// What the user must be told, each thing once.
+#[derive(Default, Serialize)]
+pub(crate) struct Notes {
+    /// Something that was asked for is missing from the report.
+    pub(crate) errors: IndexSet<String>,
+    pub(crate) warnings: IndexSet<String>,
+}
+
+impl Notes {
+    pub(super) fn problem(&mut self, text: impl Display) {
+        self.errors.insert(text.to_string());
+    }
+
+    pub(super) fn remark(&mut self, text: impl Display) {
+        self.warnings.insert(text.to_string());
+    }
+}

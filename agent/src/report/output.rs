@@ -1,0 +1,21 @@
+//! Writing the files that are asked for.
+
+use crate::text::Text;
+use std::fs;
+use std::path::Path;
+
+/// Makes a file and its folder, and returns its path as text.
+pub(crate) fn write<T>(
+    path: &Path,
+    fill: impl FnOnce(&Path) -> std::io::Result<T>,
+) -> anyhow::Result<String> {
+    (path.parent().map_or(Ok(()), fs::create_dir_all))
+        .and_then(|()| fill(path))
+        .map_err(|cause| {
+            anyhow::anyhow!(
+                "cannot write {}: {cause}; choose another place with -o",
+                Text::of(path)
+            )
+        })?;
+    Ok(path.to_string_lossy().into_owned())
+}

@@ -1,0 +1,229 @@
+//! One process's profiles: its ledger, and the files and messages that follow from it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tracing::{debug, warn};
+
+use super::Folder;
+use super::process_manifest::ProcessManifest;
+use super::publisher::{Publisher, Publishing};
+use super::resume;
+use super::saved::Saved;
+use super::writer::{Content, Store};
+use crate::counts::{Event, Incomplete, Ledger, LoadKey, Notice};
+use crate::format::{End, Identity, Layout, Manifest, ModuleEntry, Name, short_hash, timestamp};
+
+/// The manifest and the state name every module, so each load or unload pays for this many.
+const MODULES_A_CHANGE: usize = 16;
+
+pub(crate) struct Profiles {
+    ledger: Ledger,
+    manifest: ProcessManifest,
+    publisher: Publisher,
+    /// By the module's digest.
+    name_of_build: HashMap<String, Name>,
+    /// How many loads and unloads wait to be published.
+    postponed: usize,
+}
+
+impl Profiles {
+    pub(crate) fn new(store: Arc<Store>, process: Identity) -> Self {
+        Self {
+            ledger: Ledger::default(),
+            manifest: ProcessManifest::new(process),
+            publisher: Publisher::new(store),
+            name_of_build: HashMap::new(),
+            postponed: 0,
+        }
+    }
+
+    pub(crate) fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    pub(crate) fn manifest(&self) -> &ProcessManifest {
+        &self.manifest
+    }
+
+    pub(crate) fn manifest_mut(&mut self) -> &mut ProcessManifest {
+        &mut self.manifest
+    }
+
+    pub(crate) fn module_of(&self, key: LoadKey) -> Option<&ModuleEntry> {
+        Some(self.publisher.file(self.ledger.profile_of(key)?).module())
+    }
+
+    /// Not for [`Event::Loaded`], which [`Self::add_load`] makes.
+    pub(crate) fn apply(&mut self, key: LoadKey, event: Event) {
+        self.update(|ledger| ledger.apply(key, event));
+    }
+
+    /// Changes the ledger, and tells the user what comes of it.
+    pub(crate) fn update<T>(&mut self, change: impl FnOnce(&mut Ledger) -> T) -> T {
+        let result = change(&mut self.ledger);
+        self.report();
+        result
+    }
+
+    fn report(&mut self) {
+        for notice in self.ledger.take_notices() {
+            let which = |name| self.manifest.which(self.publisher.file(name).module());
+            match &notice {
+                Notice::Refused(name, refusal) => {
+                    (self.manifest).refuse(self.publisher.file(name).module(), refusal);
+                }
+                Notice::Incomplete(name, cause) => {
+                    let kept = match self
+                        .ledger
+                        .account(name)
+                        .and_then(|it| it.history().last_read)
+                    {
+                        Some((_, time)) => {
+                            format!("its file has the reading of {}", timestamp(time))
+                        }
+                        None => "what it ran is lost".into(),
+                    };
+                    warn!("{}: {cause}; {kept}", which(name));
+                }
+                Notice::UnloadedUnfollowed(name) => {
+                    warn!("{}: {}", which(name), Incomplete::UnloadedUnfollowed);
+                }
+                Notice::NoReading(moment, cause) => {
+                    debug!("{}: no reading at {moment}: {cause}", self.manifest.who());
+                }
+            }
+        }
+    }
+
+    /// The profile for a module that this process alone counts in. One build may be loaded from
+    /// several places, and has one profile all the same.
+    pub(crate) fn name_for(&mut self, module: &ModuleEntry, label: &[u8]) -> Name {
+        let process = self.manifest.process();
+        let new = || {
+            let id = short_hash(&[process.id.as_bytes(), module.digest.as_bytes()]);
+            Name::profile(&module.target, label, process.pid, &id)
+        };
+        let known = self.name_of_build.entry(module.digest.clone());
+        known.or_insert_with(new).clone()
+    }
+
+    /// Returns whether it is the first load of its profile.
+    pub(crate) fn add_load(
+        &mut self,
+        name: &Name,
+        module: ModuleEntry,
+        key: LoadKey,
+        layout: Arc<Layout>,
+    ) -> bool {
+        let is_first = self.ledger.account(name).is_none();
+        if is_first {
+            debug!(
+                "{}: raw version {}, {} functions, {} counters",
+                self.manifest.which(&module),
+                layout.version.raw_version(),
+                layout.functions(),
+                layout.counters()
+            );
+            self.publisher.add(name.clone(), module);
+        }
+        let profile = name.clone();
+        self.ledger.apply(key, Event::Loaded { profile, layout });
+        // The loads that an earlier agent read are gone, so its profile is what they ran.
+        if is_first && self.manifest.entry(name).is_some() {
+            let (file, folder) = (self.publisher.file(name), self.publisher.store().folder());
+            if let Some(total) = resume::read_total(name, file, &folder, &mut self.ledger) {
+                self.ledger.account_mut(name).add_unloaded(total);
+            }
+        }
+        is_first
+    }
+
+    /// Saves a copy of the code object that a profile is of, for llvm-cov.
+    pub(crate) fn save_code_object(&mut self, name: &Name, is_first: bool, bytes: Option<Vec<u8>>) {
+        let (module, store) = (self.publisher.file(name).module(), self.publisher.store());
+        let copy = Name::code_object(&module.target, &module.digest);
+        match bytes {
+            Some(bytes) if is_first || module.object.is_none() => {
+                store.put_if_missing(copy.clone(), Content::Bytes(bytes));
+            }
+            None if is_first && store.folder().contains(&copy) => {}
+            None if is_first => {
+                return warn!(
+                    "{}: the file or buffer that it was loaded from is gone, so give llvm-cov your own copy",
+                    self.manifest.which(module)
+                );
+            }
+            _ => return,
+        }
+        self.publisher.file_mut(name).set_object(&copy);
+    }
+
+    /// What a folder has of the process. The profiles take over the names that they have there.
+    pub(crate) fn saved_in(&mut self, folder: Arc<Folder>) -> anyhow::Result<Saved> {
+        let process = self.manifest.process();
+        // This agent may have followed the process until a moment ago.
+        self.publisher.store().settle(&Name::manifest(process));
+        let saved = Saved::read(folder, process)?;
+        let entries = saved.entries.iter().flatten();
+        let own = entries.filter(|(name, _)| name.is_profile_of(process.pid));
+        (self.name_of_build).extend(own.map(|(name, it)| (it.module.digest.clone(), name.clone())));
+        Ok(saved)
+    }
+
+    /// A snapshot with `--since` replaces all that the output folder has of the process.
+    pub(crate) fn remove_earlier_files(&mut self) {
+        let saved = self.saved_in(self.publisher.store().folder());
+        for (name, _) in saved.ok().and_then(|it| it.entries).into_iter().flatten() {
+            self.publisher.store().put(name, Content::Nothing);
+        }
+    }
+
+    /// Goes on where an earlier agent stopped, or with `as_baseline` takes its counts off.
+    pub(crate) fn resume(&mut self, saved: Saved, as_baseline: bool) {
+        let (publisher, manifest) = (&mut self.publisher, &mut self.manifest);
+        resume::resume(saved, as_baseline, &mut self.ledger, publisher, manifest);
+        self.report();
+    }
+
+    /// Takes from a daemon's folder what only following a process can tell.
+    pub(crate) fn consult(&mut self, saved: Saved) {
+        self.update(|ledger| resume::consult(saved, ledger));
+    }
+
+    /// After a load or an unload, whether publishing had better wait for more of them.
+    pub(crate) fn postpone_publishing(&mut self) -> bool {
+        let has_news = self.ledger.has_changed() || self.manifest.has_changed();
+        self.postponed += usize::from(has_news);
+        !has_news || self.postponed * MODULES_A_CHANGE < self.ledger.accounts().len()
+    }
+
+    pub(crate) fn has_postponed(&self) -> bool {
+        self.postponed > 0
+    }
+
+    /// Writes what has changed.
+    pub(crate) fn publish(&mut self, publishing: Publishing) {
+        self.postponed = 0;
+        (self.publisher).publish(&mut self.ledger, &mut self.manifest, publishing);
+        self.report();
+        if let Some(manifest) = self.manifest.take_if_changed() {
+            let name = Name::manifest(&manifest.process);
+            (self.publisher.store()).put(name, Content::Manifest(manifest.into()));
+        }
+    }
+
+    /// Writes everything for the last time. With no `end`, the process is left running.
+    pub(crate) fn finish(&mut self, end: Option<End>) -> Manifest {
+        (self.publisher).publish_last(&mut self.ledger, &mut self.manifest);
+        self.manifest.set_end(end);
+        self.publish(Publishing {
+            is_near_end: end.is_some(),
+            may_evict: false,
+        });
+        if end.is_some() {
+            self.publisher.remove_state(self.manifest.process());
+        }
+        self.manifest.to_manifest()
+    }
+}

@@ -1,0 +1,15 @@
+//! The loop that `run`, `attach` and `daemon` are front ends to. It takes holds from the probes and
+//! the tracer, keeps their deadlines, and hands each to its process's worker.
+//!
+//! It touches no disk and no target's memory, so it is always free to release a thread.
+
+mod event_loop;
+mod job_control;
+mod schedule;
+mod signals;
+mod turns;
+mod worker;
+mod workers;
+
+pub(crate) use event_loop::{Notification, Settings, Supervisor};
+pub(crate) use signals::Signals;
