@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use profdrain_toolchains::{Toolchain, conda_installer};
 
-use crate::probes;
 use crate::workspace::{self, Run};
+use crate::{probes, structure};
 
 /// The toolchains that no test uses.
 pub const OWN_TOOLCHAINS: [Toolchain; 3] =
@@ -30,7 +30,8 @@ pub struct Options {
 
 type Check = (&'static str, fn() -> Result<()>);
 
-const CHECKS: [Check; 8] = [
+const CHECKS: [Check; 9] = [
+    ("the agent's structure", structure::check),
     ("rustfmt", || rustfmt(&["--check"])),
     ("clang-format", || clang_format(&["--dry-run", "--Werror"])),
     ("shellcheck", shellcheck),

@@ -8,6 +8,7 @@ mod gpu;
 mod lint;
 mod probes;
 mod stress;
+mod structure;
 mod test;
 mod test_kernels;
 mod test_packages;
