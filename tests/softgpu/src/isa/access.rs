@@ -15,7 +15,8 @@ pub enum Slot {
     HighHalf,
 }
 
-#[derive(Clone, Copy)]
+/// The integer ones are in the order of their FLAT and MUBUF opcodes.
+#[derive(Clone, Copy, strum::FromRepr)]
 pub enum Atomic {
     Swap,
     /// Stores the first operand if memory equals the second.

@@ -1,8 +1,7 @@
 //! Vector memory instructions: `flat_`, `global_`, `scratch_`, and `buffer_` on private memory.
 
 use super::Core;
-use super::access::Atomic::*;
-use super::access::{Access, Registers, Slot};
+use super::access::{Access, Atomic, Registers, Slot};
 use super::number::Type::U32;
 use super::number::sign_extend;
 use super::wave::{LANES, lanes_of};
@@ -22,21 +21,6 @@ fn lookup(opcode: u32, coherent: bool) -> Result<Access> {
         wide,
         returns: coherent,
     };
-    let atomics = [
-        Swap,
-        CompareSwap,
-        Add,
-        Subtract,
-        SignedMin,
-        UnsignedMin,
-        SignedMax,
-        UnsignedMax,
-        And,
-        Or,
-        Xor,
-        Increment,
-        Decrement,
-    ];
     Ok(match opcode {
         16..=19 => Access::Load {
             size: 1 + (opcode - 16) / 2,
@@ -51,8 +35,11 @@ fn lookup(opcode: u32, coherent: bool) -> Result<Access> {
         },
         28..=31 => Access::store(4 * (opcode - 27)),
         32..=37 => Access::load_half(opcode - 32),
-        64..=76 | 96..=108 => atomic(atomics[opcode as usize % 32], opcode >= 96),
-        77 | 79 => atomic(FloatAdd, opcode == 79),
+        64..=76 | 96..=108 => {
+            let operation = Atomic::from_repr(opcode as usize % 32);
+            atomic(operation.expect("there are 13"), opcode >= 96)
+        }
+        77 | 79 => atomic(Atomic::FloatAdd, opcode == 79),
         _ => return unknown("vector memory opcode", opcode),
     })
 }
