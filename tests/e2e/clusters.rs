@@ -37,7 +37,7 @@ fn four_ranks(scratch: &Scratch, words: impl IntoIterator<Item: AsRef<OsStr>>) -
 #[test]
 fn four_ranks_merge_to_four_times_one_and_name_their_job_rank_and_host() {
     let host = fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
-    for user in User::BOTH {
+    for user in both_users() {
         let scratch = Scratch::for_user(user);
         let finished = four_ranks(&scratch, [ranks_program()]).succeed();
         assert_eq!(finished.stdout, "total 4000\n".repeat(4));

@@ -218,11 +218,7 @@ fn an_interrupted_socket_call_is_restarted_and_still_ends() {
 #[test]
 fn a_named_file_is_opened_in_the_targets_root_and_with_its_rights() {
     require!(Need::Root);
-    let liar = Build::new(Compiler::Clang22, "safety/liar.c").coverage();
-    let liar = liar.flags(["-rdynamic"]).executable();
-    let object = Build::new(Compiler::Clang22, "classify.hip")
-        .coverage()
-        .code_object();
+    let (liar, object) = crate::safety::lies::liar_and_code_object();
     under_each_filter(|theirs| {
         symlink(theirs.copy(&object, "public"), theirs.join("link")).unwrap();
         symlink(theirs.copy(&object, "closed/public"), theirs.join("way")).unwrap();

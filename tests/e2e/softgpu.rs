@@ -12,7 +12,8 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 use profdrain_tests::{
-    Build, Compiler, Need, Process, Scratch, Signal, Start, Toolchain, User, gpu_arch, require,
+    Build, Compiler, Need, Process, Scratch, Signal, Start, Toolchain, both_users, gpu_arch,
+    require,
 };
 
 fn classify() -> Build {
@@ -22,7 +23,7 @@ fn classify() -> Build {
 #[test]
 fn any_user_runs_hip_on_one_or_two_gpus() {
     let program = classify().executable();
-    for (user, gpus) in User::BOTH.into_iter().zip(["2", "1"]) {
+    for (user, gpus) in both_users().into_iter().zip(["2", "1"]) {
         let scratch = Scratch::for_user(user);
         let words = scratch.on_soft_gpu(&["--gpus", gpus], &program);
         assert_eq!(scratch.command_line(words).succeed().stdout, "sum 166\n");

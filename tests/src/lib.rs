@@ -9,6 +9,7 @@
 //! assert_eq!(device["_Z8classifyPii"], [128, 28, 34]);
 //! ```
 
+mod both_users;
 mod build;
 mod collatz;
 mod compiler;
@@ -26,7 +27,9 @@ mod scratch;
 mod skip;
 mod sqlite;
 mod steps;
+mod user;
 
+pub use both_users::{both_users, each_user};
 pub use build::{Build, source_path};
 pub use collatz::{assert_collatz_counted, check_collatz, collatz};
 pub use compiler::{Compiler, prefix, tool};
@@ -41,10 +44,11 @@ pub use pace::{SLOW_VARIABLE, deadline, is_slow, patience};
 pub use process::{Finished, Process, Start};
 pub use profdrain_toolchains::Toolchain;
 pub use raw::{RawFunction, RawProfile};
-pub use scratch::{Scratch, User};
+pub use scratch::Scratch;
 pub use skip::{
     LACKS_VARIABLE, Need, START_PROBES_VARIABLE, has_pidfds, is_linux_from, ptrace_scope, skip,
     uses_start_probes,
 };
 pub use sqlite::sqlite;
 pub use steps::{calls, calls_by_file, plugin_build, steps, steps_build, steps_of, steps_program};
+pub use user::User;

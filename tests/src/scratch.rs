@@ -8,35 +8,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, thread};
 
-use nix::unistd::geteuid;
 use tempfile::TempDir;
 
-use crate::{Process, Start, host, patience};
-
-const NOBODY: u32 = 65534;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum User {
-    Current,
-    /// The user nobody when root runs the tests. Anyone else is unprivileged already, and stays.
-    Nobody,
-}
-
-impl User {
-    pub const BOTH: [Self; 2] = [Self::Current, Self::Nobody];
-
-    /// Those of [`Self::BOTH`] that are worth a turn. In a guest each user has a pass of its own.
-    pub fn each() -> Vec<Self> {
-        match Self::Nobody.is_another() && env::var_os(host::PORT_VARIABLE).is_none() {
-            true => Self::BOTH.into(),
-            false => vec![Self::Current],
-        }
-    }
-
-    fn is_another(self) -> bool {
-        self == Self::Nobody && geteuid().is_root()
-    }
-}
+use crate::user::NOBODY;
+use crate::{Process, Start, User, patience};
 
 /// A folder that every user can write. It is removed on drop, unless the test is failing.
 pub struct Scratch {

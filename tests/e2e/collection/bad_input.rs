@@ -162,7 +162,7 @@ fn a_command_that_cannot_be_run() {
 
 #[test]
 fn a_command_with_no_instrumentation_keeps_its_status() {
-    for user in User::each() {
+    for user in each_user() {
         let scratch = Scratch::for_user(user);
         assert_one_line(
             &mut scratch.profdrain_run(["sh", "-c", "exit 9"]),

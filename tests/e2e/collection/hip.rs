@@ -34,7 +34,7 @@ fn launched(scratch: &Scratch) -> Process {
 
 #[test]
 fn run_puts_the_counts_on_the_kernels_lines() {
-    for user in User::each() {
+    for user in each_user() {
         let scratch = Scratch::for_user(user);
         let finished = scratch
             .profdrain_run(scratch.on_gpu(classify().executable()))
@@ -84,7 +84,7 @@ fn every_ending_keeps_the_counts_and_the_status() {
             json!({"how": "signaled", "signal": 9, "core_dumped": false}),
         ),
     ];
-    for user in User::each() {
+    for user in each_user() {
         for (ending, status, end) in &endings {
             let scratch = Scratch::for_user(user);
             let mut run = scratch.profdrain_run(scratch.on_gpu(classify_then().executable()));
@@ -104,7 +104,7 @@ fn every_ending_keeps_the_counts_and_the_status() {
 
 #[test]
 fn attach_finds_kernels_that_were_launched_before_it() {
-    for user in User::each() {
+    for user in each_user() {
         for is_killed in [false, true] {
             let scratch = Scratch::for_user(user);
             let target = launched(&scratch);
@@ -123,7 +123,7 @@ fn attach_finds_kernels_that_were_launched_before_it() {
 
 #[test]
 fn snapshot_gives_the_counts_so_far_and_marks_that_they_may_lag() {
-    for user in User::each() {
+    for user in each_user() {
         let scratch = Scratch::for_user(user);
         let target = launched(&scratch);
         scratch.snapshot("out", target.pid()).succeed();
@@ -140,7 +140,7 @@ fn rocm_is_found_when_it_is_loaded_later() {
         .link("-ldl")
         .executable();
     let library = classify().shared_library();
-    for user in User::each() {
+    for user in each_user() {
         let scratch = Scratch::for_user(user);
         scratch
             .profdrain_run(scratch.on_gpu(&loader))
@@ -185,7 +185,7 @@ fn hsa_shut_down_with_a_loaded_code_object_is_collected() {
     let program = Build::new(Compiler::Clang22, "plain_hsa.c")
         .hsa(Toolchain::Rocm6)
         .executable();
-    for user in User::each() {
+    for user in each_user() {
         let scratch = Scratch::for_user(user);
         scratch
             .profdrain_run(scratch.on_gpu(&program))

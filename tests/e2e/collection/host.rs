@@ -15,7 +15,7 @@ fn every_ending_keeps_every_count() {
         ("raise 11", 139),
         ("raise 40", 168),
     ];
-    for user in User::each() {
+    for user in each_user() {
         for (ending, status) in endings {
             let scratch = Scratch::for_user(user);
             scratch
@@ -29,7 +29,7 @@ fn every_ending_keeps_every_count() {
 
 #[test]
 fn a_server_that_a_harness_kills_keeps_every_count() {
-    for user in User::each() {
+    for user in each_user() {
         for signal in [Signal::SIGKILL, Signal::SIGTERM] {
             let scratch = Scratch::for_user(user);
             let mut server = scratch.command_line(steps("work 2 say up serve")).start();
@@ -72,7 +72,7 @@ fn a_stripped_program_and_its_library_get_a_file_each() {
 
 #[test]
 fn a_signal_to_attach_writes_what_is_there_and_leaves_the_target_running() {
-    for user in User::each() {
+    for user in each_user() {
         for signal in [Signal::SIGINT, Signal::SIGTERM] {
             let scratch = Scratch::for_user(user);
             let mut server = scratch.command_line(steps("say up serve")).start();

@@ -4,7 +4,7 @@ use std::fs;
 
 use profdrain_tests::Compiler::{Clang22, Clang23};
 use profdrain_tests::{
-    Build, Need, RawProfile, Scratch, Start, Toolchain, User, manifest, profiles, require,
+    Build, Need, RawProfile, Scratch, Start, Toolchain, both_users, manifest, profiles, require,
     write_code_objects,
 };
 
@@ -157,7 +157,7 @@ fn the_stripped_runtime_of_rocm_5_is_followed() {
     let program = Build::new(Clang22, "plain_hsa.c").hsa(Toolchain::Rocm5);
     for (compiler, user) in COMPILERS
         .into_iter()
-        .flat_map(|it| User::BOTH.map(|user| (it, user)))
+        .flat_map(|it| both_users().map(|user| (it, user)))
     {
         let scratch = Scratch::for_user(user);
         let mut run = patient_run(&scratch, scratch.on_soft_gpu(&[], program.executable()));

@@ -58,7 +58,7 @@ fn a_process_outlives_its_first_thread() {
 
 #[test]
 fn a_process_whose_first_thread_has_ended_can_be_attached_to() {
-    for user in User::BOTH {
+    for user in both_users() {
         let scratch = Scratch::for_user(user);
         let mut target = scratch
             .command_line(steps("work 1 leave-first say up read work 20 raise 9"))
@@ -126,7 +126,7 @@ fn without_wait_a_survivor_is_read_and_left_running() {
 
 #[test]
 fn attach_follows_old_and_new_children_and_marks_inherited_counts() {
-    for user in User::BOTH {
+    for user in both_users() {
         let scratch = Scratch::for_user(user);
         let script = "work 100 fork work 3 say up read end join fork work 20 end join";
         let mut parent = scratch.command_line(steps(script)).start();

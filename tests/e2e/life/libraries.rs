@@ -58,7 +58,7 @@ fn close_in_any_order(user: User, launcher: &[PathBuf], linker: &[OsString]) -> 
 
 #[test]
 fn closing_a_library_reads_no_other() {
-    for user in User::BOTH {
+    for user in both_users() {
         let log = close_in_any_order(user, &[], &[]);
         assert!(!log.contains(READS_ALL), "{log}");
     }
@@ -69,7 +69,7 @@ fn every_namespace_of_glibc_2_34_is_seen() {
     let libraries = prefix(Toolchain::Llvm22).join("x86_64-conda-linux-gnu/sysroot/lib64");
     let linker = libraries.join("ld-linux-x86-64.so.2");
     let linker = [linker.into(), "--library-path".into(), libraries.into()];
-    for user in User::BOTH {
+    for user in both_users() {
         let log = close_in_any_order(user, &[], &linker);
         assert!(!log.contains(READS_ALL), "{log}");
     }
@@ -78,7 +78,7 @@ fn every_namespace_of_glibc_2_34_is_seen() {
 #[test]
 fn libraries_are_followed_on_a_kernel_that_only_lists_all_mappings() {
     let forbid = [Build::new(Compiler::Clang22, "safety/forbid.c").executable()];
-    for user in User::BOTH {
+    for user in both_users() {
         close_in_any_order(user, &forbid, &[]);
     }
 }
@@ -93,7 +93,7 @@ fn where_the_linkers_munmap_is_not_recognised_each_library_is_read() {
     bytes[at..][..7].copy_from_slice(&WITH_PUSH_AND_POP);
     fs::write(place.join("changed"), bytes).unwrap();
     let linker = place.copy(place.join("changed"), "ld.so");
-    for user in User::BOTH {
+    for user in both_users() {
         let log = close_in_any_order(user, &[], &[linker.clone().into()]);
         assert!(log.contains(READS_ALL), "{log}");
     }

@@ -15,7 +15,7 @@ use profdrain_tests::*;
 /// Runs `words` under the agent as each user, and gives `check` the output folder. Nothing may be
 /// warned of.
 fn with_each_user(pattern: Option<&str>, words: &[OsString], check: impl Fn(&Scratch)) {
-    for user in User::BOTH {
+    for user in both_users() {
         let scratch = Scratch::for_user(user);
         let mut run = scratch.profdrain_run_with(&["--wait"], words);
         run.envs(pattern.map(|pattern| ("LLVM_PROFILE_FILE", pattern)));

@@ -9,7 +9,7 @@ use profdrain_tests::*;
 #[test]
 fn a_binary_that_was_deleted_or_replaced_is_still_read() {
     let other = steps_build(Compiler::Clang14).pgo().executable();
-    for user in User::BOTH {
+    for user in both_users() {
         for is_replaced in [false, true] {
             let scratch = Scratch::for_user(user);
             let program = scratch.copy(steps_program(), "server");
@@ -50,7 +50,7 @@ fn a_deleted_library_is_read_by_root_and_named_to_others() {
 
 #[test]
 fn any_bytes_in_a_path_are_carried() {
-    for user in User::BOTH {
+    for user in both_users() {
         let scratch = Scratch::for_user(user);
         let program = scratch.copy(steps_program(), OsStr::from_bytes(b"a b\n\xff/c\n\xfe d"));
         let plugin = scratch.copy(

@@ -106,7 +106,7 @@ fn continuous_counters_that_a_family_shares_are_written_once() {
 
 #[test]
 fn a_continuous_pool_gives_only_the_runs_that_were_followed() {
-    for user in User::BOTH {
+    for user in both_users() {
         let scratch = Scratch::for_user(user);
         let pattern = ("LLVM_PROFILE_FILE", "pool-%c%m.profraw");
         scratch

@@ -26,7 +26,7 @@ fn wait_for_work(agent: &mut Process, scratch: &Scratch, expected: u64) {
 #[test]
 fn an_interval_keeps_the_folder_current() {
     const OPTIONS: &[&str] = &["-v", "--interval", "10ms"];
-    for user in User::BOTH {
+    for user in both_users() {
         let scratch = Scratch::for_user(user);
         let mut target = server(&scratch, &steps_program(), "say up serve");
         let mut agent = scratch.attach(OPTIONS, target.pid());
@@ -136,7 +136,7 @@ fn a_second_agent_goes_on_where_the_first_left_off() {
         "work 1000 say up read fork work 1 open {0} call 5 close say one read work 20 say two read open {0} call 60 end join",
         plugin.display()
     );
-    for user in User::BOTH {
+    for user in both_users() {
         let scratch = Scratch::for_user(user);
         let mut target = server(&scratch, &steps_program(), &script);
         let first = scratch.attach(&[], target.pid());

@@ -8,6 +8,13 @@ use profdrain_tests::{Need, require};
 
 use super::*;
 
+/// A program whose list of code objects names any file, and a code object to name.
+pub fn liar_and_code_object() -> (PathBuf, PathBuf) {
+    let liar = Build::new(Compiler::Clang22, "safety/liar.c").coverage();
+    let object = Build::new(Compiler::Clang22, "classify.hip").coverage();
+    (liar.flags(["-rdynamic"]).executable(), object.code_object())
+}
+
 fn snapshot(scratch: &Scratch, target: &Process) -> Command {
     let mut command = scratch.profdrain();
     command.args(["snapshot", "--device-version-word", "10", "-o", "out"]);
@@ -18,11 +25,7 @@ fn snapshot(scratch: &Scratch, target: &Process) -> Command {
 #[test]
 fn a_root_agent_copies_only_what_the_target_could_read() {
     require!(Need::Root);
-    let liar = Build::new(Compiler::Clang22, "safety/liar.c").coverage();
-    let liar = liar.flags(["-rdynamic"]).executable();
-    let object = Build::new(Compiler::Clang22, "classify.hip")
-        .coverage()
-        .code_object();
+    let (liar, object) = liar_and_code_object();
     let theirs = Scratch::for_user(User::Nobody);
     let secret = theirs.copy(&object, "secret");
     fs::set_permissions(&secret, Permissions::from_mode(0o600)).unwrap();

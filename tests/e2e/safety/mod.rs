@@ -3,7 +3,7 @@
 mod faults;
 mod holds;
 mod job_control;
-mod lies;
+pub mod lies;
 mod linker;
 mod losses;
 mod modes;
@@ -19,7 +19,8 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use profdrain_tests::{
-    Build, Compiler, Need, Process, Scratch, Start, User, counters, deadline, patience, profiles,
+    Build, Compiler, Need, Process, Scratch, Start, User, counters, deadline, each_user, patience,
+    profiles,
 };
 use serde_json::Value;
 
@@ -118,7 +119,7 @@ fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
 
 /// A folder for each user: as root, one for the probes and one for the patches.
 fn both_modes() -> Vec<Scratch> {
-    User::each().into_iter().map(Scratch::for_user).collect()
+    each_user().into_iter().map(Scratch::for_user).collect()
 }
 
 /// The same with the agent's options, and the breakpoints too where this machine allows them.

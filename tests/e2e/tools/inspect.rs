@@ -4,7 +4,9 @@ use std::ffi::OsStr;
 use std::fs;
 
 use profdrain_tests::Compiler::{self, Clang22, Clang23};
-use profdrain_tests::{Build, Need, Scratch, Signal, Start, User, gpu_arch, profiles, require};
+use profdrain_tests::{
+    Build, Need, Scratch, Signal, Start, both_users, gpu_arch, profiles, require,
+};
 use serde_json::{Value, json};
 
 use super::{classify, collected, json, thirds, words};
@@ -111,7 +113,7 @@ fn a_damaged_bundle_is_named_and_the_host_is_still_shown() {
 
 #[test]
 fn a_live_process_has_the_numbers_of_its_source() {
-    for user in User::BOTH {
+    for user in both_users() {
         let scratch = Scratch::for_user(user);
         let program = Build::new(Clang22, "tools/busy.cpp")
             .coverage()
