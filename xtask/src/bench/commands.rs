@@ -13,7 +13,7 @@ use super::programs::{self, Size};
 use super::target::Target;
 use super::{Bench, Comparison, Unit, time};
 
-const GDB_CALL: &str = "gdb attaching and calling the writer";
+const GDB_CALL: &str = "gdb attaching and calling LLVM's writer";
 const INTERVAL: Duration = Duration::from_millis(100);
 
 fn gdb(bench: &Bench) -> Command {
@@ -58,11 +58,23 @@ pub fn beside_gdb(bench: &Bench) -> Result<Vec<Comparison>> {
     let [attached, called] =
         [attached, called].map(|gaps| gaps.iter().map(|gap| gap.time()).collect::<Vec<_>>());
     Ok(vec![
-        Comparison::new(("`snapshot`", &ours), (GDB_CALL, &theirs)).at_most(1.0 / 30.0),
-        Comparison::amount("its target's stops", stops as f64, Unit::Count).at_most(0.0),
         Comparison::new(
-            ("the longest pause as `attach` comes and goes", &attached),
-            ("gdb's stop", &called),
+            ("`snapshot` of the standard target", &ours),
+            (GDB_CALL, &theirs),
+        )
+        .at_most(1.0 / 30.0),
+        Comparison::amount(
+            "stops of the target during `snapshot`",
+            stops as f64,
+            Unit::Count,
+        )
+        .at_most(0.0),
+        Comparison::new(
+            (
+                "the target's longest pause as `attach` comes and goes",
+                &attached,
+            ),
+            ("the pause that gdb causes", &called),
         )
         .at_most(1.0 / 200.0),
     ])
@@ -102,11 +114,15 @@ pub fn interval(bench: &Bench) -> Result<Vec<Comparison>> {
         Ok(vec![
             Comparison::new(
                 ("the CPU time of a reading under `--interval`", &ours),
-                ("the in-process writer", &theirs),
+                ("LLVM's writer, inside the process", &theirs),
             )
             .at_most(1.0),
-            Comparison::amount("writes in ten idle intervals", written.into(), Unit::Count)
-                .at_most(0.0),
+            Comparison::amount(
+                "writes in ten intervals in which the target is idle",
+                written.into(),
+                Unit::Count,
+            )
+            .at_most(0.0),
         ])
     })
 }
@@ -145,11 +161,11 @@ pub fn hip(bench: &Bench) -> Result<Vec<Comparison>> {
     Ok(vec![
         Comparison::new(
             ("`run` of a HIP program with one launch", &followed),
-            ("the program alone", &alone),
+            ("the HIP program alone", &alone),
         ),
         Comparison::new(
             ("`snapshot` of a HIP process", &ours),
-            ("LLVM 23's in-process drain", &theirs),
+            ("LLVM 23's runtime writing its device profiles", &theirs),
         ),
     ])
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::median;
 
-pub const HEADING: &str = "| measured | | beside | | ratio | 95% interval | goal | verdict |\n\
+pub const HEADING: &str = "| measured | result | compared with | result | ratio | 95% interval | goal | verdict |\n\
                            | --- | --- | --- | --- | --- | --- | --- | --- |";
 
 #[derive(Clone, Copy)]

@@ -137,14 +137,23 @@ pub fn crowd(bench: &Bench) -> Result<Vec<Comparison>> {
     let name = "the daemon's memory, following 1,000 standard targets";
     Ok(vec![
         Comparison::amount(name, resident, Unit::Bytes).at_most(50e6),
-        Comparison::amount("its share of a core when idle", share, Unit::Share).at_most(0.001),
         Comparison::amount(
-            "its memory once it has read each",
+            "the idle daemon's share of a core, following 1,000 standard targets",
+            share,
+            Unit::Share,
+        )
+        .at_most(0.001),
+        Comparison::amount(
+            "the daemon's memory after reading 1,000 standard targets",
             resident_after_reading,
             Unit::Bytes,
         )
         .at_most(50e6),
-        Comparison::amount("its peak while it read them", peak as f64, Unit::Bytes),
+        Comparison::amount(
+            "the daemon's peak memory while reading 1,000 standard targets",
+            peak as f64,
+            Unit::Bytes,
+        ),
     ])
 }
 
@@ -172,12 +181,18 @@ pub fn bystanders(bench: &Bench) -> Result<Vec<Comparison>> {
         .map(|runs| runs.into_iter().unzip::<_, _, Vec<_>, Vec<_>>());
     Ok(vec![
         Comparison::new(
-            ("a shell's 10 forks and execs, with the daemon", &watched.0),
+            (
+                "a shell's 10 forks and execs, with the daemon running",
+                &watched.0,
+            ),
             ("no daemon", &alone.0),
         )
         .at_most(1.02),
         Comparison::new(
-            ("a bystander's 10,000 cheapest system calls", &watched.1),
+            (
+                "10,000 of the cheapest system calls in an unrelated process, with the daemon running",
+                &watched.1,
+            ),
             ("no daemon", &alone.1),
         ),
     ])

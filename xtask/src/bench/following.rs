@@ -33,7 +33,10 @@ fn compare(
         &|| batches(target, order, number),
     ])?;
     bench.attached(target, &[], |_| Ok(()))?;
-    Ok(Comparison::new((name, &followed), ("not followed", &alone)))
+    Ok(Comparison::new(
+        (name, &followed),
+        ("the target, not followed", &alone),
+    ))
 }
 
 /// For differences of a fraction of a percent. The machine's speed drifts by far more, but little
@@ -79,16 +82,25 @@ fn compare_twins(
         (alone.mul_f64((first.0 * second.0).sqrt()), alone)
     });
     let (followed, alone): (Vec<_>, Vec<_>) = rounds.unzip();
-    let comparison = Comparison::new((name, &followed), ("its twin, not followed", &alone));
+    let comparison = Comparison::new((name, &followed), ("a twin process, not followed", &alone));
     Ok((comparison.at_most(1.005), stops))
 }
 
 pub fn computing(bench: &Bench) -> Result<Vec<Comparison>> {
     let start = || on_one_core(|| Target::start(&mut bench.command(Size::Standard.program())));
     let twins = [start()?, start()?];
-    let (time, stops) = compare_twins(bench, "a CPU-bound target, followed", &twins, ("pass", 1))?;
+    let (time, stops) = compare_twins(
+        bench,
+        "a batch of computing in a followed target",
+        &twins,
+        ("pass", 1),
+    )?;
     Size::Standard.check(&bench.out(), "host", twins[0].total("pass"), 2)?;
-    let stops = Comparison::amount("its stops meanwhile", stops as f64, Unit::Count);
+    let stops = Comparison::amount(
+        "stops of a followed target while it computes",
+        stops as f64,
+        Unit::Count,
+    );
     Ok(vec![time, stops.at_most(0.0)])
 }
 
@@ -96,7 +108,7 @@ pub fn launching(bench: &Bench) -> Result<Vec<Comparison>> {
     let program = bench.on_gpu(&programs::launches(Compiler::Clang22));
     let start = || on_one_core(|| Target::start(bench.command(&program[0]).args(&program[1..])));
     let twins = [start()?, start()?];
-    let name = "20 kernel launches, followed";
+    let name = "20 kernel launches in a followed target";
     let (time, _) = compare_twins(bench, name, &twins, ("launch", 20))?;
     programs::check_launches(&bench.out(), 2 * twins[0].total("launch"))?;
     Ok(vec![time])
@@ -106,9 +118,15 @@ pub fn churning(bench: &Bench) -> Result<Vec<Comparison>> {
     let target = Target::start(&mut bench.command(Size::Small.program()))?;
     target.ask("pass", 100)?;
     let rows = [
-        ("100 threads made and joined, followed", ("thread", 100)),
-        ("5 forks that end at once, followed", ("fork", 5)),
-        ("200 signals handled, followed", ("signal", 200)),
+        (
+            "making and joining 100 threads in a followed target",
+            ("thread", 100),
+        ),
+        (
+            "5 forks whose children end at once, in a followed target",
+            ("fork", 5),
+        ),
+        ("handling 200 signals in a followed target", ("signal", 200)),
     ];
     let rows = rows.map(|(name, order)| compare(bench, name, &target, order));
     // No child's file may have what its parent ran.
@@ -129,9 +147,9 @@ pub fn continuous(bench: &Bench) -> Result<Vec<Comparison>> {
     Size::Standard.check(bench.folder.path(), "mapped", BATCHES as u64 * 10, 1)?;
     Ok(vec![Comparison::new(
         (
-            "the CPU-bound target under LLVM's `%c`, no profdrain",
+            "computing under LLVM's continuous mode (`%c`), with no profdrain",
             &mapped,
         ),
-        ("without `%c`", &plain),
+        ("computing without `%c`", &plain),
     )])
 }

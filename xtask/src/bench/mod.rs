@@ -53,10 +53,10 @@ const NOISY_ROWS: [&str; 2] = ["holds", "bystanders"];
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The rows to measure [default: all]
-    #[arg(value_name = "ROW", value_parser = PossibleValuesParser::new(ROWS.iter().map(|row| row.0)))]
+    /// The benchmarks to run [default: all]
+    #[arg(value_name = "BENCHMARK", value_parser = PossibleValuesParser::new(ROWS.iter().map(|row| row.0)))]
     rows: Vec<String>,
-    /// Leave out the rows of `sample` and `symbolize`
+    /// Leave out the benchmarks of `sample` and `symbolize`
     #[arg(long, conflicts_with = "rows")]
     counters: bool,
     /// How often each contender runs, after a run that warms it up
@@ -188,7 +188,7 @@ pub fn run(options: &Options) -> Result<()> {
     let agent = path::absolute(options.agent.clone().unwrap_or(built.join("profdrain")))?;
     let load = fs::read_to_string("/proc/loadavg")?;
     println!(
-        "Medians of {} runs, a third as many in slow rows and five times as many in noisy ones; the load average was {} at the start.\n\n{}",
+        "Medians of {} runs, a third as many in slow benchmarks and five times as many in noisy ones; the load average was {} at the start.\n\n{}",
         options.runs,
         load.split(' ').next().unwrap_or_default(),
         comparison::HEADING
@@ -208,7 +208,7 @@ pub fn run(options: &Options) -> Result<()> {
                 runs => runs,
             },
         });
-        for comparison in comparisons.with_context(|| format!("in the row {name}"))? {
+        for comparison in comparisons.with_context(|| format!("in the benchmark {name}"))? {
             println!("{comparison}");
         }
     }

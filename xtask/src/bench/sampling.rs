@@ -93,12 +93,20 @@ pub fn overhead(bench: &Bench) -> Result<Vec<Comparison>> {
         &|| run_workload(&sample(bench), &program),
         &|| run_workload(&perf, &program),
     ])?;
-    let name = "SQLite sampled at 1 kHz";
+    let name = "SQLite's run time while sampled at 1 kHz";
     Ok(vec![
-        Comparison::new((name, &elapsed(&sampled)), ("alone", &elapsed(&alone))).at_most(1.02),
-        Comparison::new(("its CPU time", &cpu(&sampled)), ("alone", &cpu(&alone))).at_most(1.02),
         Comparison::new(
-            ("its CPU time", &cpu(&sampled)),
+            (name, &elapsed(&sampled)),
+            ("not sampled", &elapsed(&alone)),
+        )
+        .at_most(1.02),
+        Comparison::new(
+            ("SQLite's CPU time while sampled at 1 kHz", &cpu(&sampled)),
+            ("not sampled", &cpu(&alone)),
+        )
+        .at_most(1.02),
+        Comparison::new(
+            ("SQLite's CPU time while sampled at 1 kHz", &cpu(&sampled)),
             ("under perf record", &cpu(&recorded)),
         ),
     ])
@@ -220,17 +228,20 @@ pub fn rebuilt_speed(bench: &Bench) -> Result<Vec<Comparison>> {
         &|| run_workload(&[], &with_counts),
     ])?;
     let names = [
-        "SQLite with -fprofile-sample-use",
-        "and -fsample-profile-use-profi",
-        "SQLite with instrumented PGO",
+        "SQLite's CPU time, rebuilt with `-fprofile-sample-use`",
+        "SQLite's CPU time, rebuilt with `-fprofile-sample-use -fsample-profile-use-profi`",
+        "SQLite's CPU time, rebuilt with instrumented PGO",
     ];
     (names.into_iter().zip(rebuilt))
         .map(|(name, runs)| {
             ensure!(
                 runs[0].checksum == plain[0].checksum,
-                "{name} gave another result"
+                "the workload gave another result in the row \"{name}\""
             );
-            Ok(Comparison::new((name, &cpu(&runs)), ("-O2", &cpu(&plain))))
+            Ok(Comparison::new(
+                (name, &cpu(&runs)),
+                ("`-O2`", &cpu(&plain)),
+            ))
         })
         .collect()
 }

@@ -33,10 +33,11 @@ fn compare(
     let runs = bench.interleave([&|| measure(10), &|| measure(1)])?;
     measure(10)?;
     let [large, small] = runs.map(|runs| runs.into_iter().unzip::<_, _, Vec<_>, Vec<_>>());
-    let name = format!("`run` with {more}");
+    let time = format!("the time of `run` with {more}");
+    let memory = format!("the agent's peak memory with {more}");
     Ok([
-        Comparison::new((&name, &large.0), (fewer, &small.0)),
-        Comparison::of(Unit::Bytes, ("its memory", &large.1), (fewer, &small.1)),
+        Comparison::new((&time, &large.0), (fewer, &small.0)),
+        Comparison::of(Unit::Bytes, (&memory, &large.1), (fewer, &small.1)),
     ]
     .map(|comparison| comparison.at_most(11.0)))
 }
@@ -44,24 +45,30 @@ fn compare(
 pub fn tenfold(bench: &Bench) -> Result<Vec<Comparison>> {
     let (small, out) = ([Size::Small.program().into()], bench.out());
     let [standard, large] = [1, 10].map(|copies| [Size::Standard.program_with(copies, &[]).into()]);
-    let counters = compare(bench, ["2,000,000 counters", "200,000"], |factor| {
-        run(
-            bench,
-            if factor == 1 { &standard } else { &large },
-            "pass 3",
-        )
-    })?;
+    let counters = compare(
+        bench,
+        ["2,000,000 counters", "200,000 counters"],
+        |factor| {
+            run(
+                bench,
+                if factor == 1 { &standard } else { &large },
+                "pass 3",
+            )
+        },
+    )?;
     Size::Standard.check(&out, "host", 3, 10)?;
 
     Size::Small.libraries(200, bench.folder.path())?;
-    let modules = compare(bench, ["200 libraries opened and closed", "20"], |factor| {
-        run(bench, &small, &format!("load {0} unload {0}", 20 * factor))
-    })?;
+    let modules = compare(
+        bench,
+        ["200 libraries opened and closed", "20 libraries"],
+        |factor| run(bench, &small, &format!("load {0} unload {0}", 20 * factor)),
+    )?;
     Size::Small.check(&out, "host", 1, 200)?;
 
     write_code_objects(2000, bench.folder.path());
     let loader = bench.on_gpu(&programs::launches(Compiler::Clang22));
-    let names = ["2,000 code objects loaded and unloaded", "200"];
+    let names = ["2,000 code objects loaded and unloaded", "200 code objects"];
     let objects = compare(bench, names, |factor| {
         run(
             bench,
@@ -71,12 +78,12 @@ pub fn tenfold(bench: &Bench) -> Result<Vec<Comparison>> {
     })?;
     programs::check_launches(&out, 2000)?;
 
-    let threads = compare(bench, ["1,000 threads", "100"], |factor| {
+    let threads = compare(bench, ["1,000 threads", "100 threads"], |factor| {
         run(bench, &small, &format!("pass 3 threads {}", 100 * factor))
     })?;
     Size::Small.check(&out, "host", 3, 1)?;
 
-    let processes = compare(bench, ["200 processes", "20"], |factor| {
+    let processes = compare(bench, ["200 processes", "20 processes"], |factor| {
         run(bench, &small, &format!("pass 3 children {}", 20 * factor))
     })?;
     Size::Small.check(&out, "host", 3, 1)?;
