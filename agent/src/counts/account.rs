@@ -211,12 +211,10 @@ impl Account {
         })
     }
 
-    /// What the profile is to hold. `None` if nothing was read, or nothing ran that is worth a file.
+    /// What the profile is to hold. `None` if it is refused, or nothing has been read that is worth
+    /// a file. An error is a new refusal.
     pub(super) fn content(&self) -> Result<Option<Total>, Refusal> {
-        if let Some(refusal) = &self.refusal {
-            return Err(refusal.clone());
-        }
-        let Some(total) = self.total() else {
+        let Some(total) = self.refusal.is_none().then(|| self.total()).flatten() else {
             return Ok(None);
         };
         if let Some(baseline) = &self.baseline {

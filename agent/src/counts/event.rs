@@ -1,10 +1,10 @@
-//! What can happen to a load of a module.
+//! What can happen to a load of a module, once the ledger has it.
 
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use super::cause::{Incomplete, Refusal};
-use crate::format::{Counts, Frame, Layout, Name, Reason};
+use crate::format::{Counts, Frame, Reason};
 
 /// Names a load in a way that another agent would too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,8 +42,6 @@ pub(crate) enum Taken {
 }
 
 pub(crate) enum Event {
-    /// All loads with one `profile` are added up.
-    Loaded { profile: Name, layout: Arc<Layout> },
     /// Its counters are a file that several processes map, so that each reading has all their
     /// executions. The file held `before` when the first of them came.
     Shared { before: Option<Arc<Counts>> },

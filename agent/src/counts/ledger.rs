@@ -45,15 +45,11 @@ pub(crate) struct Ledger {
 impl Ledger {
     /// An event of a load that is not in the ledger changes nothing.
     pub(crate) fn apply(&mut self, key: LoadKey, event: Event) {
-        if let Event::Loaded { profile, layout } = event {
-            return self.load(key, profile, layout);
-        }
         let Some(name) = self.account_of.get(&key).cloned() else {
             return;
         };
         let account = &mut self.accounts[&name];
         match event {
-            Event::Loaded { .. } => unreachable!("it was dealt with above"),
             Event::Shared { before } => {
                 account.mark_shared();
                 if let Some(before) = before {
@@ -87,7 +83,8 @@ impl Ledger {
         }
     }
 
-    fn load(&mut self, key: LoadKey, profile: Name, layout: Arc<Layout>) {
+    /// A module is loaded. All loads with one `profile` are added up.
+    pub(crate) fn load(&mut self, key: LoadKey, profile: Name, layout: Arc<Layout>) {
         let new = || Account::new(layout.clone(), key.is_on_device());
         let account = self.accounts.entry(profile.clone()).or_insert_with(new);
         account.add_load(key, layout);
@@ -202,9 +199,7 @@ impl Ledger {
     pub(crate) fn content(&mut self, name: &Name) -> Option<Total> {
         let account = &self.accounts[name];
         account.content().unwrap_or_else(|refusal| {
-            if self.accounts[name].refusal().is_none() {
-                self.refuse(name, refusal);
-            }
+            self.refuse(name, refusal);
             None
         })
     }

@@ -62,9 +62,8 @@ fn unloaded(reason: Reason, seconds: u64) -> Event {
     Event::Unloaded { reason, at }
 }
 
-fn loaded(module: usize) -> Event {
-    let (profile, layout) = (name(module), LAYOUT.clone());
-    Event::Loaded { profile, layout }
+fn load_into(ledger: &mut Ledger, key: LoadKey, module: usize) {
+    ledger.load(key, name(module), LAYOUT.clone());
 }
 
 fn words(total: &Total) -> Words {
@@ -98,6 +97,7 @@ struct Life {
     next_bias: u64,
     ledger: Ledger,
     disk: HashMap<Name, Total>,
+    state: Vec<(Name, SavedAccount)>,
 }
 
 impl Life {
@@ -116,10 +116,10 @@ impl Life {
         self.loads.last_mut().unwrap()
     }
 
-    /// An agent that meets a module for the first time takes over its profile.
+    /// An agent that sees a module for the first time takes over its profile.
     fn tell_of_load(&mut self, module: usize, key: LoadKey) {
         let is_new = self.ledger.account(&name(module)).is_none();
-        self.ledger.apply(key, loaded(module));
+        load_into(&mut self.ledger, key, module);
         if let Some(earlier) = self.disk.get(&name(module)).filter(|_| is_new) {
             (self.ledger.account_mut(&name(module))).add_unloaded(earlier.clone());
         }
@@ -184,10 +184,10 @@ impl Life {
             self.read(index, Reason::Detach, Taken::Running);
         }
         self.publish(false);
-        let saved = self.ledger.save();
+        let saved = std::mem::take(&mut self.state);
         let mut ledger = Ledger::default();
         for load in &self.loads {
-            ledger.apply(load.key, loaded(load.module));
+            load_into(&mut ledger, load.key, load.module);
         }
         for (name, saved) in saved.into_iter().filter(|it| !it.1.loads.is_empty()) {
             ledger.restore(&name, saved);
@@ -206,6 +206,9 @@ impl Life {
     }
 
     fn publish(&mut self, evicts: bool) {
+        if self.ledger.is_unsaved() {
+            self.state = self.ledger.save();
+        }
         for name in self.ledger.take_changed() {
             let account = self.ledger.account_mut(&name);
             if account.needs_evicted() && account.refusal().is_none() {
@@ -249,9 +252,21 @@ impl Life {
         let index = random.usize(..self.loads.len());
         let load = &mut self.loads[index];
         match random.u8(..24) {
-            0..10 => {
+            0..9 => {
                 let more = std::array::from_fn(|_| random.u64(..3));
                 (load.counters, load.ran) = (plus(load.counters, more), plus(load.ran, more));
+            }
+            9 => {
+                let reading = Err(Incomplete::HoldRanOut);
+                let (moment, taken) = (Reason::Exec, Taken::Held);
+                self.ledger.apply(
+                    load.key,
+                    Event::Read {
+                        reading,
+                        moment,
+                        taken,
+                    },
+                );
             }
             10..13 => self.read(index, Reason::Interval, Taken::Running),
             13..15 if !load.key.is_on_device() => self.merge(index, random),
@@ -300,7 +315,8 @@ fn every_execution_is_counted_once_or_its_profile_says_why_not() {
 /// A ledger with one host load, after these events.
 fn after(events: impl IntoIterator<Item = Event>) -> Ledger {
     let mut ledger = Ledger::default();
-    for event in [loaded(0)].into_iter().chain(events) {
+    load_into(&mut ledger, key(0, 0), 0);
+    for event in events {
         ledger.apply(key(0, 0), event);
     }
     ledger
@@ -360,9 +376,33 @@ fn shared_counters_are_not_added_up_over_loads() {
             before: before.clone(),
         };
         let last = read(now, Reason::Unload, Taken::Held);
-        for event in [loaded(0), shared, last, unloaded(Reason::Unload, 0)] {
+        load_into(&mut ledger, key(0, bias), 0);
+        for event in [shared, last, unloaded(Reason::Unload, 0)] {
             ledger.apply(key(0, bias), event);
         }
     }
     assert_eq!(content(ledger), Some([4; 4]));
+}
+
+#[test]
+fn a_failed_reading_undoes_an_earlier_last_one_only_on_the_host() {
+    for (module, is_incomplete) in [(0, true), (MODULES - 1, false)] {
+        let mut ledger = Ledger::default();
+        load_into(&mut ledger, key(module, 0), module);
+        let failed = Event::Read {
+            reading: Err(Incomplete::HoldRanOut),
+            moment: Reason::Exit,
+            taken: Taken::Held,
+        };
+        let last = read([7; 4], Reason::HsaShutDown, Taken::Held);
+        for event in [last, failed, unloaded(Reason::End, 0)] {
+            ledger.apply(key(module, 0), event);
+        }
+        let history = ledger.account(&name(module)).unwrap().history();
+        assert_eq!(history.incomplete.is_some(), is_incomplete);
+        assert_eq!(
+            ledger.content(&name(module)).as_ref().map(words),
+            Some([7; 4])
+        );
+    }
 }

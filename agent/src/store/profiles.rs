@@ -54,7 +54,6 @@ impl Profiles {
         Some(self.publisher.file(self.ledger.profile_of(key)?).module())
     }
 
-    /// Not for [`Event::Loaded`], which [`Self::add_load`] makes.
     pub(crate) fn apply(&mut self, key: LoadKey, event: Event) {
         self.update(|ledger| ledger.apply(key, event));
     }
@@ -127,8 +126,7 @@ impl Profiles {
             );
             self.publisher.add(name.clone(), module);
         }
-        let profile = name.clone();
-        self.ledger.apply(key, Event::Loaded { profile, layout });
+        self.ledger.load(key, name.clone(), layout);
         // The loads that an earlier agent read are gone, so its profile is what they ran.
         if is_first && self.manifest.entry(name).is_some() {
             let (file, folder) = (self.publisher.file(name), self.publisher.store().folder());
