@@ -110,6 +110,11 @@ pub struct Ticket {
     pub since: u64,
 }
 
+/// A ticket's value in the map of waits, while its thread runs on towards the place where it will wait.
+pub const WAIT_IS_DUE: u8 = 0;
+/// The same once the thread waits.
+pub const WAIT_HAS_BEGUN: u8 = 1;
+
 /// A thread has come to a site.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]

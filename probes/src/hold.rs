@@ -14,6 +14,7 @@ use aya_ebpf::maps::{Array, HashMap, RingBuf};
 use aya_ebpf::programs::ProbeContext;
 use collector_common::{
     Arrival, Cookie, Followed, MAX_FOLLOWED, MAX_WAITING, POOL_MODE, SiteKind, Ticket,
+    WAIT_HAS_BEGUN,
 };
 
 /// The most rounds that `bpf_loop` takes. One loop lasts under a second, so there are two levels.
@@ -88,7 +89,7 @@ pub(crate) fn wait_after(report: impl FnOnce(Ticket) -> bool, stack: u64) -> Wai
         return Waited::Released;
     }
     let ticket = new_ticket();
-    if file(ticket, report) {
+    if file(ticket, WAIT_HAS_BEGUN, report) {
         wait_on(ticket, stack)
     } else {
         Waited::NoRoom
@@ -105,8 +106,8 @@ pub(crate) fn new_ticket() -> Ticket {
 
 /// Enters a ticket and reports it, or does neither.
 #[inline(always)]
-pub(crate) fn file(ticket: Ticket, report: impl FnOnce(Ticket) -> bool) -> bool {
-    let is_reported = WAITING.insert(ticket, 0, 0).is_ok() && report(ticket);
+pub(crate) fn file(ticket: Ticket, stage: u8, report: impl FnOnce(Ticket) -> bool) -> bool {
+    let is_reported = WAITING.insert(ticket, stage, 0).is_ok() && report(ticket);
     if !is_reported {
         let _ = WAITING.remove(ticket);
     }

@@ -8,7 +8,7 @@ use aya_ebpf::macros::{lsm, map, uprobe};
 use aya_ebpf::maps::LruHashMap;
 use aya_ebpf::programs::{LsmContext, ProbeContext};
 use collector_common::watch::{AT_ENTRY, HOOKS_RUN, UNANSWERED};
-use collector_common::{MAX_WAITING, Ticket};
+use collector_common::{MAX_WAITING, Ticket, WAIT_HAS_BEGUN, WAIT_IS_DUE};
 
 use crate::hold::{self, WAITING, Waited};
 use crate::watch::{SYS_MMAP, is_raised, raise, registers};
@@ -34,7 +34,7 @@ static WATCH_DUE: LruHashMap<u64, Due> = LruHashMap::with_max_entries(8 * MAX_WA
 pub(crate) fn defer(descriptor: i64, report: impl FnOnce(Ticket) -> bool) -> bool {
     let ticket = hold::new_ticket();
     let due = Due { ticket, descriptor };
-    WATCH_DUE.insert(ticket.thread, due, 0).is_ok() && hold::file(ticket, report)
+    WATCH_DUE.insert(ticket.thread, due, 0).is_ok() && hold::file(ticket, WAIT_IS_DUE, report)
 }
 
 /// At the security hooks of `mmap` and `open`. A dynamic linker comes to one before it runs what it
@@ -85,7 +85,11 @@ fn take_due() -> Option<Due> {
 fn settle(ticket: Ticket, may_wait: bool, stack: u64) {
     if !may_wait {
         let _ = WAITING.remove(ticket);
-    } else if hold::wait_on(ticket, stack) == Waited::TimedOut {
-        raise(UNANSWERED);
+    } else if let Some(stage) = WAITING.get_ptr_mut(ticket) {
+        // SAFETY: a map's value stays allocated while a program runs.
+        unsafe { stage.write_volatile(WAIT_HAS_BEGUN) };
+        if hold::wait_on(ticket, stack) == Waited::TimedOut {
+            raise(UNANSWERED);
+        }
     }
 }

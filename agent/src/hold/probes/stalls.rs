@@ -6,37 +6,44 @@
 
 use std::collections::VecDeque;
 use std::future::pending;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 use tracing::debug;
 
+use super::lock;
 use super::wait::InProbe;
 use crate::hold::tracer::stop_one_thread;
-use crate::hold::waiting::Waiting;
 use crate::hold::{Hold, Tracer};
 use crate::process::Process;
 
 /// Longer than it takes to open a process's probes when nothing is in the way.
 const LOOK_EVERY: Duration = Duration::from_millis(25);
 
-static OPENINGS: AtomicUsize = AtomicUsize::new(0);
+/// When each opening under way began.
+static OPENINGS: Mutex<Vec<Instant>> = Mutex::new(Vec::new());
 
 /// A thread of the agent is opening perf events until this is dropped.
-pub(super) struct Opening(());
+pub(super) struct Opening(Instant);
 
 impl Opening {
     pub(super) fn begin() -> Self {
-        OPENINGS.fetch_add(1, Ordering::Relaxed);
-        Self(())
+        let began = Instant::now();
+        lock(&OPENINGS).push(began);
+        Self(began)
+    }
+
+    fn is_any_stuck() -> bool {
+        (lock(&OPENINGS).iter()).any(|began| began.elapsed() >= LOOK_EVERY)
     }
 }
 
 impl Drop for Opening {
     fn drop(&mut self) {
-        OPENINGS.fetch_sub(1, Ordering::Relaxed);
+        let mut openings = lock(&OPENINGS);
+        let index = openings.iter().position(|&began| began == self.0);
+        openings.swap_remove(index.expect("it was entered when it began"));
     }
 }
 
@@ -81,10 +88,10 @@ impl Stalls {
                 None => pending().await,
             }
             let (_, stall) = self.watched.pop_front().expect("it was just looked at");
-            if stall.wait.strong_count() == 0 {
+            let Some(wait) = stall.wait.upgrade() else {
                 continue;
-            }
-            if OPENINGS.load(Ordering::Relaxed) > 0 {
+            };
+            if Opening::is_any_stuck() && wait.is_in_probe() {
                 return stall;
             }
             self.watched.push_back((Instant::now() + LOOK_EVERY, stall));
@@ -94,15 +101,19 @@ impl Stalls {
 
 impl Stall {
     /// A thread that a debugger traces stays where it is.
-    pub(crate) fn resolve(self, tracer: &mut Tracer) -> Option<()> {
-        let wait = self.wait.upgrade().filter(|wait| wait.is_waiting())?;
-        let pid = self.process.pid();
-        let successor = match tracer.is_keeping(pid) {
-            true => tracer.hold_all(pid, self.deadline),
-            false => stop_one_thread(wait.thread_in(&self.process)?, self.deadline)?,
+    pub(crate) fn resolve(self, tracer: &mut Tracer) {
+        let (Some(wait), pid) = (self.wait.upgrade(), self.process.pid()) else {
+            return;
         };
-        debug!("a thread of pid {pid} waits in a ptrace stop while probes are opened");
-        wait.hand_over(successor);
-        Some(())
+        let successor = match tracer.is_keeping(pid) {
+            true => Some(tracer.hold_all(pid, self.deadline)),
+            false => {
+                (wait.thread_in(&self.process)).and_then(|it| stop_one_thread(it, self.deadline))
+            }
+        };
+        if let Some(successor) = successor {
+            debug!("a thread of pid {pid} waits in a ptrace stop while probes are opened");
+            wait.hand_over(successor);
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, OnceLock};
 
 use aya::maps::{HashMap, MapData};
-use collector_common::Ticket;
+use collector_common::{Ticket, WAIT_HAS_BEGUN};
 use nix::unistd::Pid;
 
 use super::lock;
@@ -51,6 +51,12 @@ impl InProbe {
         self.blocks_links
     }
 
+    /// A sighted thread has its ticket before it waits. Stopping it then could interrupt a system
+    /// call of its own.
+    pub(super) fn is_in_probe(&self) -> bool {
+        (lock(&self.tickets).get(&self.ticket, 0)).is_ok_and(|stage| stage == WAIT_HAS_BEGUN)
+    }
+
     /// Lets the thread out of the probe and into `successor`, which must catch it before it runs on.
     pub(super) fn hand_over(&self, successor: Hold) {
         let mut tickets = lock(&self.tickets);
@@ -84,8 +90,8 @@ impl InProbe {
 impl Waiting for InProbe {
     fn is_waiting(&self) -> bool {
         // The probe takes its ticket out before it returns.
-        let is_in_probe = lock(&self.tickets).get(&self.ticket, 0).is_ok();
-        is_in_probe || self.successor.get().is_some_and(Hold::is_waiting)
+        let has_ticket = lock(&self.tickets).get(&self.ticket, 0).is_ok();
+        has_ticket || self.successor.get().is_some_and(Hold::is_waiting)
     }
 
     fn thread(&self) -> Option<Thread> {
