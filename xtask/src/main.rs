@@ -44,7 +44,7 @@ enum Task {
     TestPackages(test_packages::Options),
     /// Run the shipped unit under systemd on Debian's stock kernels, in QEMU
     TestUnit(test_unit::Options),
-    /// Check formatting, lints, and that the probes' object is current
+    /// Check formatting, lints, the agent's structure, and that the probes' object is current
     Lint(lint::Options),
     /// Build the eBPF probes into the object that the agent embeds
     Probes(probes::Options),

@@ -61,9 +61,7 @@ impl Armed {
                     || self.sites.iter().any(|site| module.contains(site.address))
             }
             Change::NewNotifiers => true,
-            Change::CodeObjectLoaded(..) | Change::CountsInFile { .. } | Change::Overwritten(_) => {
-                false
-            }
+            Change::CountsInFile { .. } | Change::Overwritten(_) => false,
         };
     }
 }

@@ -138,8 +138,15 @@ impl Collector {
         thread: Thread,
         update: impl FnOnce(&mut Image) -> T,
     ) -> Option<T> {
-        let Program { image, armed, .. } = self.program.as_mut()?;
-        let result = update(image);
+        let result = update(self.image_mut()?);
+        self.record_changes(thread);
+        Some(result)
+    }
+
+    fn record_changes(&mut self, thread: Thread) {
+        let Some(Program { image, armed, .. }) = &mut self.program else {
+            return;
+        };
         let changes = image.take_changes();
         if !changes.is_empty() {
             self.recorder.see_image(image);
@@ -148,7 +155,6 @@ impl Collector {
             armed.note(&change, self.recorder.profiles().ledger());
             self.recorder.record(change, image, thread);
         }
-        Some(result)
     }
 
     pub(super) fn update_host(&mut self, thread: Thread) -> io::Result<()> {
@@ -160,14 +166,35 @@ impl Collector {
 
     /// Returns the loads that have left the list. They can be read until [`Self::unload`].
     pub(super) fn update_code_objects(&mut self, thread: Thread) -> Vec<LoadKey> {
-        let updated = self.update(thread, |image| image.update_code_objects(thread));
-        updated.unwrap_or(Ok(Vec::new())).unwrap_or_else(|cause| {
+        let Some(Program { image, .. }) = &mut self.program else {
+            return Vec::new();
+        };
+        let gone = image.update_code_objects(thread, &mut |key, it| {
+            self.recorder.add_code_object(key, it);
+        });
+        self.record_changes(thread);
+        gone.unwrap_or_else(|cause| {
             debug!(
                 "{}: cannot read the list of code objects: {cause}",
                 self.who()
             );
             Vec::new()
         })
+    }
+
+    /// Takes in an addition that the HSA runtime has announced. Returns false if its whole list must
+    /// be looked at.
+    pub(super) fn end_device_addition(&mut self, thread: Thread) -> bool {
+        let add = &mut |key, listed| self.recorder.add_code_object(key, listed);
+        (self.program.as_mut()).is_some_and(|it| it.image.end_device_addition(thread, add))
+    }
+
+    /// Takes every load out, with all that it has counted.
+    pub(super) fn withdraw_all(&mut self) {
+        self.apply_to_all(|| Event::Withdrawn);
+        if let Some(image) = self.image_mut() {
+            image.loads_mut().clear();
+        }
     }
 
     pub(super) fn unload(&mut self, keys: Vec<LoadKey>, reason: Reason) {
@@ -222,7 +249,7 @@ impl Collector {
         keys.map(|key| (key, self.copy(key, thread))).collect()
     }
 
-    /// For a reading that is known to be good.
+    /// For a reading that the ledger is about to get.
     pub(super) fn keep_frame(&mut self, key: LoadKey, reading: &Reading) {
         if let Some(image) = self.image_mut() {
             image.loads_mut().keep_frame(key, reading);

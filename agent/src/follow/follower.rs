@@ -10,7 +10,7 @@ use super::collector::Collector;
 use super::context::Context;
 use super::gaps::Gap;
 use super::life::{Life, Step, Tracing};
-use crate::counts::{Event, Ledger, Taken};
+use crate::counts::{Ledger, Taken};
 use crate::format::{End, Manifest, Reason, timestamp};
 use crate::hold::{Hold, Traps};
 use crate::process::{AccessError, Process, Thread};
@@ -172,7 +172,7 @@ impl Follower {
                 collector.who()
             );
             // That program's modules are not this agent's to read.
-            collector.apply_to_all(|| Event::Withdrawn);
+            collector.withdraw_all();
             self.take_step(Step::Dismiss);
         }
         self.is_dismissed()
@@ -197,7 +197,7 @@ impl Follower {
         Some(thread)
     }
 
-    /// What follows each job, once its hold is released.
+    /// What follows each job.
     pub(super) fn settle(&mut self) {
         if self.tracing == Tracing::OnceInstrumented
             && self.request.is_none()

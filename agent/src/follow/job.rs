@@ -21,8 +21,8 @@ pub(crate) enum Job {
         borrows_memory: bool,
         hold: Hold,
     },
-    /// The tracer has taken the process on.
-    Traced,
+    /// The answer to a request to be traced.
+    SetTracing(Tracing),
     Exec {
         by_leader: bool,
         hold: Hold,
@@ -73,10 +73,7 @@ impl Job {
                     return Ok(());
                 }
             }
-            Self::Traced => {
-                follower.set_tracing(Tracing::On);
-                return Ok(());
-            }
+            Self::SetTracing(tracing) => follower.set_tracing(tracing),
             Self::Born {
                 borrows_memory,
                 hold,

@@ -50,7 +50,8 @@ impl Life {
 pub(crate) enum Tracing {
     Off,
     On,
-    /// For a GPU runtime, which may never load an instrumented code object.
+    /// It asks to be traced after a job, if it has an instrumented load. That is for a GPU runtime,
+    /// which may never load one, and for a process that could not be traced just now.
     OnceInstrumented,
 }
 

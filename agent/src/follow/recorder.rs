@@ -52,7 +52,7 @@ impl Recorder {
         match change {
             Change::FileLoaded(module) => self.add_file(&module),
             Change::FileUnloaded(module) => self.unload(module.key, Reason::Unload),
-            Change::CodeObjectLoaded(key, listed) => self.add_code_object(key, listed),
+
             Change::NewNotifiers => {}
             Change::CountsInFile {
                 module,
@@ -94,7 +94,7 @@ impl Recorder {
         }
     }
 
-    fn add_code_object(&mut self, key: LoadKey, listed: ListedObject) {
+    pub(super) fn add_code_object(&mut self, key: LoadKey, listed: ListedObject) {
         let (entry, path) = (listed.entry(), listed.path());
         let layout = match listed.object.layout {
             Ok(layout) => layout,

@@ -16,11 +16,20 @@ enum GpuUse {
     LoadedInstrumented,
 }
 
+/// What a listed object turns out to be.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Opened {
+    Plain,
+    /// It is instrumented, and cannot be read.
+    Refused,
+    Load,
+}
+
 #[derive(Default)]
 pub(crate) struct CodeObjects {
-    /// Every listed object, with whether it is instrumented.
+    /// Every listed object, with whether it is a load.
     known: HashMap<ListEntry, bool>,
-    /// Those of the instrumented ones.
+    /// Those of the loads.
     biases: HashSet<u64>,
     /// The list as it was last seen, without those that have yet to be known.
     order: Vec<ListEntry>,
@@ -36,6 +45,10 @@ pub(crate) struct CodeObjects {
 impl CodeObjects {
     pub(crate) fn notifiers(&self) -> &[Address] {
         &self.notifiers
+    }
+
+    pub(super) fn listed_biases(&self) -> HashSet<u64> {
+        self.order.iter().map(|entry| entry.bias).collect()
     }
 
     /// The HSA runtime maps the GPU's doorbells and events as it starts.
@@ -80,13 +93,12 @@ impl CodeObjects {
         self.order = inherited;
     }
 
-    /// Gives each new entry to `open`, which tells whether it is instrumented. Returns the biases of
-    /// the instrumented ones that have left the list.
+    /// Gives each new entry to `open`. Returns the biases of the loads that have left the list.
     pub(super) fn update(
         &mut self,
         host: &HostModules,
         memory: HostMemory,
-        open: impl FnMut(ListEntry) -> bool,
+        open: impl FnMut(ListEntry) -> Opened,
     ) -> io::Result<Vec<u64>> {
         let entries = self.list(host, memory)?;
         // A change is one stretch of the list as a rule, so only that is looked into.
@@ -117,7 +129,7 @@ impl CodeObjects {
         &mut self,
         host: &HostModules,
         memory: HostMemory,
-        open: impl FnMut(ListEntry) -> bool,
+        open: impl FnMut(ListEntry) -> Opened,
     ) -> bool {
         let is_adding = std::mem::take(&mut self.is_adding);
         let last = (self.last).filter(|_| is_adding && host.device_lists().count() == 1);
@@ -133,7 +145,7 @@ impl CodeObjects {
     }
 
     /// Puts them at the end of the order.
-    fn add(&mut self, entries: &[ListEntry], mut open: impl FnMut(ListEntry) -> bool) {
+    fn add(&mut self, entries: &[ListEntry], mut open: impl FnMut(ListEntry) -> Opened) {
         for &entry in entries {
             if !self.known.contains_key(&entry) {
                 // A list that names one object twice must not double its counts. The successor of
@@ -141,12 +153,12 @@ impl CodeObjects {
                 if self.biases.contains(&entry.bias) {
                     continue;
                 }
-                let is_instrumented = open(entry);
-                self.known.insert(entry, is_instrumented);
-                self.biases.extend(is_instrumented.then_some(entry.bias));
-                self.gpu_use = self.gpu_use.max(match is_instrumented {
-                    true => GpuUse::LoadedInstrumented,
-                    false => GpuUse::Loaded,
+                let opened = open(entry);
+                self.known.insert(entry, opened == Opened::Load);
+                (self.biases).extend((opened == Opened::Load).then_some(entry.bias));
+                self.gpu_use = self.gpu_use.max(match opened {
+                    Opened::Plain => GpuUse::Loaded,
+                    Opened::Refused | Opened::Load => GpuUse::LoadedInstrumented,
                 });
             }
             self.order.push(entry);

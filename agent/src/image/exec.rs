@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::code_objects::CodeObjects;
+use super::code_objects::{CodeObjects, Opened};
 use super::continuous::CounterFiles;
 use super::host::HostModules;
 use super::host_module::HostModule;
@@ -23,8 +23,6 @@ use crate::reading::ReadError;
 pub(crate) enum Change {
     FileLoaded(HostModule),
     FileUnloaded(HostModule),
-    /// Only instrumented ones are told of.
-    CodeObjectLoaded(LoadKey, ListedObject),
     /// An HSA runtime has started, and has a function at which it announces its changes.
     NewNotifiers,
     /// The module's counters are in this mapping of a file (`%c`) from now on.
@@ -37,6 +35,9 @@ pub(crate) enum Change {
     /// Another run has started that file afresh, so the load is read no more.
     Overwritten(LoadKey),
 }
+
+/// Takes each instrumented code object as it is found, since each has a copy of its file.
+pub(crate) type OnCodeObject<'a> = &'a mut dyn FnMut(LoadKey, ListedObject);
 
 pub(crate) struct Image {
     id: u64,
@@ -258,17 +259,21 @@ impl Image {
     }
 
     /// Takes in an announced addition. Returns false if the whole list must be looked at.
-    pub(crate) fn end_device_addition(&mut self, thread: Thread) -> bool {
-        self.with_code_objects(thread, |list, host, open| {
+    pub(crate) fn end_device_addition(&mut self, thread: Thread, found: OnCodeObject<'_>) -> bool {
+        self.with_code_objects(thread, found, |list, host, open| {
             list.end_addition(host, HostMemory(thread), open)
         })
     }
 
     /// Returns the loads that have left the list. They can be read until they are removed from
     /// [`Self::loads_mut`].
-    pub(crate) fn update_code_objects(&mut self, thread: Thread) -> io::Result<Vec<LoadKey>> {
+    pub(crate) fn update_code_objects(
+        &mut self,
+        thread: Thread,
+        found: OnCodeObject<'_>,
+    ) -> io::Result<Vec<LoadKey>> {
         let notifiers = self.code_objects.notifiers().to_vec();
-        let gone = self.with_code_objects(thread, |list, host, open| {
+        let gone = self.with_code_objects(thread, found, |list, host, open| {
             list.update(host, HostMemory(thread), open)
         })?;
         if notifiers != self.code_objects.notifiers() {
@@ -281,20 +286,22 @@ impl Image {
     fn with_code_objects<T>(
         &mut self,
         thread: Thread,
-        update: impl FnOnce(&mut CodeObjects, &HostModules, &mut dyn FnMut(ListEntry) -> bool) -> T,
+        found: OnCodeObject<'_>,
+        update: impl FnOnce(&mut CodeObjects, &HostModules, &mut dyn FnMut(ListEntry) -> Opened) -> T,
     ) -> T {
         let mut open = |entry: ListEntry| {
             let analysed =
                 ListedObject::analyse(entry, thread, &self.memory, &self.host, self.stated);
             let Some(listed) = analysed else {
-                return false;
+                return Opened::Plain;
             };
             let key = device_key(self.id, entry.bias);
-            if let Ok(layout) = &listed.object.layout {
-                self.loads.add(key, layout.clone());
-            }
-            self.changes.push(Change::CodeObjectLoaded(key, listed));
-            true
+            let layout = listed.object.layout.clone();
+            found(key, listed);
+            layout.map_or(Opened::Refused, |layout| {
+                self.loads.add(key, layout);
+                Opened::Load
+            })
         };
         update(&mut self.code_objects, &self.host, &mut open)
     }

@@ -25,7 +25,6 @@ pub(crate) struct Linker {
 }
 
 /// The parts of the address space that a change has touched.
-#[derive(Default)]
 pub(crate) struct Touched {
     pub(crate) ranges: Vec<Range<Address>>,
     pub(crate) entries: Vec<ListEntry>,

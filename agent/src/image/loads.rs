@@ -61,6 +61,10 @@ impl Loads {
         self.new.remove(&key);
     }
 
+    pub(crate) fn clear(&mut self) {
+        *self = Self::default();
+    }
+
     pub(crate) fn layout(&self, key: LoadKey) -> Option<&Arc<Layout>> {
         Some(&self.by_key.get(&key)?.layout)
     }
@@ -101,7 +105,7 @@ impl Loads {
         })
     }
 
-    /// For a reading that is known to be good.
+    /// For a reading of a load that was there all the while.
     pub(crate) fn keep_frame(&mut self, key: LoadKey, reading: &Reading) {
         if let Some(load) = self.by_key.get_mut(&key) {
             load.frame = Some(reading.frame.clone());

@@ -8,6 +8,8 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::exec::{Change, Image};
+use super::host_module::HostModule;
+use super::listed::ListedObject;
 use crate::counts::LoadKey;
 use crate::format::{HOST, Layout, LayoutError};
 use crate::module::{Digest, FileCache, has_coverage_mapping};
@@ -25,6 +27,33 @@ pub(crate) struct ViewedLoad {
     /// The counters at the last two calls of [`View::read`].
     pub(crate) counters: Option<Vec<u64>>,
     pub(crate) earlier: Option<Vec<u64>>,
+}
+
+impl ViewedLoad {
+    fn of_file(module: &HostModule) -> Option<Self> {
+        Some(Self {
+            layout: module.file.layout.clone()?,
+            target: HOST.into(),
+            path: Some(module.mapping.path.clone()),
+            digest: module.file.digest,
+            has_mapping: None,
+            counters: None,
+            earlier: None,
+        })
+    }
+
+    fn of_code_object(listed: ListedObject) -> Self {
+        let (path, object) = (listed.path(), listed.object);
+        Self {
+            layout: object.layout,
+            target: object.target,
+            path,
+            digest: object.digest,
+            has_mapping: object.file.as_deref().map(has_coverage_mapping),
+            counters: None,
+            earlier: None,
+        }
+    }
 }
 
 pub(crate) struct View {
@@ -114,51 +143,34 @@ impl View {
         } else {
             updated?;
         }
-        // The runtime may be changing the list, which is then read at the next call.
-        for key in self.image.update_code_objects(thread).unwrap_or_default() {
-            self.image.loads_mut().remove(key);
-            self.loads.shift_remove(&key);
-        }
         for change in self.image.take_changes() {
             self.apply(change);
         }
+        // The runtime may be changing the list, which is then read at the next call.
+        let add = &mut |key, listed| _ = self.loads.insert(key, ViewedLoad::of_code_object(listed));
+        for key in (self.image.update_code_objects(thread, add)).unwrap_or_default() {
+            self.image.loads_mut().remove(key);
+            self.loads.shift_remove(&key);
+        }
+        let listed = self.image.code_objects().listed_biases();
+        (self.loads).retain(|key, _| !key.is_on_device() || listed.contains(&key.bias));
         match self.process.has_ended() {
             true => Err(nix::Error::ESRCH.into()),
             false => Ok(thread),
         }
     }
 
-    fn apply(&mut self, change: Change) -> Option<()> {
+    fn apply(&mut self, change: Change) {
         match change {
             Change::FileLoaded(module) => {
-                let viewed = ViewedLoad {
-                    layout: module.file.layout.clone()?,
-                    target: HOST.into(),
-                    path: Some(module.mapping.path),
-                    digest: module.file.digest,
-                    has_mapping: None,
-                    counters: None,
-                    earlier: None,
-                };
-                self.loads.insert(module.key, viewed);
+                let viewed = ViewedLoad::of_file(&module);
+                self.loads.extend(viewed.map(|it| (module.key, it)));
             }
-            Change::CodeObjectLoaded(key, listed) => {
-                let (path, object) = (listed.path(), listed.object);
-                let viewed = ViewedLoad {
-                    layout: object.layout,
-                    target: object.target,
-                    path,
-                    digest: object.digest,
-                    has_mapping: object.file.as_deref().map(has_coverage_mapping),
-                    counters: None,
-                    earlier: None,
-                };
-                self.loads.insert(key, viewed);
+            Change::FileUnloaded(module) => _ = self.loads.shift_remove(&module.key),
+            Change::CountsInFile { module, .. } => {
+                (self.loads.entry(module.key)).and_modify(|it| it.counters = None);
             }
-            Change::FileUnloaded(module) => drop(self.loads.shift_remove(&module.key)),
-            Change::CountsInFile { module, .. } => self.loads.get_mut(&module.key)?.counters = None,
             Change::NewNotifiers | Change::Overwritten(_) => {}
         }
-        None
     }
 }

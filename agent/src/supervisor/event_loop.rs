@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signalfd::siginfo;
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getpid};
 use tokio::time::Instant;
 use tracing::warn;
 
@@ -21,7 +21,7 @@ use crate::hold::{
     Call, Hold, HoldOptions, Mechanism, Mechanisms, ProcessKey, SiteKind, Stalls, SyscallTracing,
     Traced, Tracer, tracing_drops_privileges,
 };
-use crate::process::{AccessError, Process};
+use crate::process::{AccessError, Process, Thread};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
@@ -141,8 +141,7 @@ impl Supervisor {
             wanted => wanted == Tracing::On,
         };
         let tracing = match wanted {
-            _ if traces_now && self.try_tracing(&process)? => Tracing::On,
-            Tracing::On => Tracing::Off,
+            _ if traces_now => self.try_tracing(&process)?,
             wanted => wanted,
         };
         let is_young = admission.inode.is_some();
@@ -163,17 +162,22 @@ impl Supervisor {
         Ok(())
     }
 
-    fn try_tracing(&mut self, process: &Process) -> Result<bool, AccessError> {
+    fn try_tracing(&mut self, process: &Process) -> Result<Tracing, AccessError> {
+        let is_own_thread = |tid| Thread(getpid()).path(&format!("task/{tid}")).exists();
         match self.tracer.seize(process) {
+            // A stalled thread of it is held for a moment, so its follower is to ask again.
+            Err(AccessError::Traced { tracer, .. }) if is_own_thread(tracer) => {
+                Ok(Tracing::OnceInstrumented)
+            }
             Err(AccessError::Traced { pid, name, .. }) => {
                 let consequence = match self.mechanisms.has_probes() {
                     true => "it is followed with probes alone",
                     false => "it is read only at intervals, and its end is lost",
                 };
                 warn!("{name} traces pid {pid}, so {consequence}");
-                Ok(false)
+                Ok(Tracing::Off)
             }
-            seized => seized.map(|()| true),
+            seized => seized.map(|()| Tracing::On),
         }
     }
 
@@ -248,7 +252,10 @@ impl Supervisor {
                 () = self.job_control.next_look() => self.advance_suspension(),
                 (key, report) = self.workers.next_report() => self.on_report(key, report),
                 due = self.schedule.next(|| self.context.store().keeps_up()) => self.on_due(due),
-                stall = self.stalls.next() => stall.resolve(&mut self.tracer).and(None),
+                stall = self.stalls.next() => {
+                    stall.resolve(&mut self.tracer);
+                    None
+                }
                 pid = self.tracer.resume_in_time() => self.on_pausing(pid),
                 () = tokio::task::consume_budget(), if self.is_tracer_ready => self.poll_tracer(),
             };
@@ -300,9 +307,9 @@ impl Supervisor {
     }
 
     fn advance_suspension(&mut self) -> Option<Notification> {
-        let is_store_idle = self.context.store().is_idle();
+        let store = self.context.store().clone();
         let (job_control, targets) = self.job_control();
-        let mut born = job_control.advance(targets, is_store_idle);
+        let mut born = job_control.advance(targets, &store);
         while let Some(pid) = born.pop() {
             if Process::open(pid)
                 .and_then(|child| self.follow(child, true, Job::Attach))
@@ -377,8 +384,9 @@ impl Supervisor {
                 self.workers.await_end(worker);
             }
             Request::Trace => {
-                if self.try_tracing(worker.process()).unwrap_or(false) {
-                    worker.give(Job::Traced);
+                let tracing = self.try_tracing(worker.process()).unwrap_or(Tracing::Off);
+                worker.give(Job::SetTracing(tracing));
+                if tracing == Tracing::On {
                     self.workers.stop_awaiting_end(worker);
                 }
             }

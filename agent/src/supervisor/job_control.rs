@@ -19,6 +19,7 @@ use crate::follow::Job;
 use crate::format::Reason;
 use crate::hold::{Mechanisms, ProcessKey, Tracer};
 use crate::process::{Thread, Waker};
+use crate::store::Store;
 use crate::sys::{Inherited, tasks};
 
 /// For the readings and their files, and again for the threads to be detached.
@@ -106,7 +107,7 @@ impl JobControl {
 
     /// Takes a suspension one step further, and at the last stops the agent. Returns the children
     /// that were born while it was stopped.
-    pub(super) fn advance(&mut self, targets: Targets<'_>, is_store_idle: bool) -> Vec<Pid> {
+    pub(super) fn advance(&mut self, targets: Targets<'_>, store: &Store) -> Vec<Pid> {
         if self
             .command
             .is_some_and(|pid| !is_stopped(pid, targets.tracer))
@@ -119,7 +120,7 @@ impl JobControl {
         };
         suspension.next_look = Instant::now() + LOOK_EVERY;
         if suspension.released.is_none() {
-            let is_read = is_store_idle && targets.workers.all().all(|worker| worker.is_idle());
+            let is_read = targets.workers.all().all(|worker| worker.is_idle()) && store.is_idle();
             if !is_read && Instant::now() < suspension.deadline {
                 return Vec::new();
             }

@@ -115,7 +115,7 @@ impl Worker {
     }
 
     /// Without a loop to hear it, the agent is about to end.
-    pub(super) fn report(&self, report: Report) {
+    fn report(&self, report: Report) {
         let _ = self.reports.send((self.key, report));
     }
 

@@ -32,7 +32,7 @@ pub(in crate::follow) fn await_exec(follower: &mut Follower, candidates: Vec<Pat
 pub(super) fn on_exec_call(follower: &mut Follower, call: Call, hold: Hold, thread: Thread) {
     let is_borrowing = follower.life() == Life::Borrowing;
     match program_of(call, thread) {
-        Some(program) if !follower.is_traced() => _ = arm_ahead(follower, thread, program),
+        Some(program) if !follower.is_traced() => arm_ahead(follower, thread, program),
         Some(program) if tracing_drops_privileges() && gains_privileges(thread, &program) => {
             warn!(
                 "{} is let go, since {} would lose its privileges if it were traced; to follow it, {}",
@@ -82,10 +82,15 @@ pub(in crate::follow) fn on_exec(follower: &mut Follower, by_leader: bool, hold:
 
 /// Arms the first sites that the next image will come to, since no tracer will tell of it. A probe
 /// belongs to a file, so it needs no address.
-fn arm_ahead(follower: &mut Follower, thread: Thread, program: PathBuf) -> Option<()> {
+fn arm_ahead(follower: &mut Follower, thread: Thread, program: PathBuf) {
     use SiteKind::{Exec, Exit, HostLoader, ImmediateExit};
-    let (opened, file) = first_to_run(follower.collector().context().files(), thread, program)?;
-    let found = opened.metadata().ok()?;
+    let files = follower.collector().context().files();
+    let Some((opened, file)) = first_to_run(files, thread, program) else {
+        return;
+    };
+    let Ok(found) = opened.metadata() else {
+        return;
+    };
     let id = FileId {
         device: found.dev(),
         inode: found.ino(),
@@ -105,13 +110,13 @@ fn arm_ahead(follower: &mut Follower, thread: Thread, program: PathBuf) -> Optio
         })
     });
     let sites: Vec<_> = sites.collect();
-    let lacking = (follower.arming()).with_traps(|it| it.arm(&sites, &|_| opened.try_clone()))?;
-    let (_, cause) = lacking.first()?;
-    warn!(
-        "{}: may miss its next program: {cause}",
-        follower.collector().who()
-    );
-    None
+    let lacking = (follower.arming()).with_traps(|it| it.arm(&sites, &|_| opened.try_clone()));
+    if let Some((_, cause)) = lacking.iter().flatten().next() {
+        warn!(
+            "{}: may miss its next program: {cause}",
+            follower.collector().who()
+        );
+    }
 }
 
 /// The dynamic linker or the static executable that an exec of `path` starts in.

@@ -26,9 +26,7 @@ pub(super) fn on_change(follower: &mut Follower, call: Call, hold: Hold, thread:
     if let Some(change) = change.filter(|_| has_started) {
         return image.begin_device_change(change);
     }
-    if call.kind == SiteKind::HsaFreeze && has_started
-        || collector.update(thread, |image| image.end_device_addition(thread)) == Some(true)
-    {
+    if call.kind == SiteKind::HsaFreeze && has_started || collector.end_device_addition(thread) {
         return;
     }
     let gone = collector.update_code_objects(thread);

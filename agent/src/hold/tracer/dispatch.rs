@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::calls::{call, call_in_stub, is_at_patch, restricts_system_calls};
 use super::group::{Group, SyscallTracing};
-use super::pauses::{Message, Parked, Pauser, Pauses, Unparked};
+use super::pauses::{Message, Parked, Pauser, Pauses, Threads, Unparked};
 use super::ptrace::{self, Change};
 use super::seizing::seize_threads;
 use super::stops::{Stop, Stops};
@@ -460,7 +460,8 @@ impl Tracer {
     /// Holds every thread of a traced process. One that is in the kernel now runs none of the
     /// process's code any more, and the others stop within microseconds.
     pub(crate) fn hold_all(&mut self, pid: Pid, deadline: Instant) -> Hold {
-        self.pauses.hold_all(pid, &self.unheld(pid), deadline)
+        self.pauses
+            .hold_all(pid, unheld(&self.groups, &self.stops, pid), deadline)
     }
 
     /// Whether a worker waits for the threads of this process to stop.
@@ -468,16 +469,12 @@ impl Tracer {
         self.pauses.is_awaited(pid)
     }
 
-    fn unheld(&self, pid: Pid) -> Vec<Thread> {
-        let threads = self.groups.get(&pid).into_iter().flat_map(Group::running);
-        threads.filter(|&it| !self.stops.holds(it)).collect()
-    }
-
     /// Returns the process, if a worker now waits for its threads to stop.
     fn on_pause_message(&mut self, message: Message) -> Option<Pid> {
         match message {
             Message::Begin(pid, spared, reply) if self.is_keeping(pid) => {
-                self.pauses.begin(pid, &self.unheld(pid), spared, reply);
+                self.pauses
+                    .begin(pid, unheld(&self.groups, &self.stops, pid), spared, reply);
                 self.answer_pauses();
                 return self.is_pausing(pid).then_some(pid);
             }
@@ -490,7 +487,10 @@ impl Tracer {
     fn answer_pauses(&mut self) {
         for pid in self.pauses.all_awaited() {
             match self.groups.get(&pid) {
-                Some(group) => self.pauses.answer(pid, group, &self.unheld(pid)),
+                Some(group) => {
+                    self.pauses
+                        .answer(pid, group, unheld(&self.groups, &self.stops, pid));
+                }
                 None => self.end_pauses(|it| it.end_all(pid)),
             }
         }
@@ -558,4 +558,10 @@ impl Tracer {
             ptrace::resume(thread, signal);
         }
     }
+}
+
+/// The threads of a process that no hold keeps stopped.
+fn unheld(groups: &HashMap<Pid, Group>, stops: &Stops, pid: Pid) -> impl Threads {
+    let threads = groups.get(&pid).into_iter().flat_map(Group::running);
+    threads.filter(|&thread| !stops.holds(thread))
 }

@@ -40,7 +40,7 @@ pub(super) struct Group {
 }
 
 impl Group {
-    pub(super) fn running(&self) -> impl Iterator<Item = Thread> {
+    pub(super) fn running(&self) -> impl Iterator<Item = Thread> + Clone {
         self.running.iter().copied()
     }
 

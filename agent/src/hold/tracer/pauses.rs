@@ -64,6 +64,10 @@ pub(super) enum Parked {
 /// The threads that are to go on, since the last pause of their process is over.
 pub(super) type Unparked = Vec<(Pid, Thread, Parked)>;
 
+/// A walk over threads, which as a rule ends at the first that still runs.
+pub(super) trait Threads: Iterator<Item = Thread> + Clone {}
+impl<T: Iterator<Item = Thread> + Clone> Threads for T {}
+
 #[derive(Default)]
 struct Paused {
     requests: Vec<Request>,
@@ -192,7 +196,7 @@ impl Pauses {
     }
 
     /// A pause that nobody waits for. `unheld` are the process's threads that no hold keeps stopped.
-    pub(super) fn hold_all(&mut self, pid: Pid, unheld: &[Thread], deadline: Instant) -> Hold {
+    pub(super) fn hold_all(&mut self, pid: Pid, unheld: impl Threads, deadline: Instant) -> Hold {
         let lasts = self.add(pid, unheld, HashSet::new(), None, deadline);
         Hold::new(self.pause_of(pid, &lasts))
     }
@@ -201,7 +205,7 @@ impl Pauses {
     pub(super) fn begin(
         &mut self,
         pid: Pid,
-        unheld: &[Thread],
+        unheld: impl Threads,
         spared: HashSet<Thread>,
         reply: Reply,
     ) {
@@ -217,7 +221,7 @@ impl Pauses {
     fn add(
         &mut self,
         pid: Pid,
-        unheld: &[Thread],
+        unheld: impl Threads,
         spared: HashSet<Thread>,
         reply: Option<Reply>,
         deadline: Instant,
@@ -237,10 +241,15 @@ impl Pauses {
     }
 
     /// Tells the workers that wait for this process, if it has come to a stop.
-    pub(super) fn answer(&mut self, pid: Pid, group: &Group, unheld: &[Thread]) {
+    pub(super) fn answer(&mut self, pid: Pid, group: &Group, unheld: impl Threads) {
         let paused = self.of_process.get_mut(&pid).expect("it is awaited");
         let mut waiting = paused.requests.iter().filter(|it| it.reply.is_some());
-        if waiting.any(|it| paused.unstopped(unheld, &it.spared).next().is_some()) {
+        if waiting.any(|it| {
+            paused
+                .unstopped(unheld.clone(), &it.spared)
+                .next()
+                .is_some()
+        }) {
             return;
         }
         // One whose registers cannot be read is spared, or has been killed.
@@ -296,9 +305,9 @@ impl Pauses {
 impl Paused {
     fn unstopped(
         &self,
-        unheld: &[Thread],
+        unheld: impl Threads,
         spared: &HashSet<Thread>,
     ) -> impl Iterator<Item = Thread> {
-        (unheld.iter().copied()).filter(|it| !spared.contains(it) && !self.parked.contains_key(it))
+        unheld.filter(|it| !spared.contains(it) && !self.parked.contains_key(it))
     }
 }

@@ -95,8 +95,8 @@ async fn a_thread_that_is_killed_in_a_hold_is_not_resumed_and_its_reading_is_voi
 #[tokio::test(start_paused = true)]
 async fn parked_threads_go_on_only_when_the_last_pause_is_over() {
     let mut pauses = Pauses::new(TIMEOUT);
-    let released = pauses.hold_all(PID, &[], Instant::now() + TIMEOUT);
-    let overdue = pauses.hold_all(PID, &[], Instant::now() + TIMEOUT);
+    let released = pauses.hold_all(PID, [].into_iter(), Instant::now() + TIMEOUT);
+    let overdue = pauses.hold_all(PID, [].into_iter(), Instant::now() + TIMEOUT);
     assert!(pauses.park(FIRST, PID, Parked::Running));
     assert!(released.release());
     let Some(Message::End(pid, lasts)) = if_ready(pauses.next_message()) else {
@@ -112,11 +112,11 @@ async fn parked_threads_go_on_only_when_the_last_pause_is_over() {
 async fn a_pause_outlasts_its_time_only_while_code_is_written() {
     let mut pauses = Pauses::new(TIMEOUT);
     let (reply, answer) = std::sync::mpsc::sync_channel(1);
-    pauses.begin(PID, &[], [].into(), reply);
-    pauses.answer(PID, &Group::default(), &[FIRST]);
+    pauses.begin(PID, [].into_iter(), [].into(), reply);
+    pauses.answer(PID, &Group::default(), [FIRST].into_iter());
     assert!(answer.try_recv().is_err(), "a thread still runs");
     pauses.park(FIRST, PID, Parked::Running);
-    pauses.answer(PID, &Group::default(), &[FIRST]);
+    pauses.answer(PID, &Group::default(), [FIRST].into_iter());
     let (pause, ..) = answer.try_recv().unwrap();
 
     advance(TIMEOUT).await;
