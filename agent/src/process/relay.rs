@@ -60,22 +60,15 @@ impl Relay {
 }
 
 fn pass_on(signals: Receiver<(Instant, siginfo)>, mut witness: Witness, command: Process) {
-    let kind = |signal| match JOB_CONTROL.contains(&signal) {
-        true => libc::SIGCONT,
-        false => signal,
-    };
-    let mut witnessed = HashMap::new();
+    let mut witnessed = Witnessed::default();
     for (received, info) in signals {
         let signal = info.ssi_signo as i32;
         thread::sleep(GRACE.saturating_sub(received.elapsed()));
         // Without a witness, twice is better than never.
         for seen in witness.ask().unwrap_or_default() {
-            witnessed.insert(kind(seen), Instant::now());
+            witnessed.note(seen, Instant::now());
         }
-        // The agent may have had two copies where the witness had one.
-        let went_to_all = witnessed
-            .get(&kind(signal))
-            .is_some_and(|&time| time >= received);
+        let went_to_all = witnessed.claim(signal, received);
         if info.ssi_pid as i32 == command.pid().as_raw() {
             // It was meant for the command's parent, as a sign of readiness is.
             if let (false, Ok(parent)) = (went_to_all, Process::open(getppid())) {
@@ -84,6 +77,34 @@ fn pass_on(signals: Receiver<(Instant, siginfo)>, mut witness: Witness, command:
         } else if !went_to_all || getpgid(Some(command.pid())) != Ok(getpgrp()) {
             command.signal(signal);
         }
+    }
+}
+
+/// For each kind of signal, when the witness last told of one, and which that was until the agent
+/// has had it too.
+#[derive(Default)]
+struct Witnessed(HashMap<i32, (Instant, Option<i32>)>);
+
+impl Witnessed {
+    fn kind(signal: i32) -> i32 {
+        match JOB_CONTROL.contains(&signal) {
+            true => libc::SIGCONT,
+            false => signal,
+        }
+    }
+
+    fn note(&mut self, signal: i32, now: Instant) {
+        self.0.insert(Self::kind(signal), (now, Some(signal)));
+    }
+
+    /// Whether the witness has had a signal that the agent has `received`. It may have told of it
+    /// before the agent read its own copy, and may have had one copy where the agent had two.
+    fn claim(&mut self, signal: i32, received: Instant) -> bool {
+        let Some((told, unclaimed)) = self.0.get_mut(&Self::kind(signal)) else {
+            return false;
+        };
+        let is_earlier = *told < received;
+        unclaimed.take_if(|it| *it == signal || is_earlier) == Some(signal) || !is_earlier
     }
 }
 
@@ -126,5 +147,26 @@ pub(crate) fn witness_signals() -> io::Result<()> {
         }
         seen.push(0);
         socket.write_all(&seen)?;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use libc::{SIGCONT, SIGTSTP};
+
+    use super::*;
+
+    /// Ctrl-Z and `fg`, where the question about the first is answered only after the second.
+    #[test]
+    fn a_signal_that_the_witness_tells_of_early_is_claimed_once() {
+        let start = Instant::now();
+        let at = |millis| start + Duration::from_millis(millis);
+        let mut witnessed = Witnessed::default();
+        witnessed.note(SIGCONT, at(1));
+        assert!(witnessed.claim(SIGTSTP, at(0)) && witnessed.claim(SIGCONT, at(2)));
+        assert!(!witnessed.claim(SIGCONT, at(3)));
+
+        witnessed.note(SIGCONT, at(4));
+        assert!(!witnessed.claim(SIGTSTP, at(5)) && !witnessed.claim(SIGCONT, at(6)));
     }
 }
