@@ -1,6 +1,6 @@
 //! What a folder holds, by its manifests.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -8,13 +8,14 @@ use anyhow::{Context, ensure};
 
 use super::Folder;
 use super::folder::FolderError;
-use crate::format::{Counts, Layout, Manifest, Name, profraw};
+use super::profile_file::decode_own;
+use crate::format::{Counts, Layout, Manifest, Name, ProfileEntry, VersionWord, profraw};
 use crate::table::counted;
 use crate::text::Text;
 
 pub(crate) struct Listing {
     pub(crate) folder: Folder,
-    /// By pid, without the profiles whose files are gone.
+    /// By pid, without the profiles whose files are gone or damaged.
     pub(crate) manifests: Vec<Manifest>,
     /// What is there but cannot be used, and what should be there and is not.
     pub(crate) problems: Vec<String>,
@@ -36,6 +37,21 @@ pub(crate) enum ListingError {
         Text::of(.0)
     )]
     OnlyProfiles(PathBuf),
+}
+
+/// What is wrong with a listed profile.
+#[derive(Debug, thiserror::Error)]
+enum Flaw {
+    #[error("is in a manifest but not in the folder; copy the whole folder")]
+    Missing,
+    #[error("cannot be read: {0}")]
+    Unreadable(#[from] io::Error),
+    #[error("is empty; copy it again, or collect again")]
+    Empty,
+    #[error("is damaged or cut short; copy it again, or collect again")]
+    Damaged,
+    #[error("is not the profile that its manifest describes; copy it again, or collect again")]
+    Another,
 }
 
 impl Listing {
@@ -67,19 +83,21 @@ impl Listing {
         }
         manifests.sort_by_key(|manifest| manifest.process.pid);
 
-        let mut listed = HashSet::new();
+        // Several manifests can list one file, which is checked once.
+        let mut is_usable = HashMap::new();
         for manifest in &mut manifests {
             manifest.profiles.retain(|profile| {
-                let is_present = present.contains(&profile.file);
-                if listed.insert(profile.file.clone()) && !is_present {
-                    problems.push(format!(
-                        "{} is in a manifest but not in the folder; copy the whole folder",
-                        shown(&profile.file)
-                    ));
-                }
-                is_present
+                *is_usable.entry(profile.file.clone()).or_insert_with(|| {
+                    let name =
+                        Name::parse(&profile.file).filter(|_| present.contains(&profile.file));
+                    let checked =
+                        name.map_or(Err(Flaw::Missing), |it| check(&folder, &it, profile));
+                    let note = |flaw| problems.push(format!("{} {flaw}", shown(&profile.file)));
+                    checked.map_err(note).is_ok()
+                })
             });
         }
+        let listed: HashSet<_> = is_usable.into_keys().collect();
         if let Some(first) = present.difference(&listed).min() {
             problems.push(format!(
                 "left out {} that no manifest lists, such as {}; keep other profiles in another folder",
@@ -93,6 +111,27 @@ impl Listing {
             problems,
         })
     }
+}
+
+/// `llvm-profdata` would pass over an empty file, and add up whatever profiles another one holds.
+fn check(folder: &Folder, name: &Name, entry: &ProfileEntry) -> Result<(), Flaw> {
+    let bytes = folder.read(name)?.ok_or(Flaw::Missing)?;
+    if bytes.is_empty() {
+        return Err(Flaw::Empty);
+    }
+    // A later release may have written a raw version that this one cannot take apart.
+    let Ok(version) = entry.version_word.parse::<VersionWord>() else {
+        return Ok(());
+    };
+    let (layout, ..) = decode_own(&bytes).ok_or(Flaw::Damaged)?;
+    // Builds with the same functions can share their counters.
+    let is_same_build = name.profile_owner().is_none()
+        || layout.build_id().map(hex::encode) == entry.module.build_id;
+    let is_same_shape = (layout.version, layout.functions(), layout.counters())
+        == (version, entry.functions, entry.counters);
+    (is_same_build && is_same_shape)
+        .then_some(())
+        .ok_or(Flaw::Another)
 }
 
 /// None if an agent has removed it meanwhile.

@@ -125,6 +125,15 @@ impl ProfileFile {
     }
 }
 
+/// Takes apart a profile that an agent wrote. `None` also if its value profiles have been cut off or
+/// something has been appended, either of which leaves a valid file.
+pub(super) fn decode_own(file: &[u8]) -> Option<(Layout, Frame, Counts)> {
+    profraw::decode_file(file).filter(|(layout, frame, counts)| {
+        let pieces = profraw::encode(layout, frame, counts);
+        pieces.iter().map(|piece| piece.len()).sum::<usize>() == file.len()
+    })
+}
+
 /// That of the file's bytes.
 fn hash_of(total: &Total, layout: &Layout) -> u128 {
     let mut hash = Xxh3Default::new();

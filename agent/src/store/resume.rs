@@ -8,11 +8,11 @@ use tracing::warn;
 
 use super::Folder;
 use super::process_manifest::ProcessManifest;
-use super::profile_file::ProfileFile;
+use super::profile_file::{ProfileFile, decode_own};
 use super::publisher::Publisher;
 use super::saved::Saved;
 use crate::counts::{Incomplete, Ledger, Refusal, Total};
-use crate::format::{Name, profraw};
+use crate::format::Name;
 use crate::text::Text;
 
 /// The loads that are there now must be in the ledger. With `as_baseline`, what the folder has will
@@ -98,7 +98,7 @@ pub(super) fn read_total(
     let account = ledger.account_mut(name);
     let expected = account.layout();
     let bytes = folder.read(name).ok().flatten();
-    let decoded = bytes.and_then(|bytes| profraw::decode_file(&bytes));
+    let decoded = bytes.and_then(|bytes| decode_own(&bytes));
     let decoded = decoded.filter(|(layout, ..)| {
         (layout.version, layout.functions(), layout.counters())
             == (expected.version, expected.functions(), expected.counters())

@@ -66,6 +66,8 @@ impl Matrix {
             .collect();
         let ours = profiles(scratch.out(), "host");
         assert_eq!([pids.len(), ours.len()], [programs.len(); 2], "{run}");
+        // No kind of file may be taken for a damaged one.
+        scratch.profdrain().args(["inspect", "out"]).succeed();
         let compare = |((program, word), pid): (&(PathBuf, u64), &str)| {
             let own = ours
                 .iter()

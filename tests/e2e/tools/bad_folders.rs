@@ -166,6 +166,36 @@ fn damaged_missing_and_stray_files_are_named() {
 }
 
 #[test]
+fn a_profile_that_is_not_what_its_manifest_says_is_named_and_left_out() {
+    let build = |id| thirds(Clang22).coverage().flags([id]).executable();
+    let program = build("-Wl,--build-id=0x01");
+    let profile_of = |program| fs::read(&profiles(collected(&[program]).out(), "host")[0]).unwrap();
+    let scratch = collected(&[&program; 2]);
+    let file = &profiles(scratch.out(), "host")[0];
+    let whole = fs::read(file).unwrap();
+    for (content, flaw) in [
+        (Vec::new(), "is empty"),
+        (whole[..whole.len() - 1].to_vec(), "is damaged"),
+        (vec![0; whole.len()], "is damaged"),
+        (whole.repeat(2), "is damaged"),
+        (profile_of(build("-Wl,--build-id=0x02")), "is not the"),
+        (profile_of(thirds(Clang22).pgo().executable()), "is not the"),
+    ] {
+        fs::write(file, content).unwrap();
+        let message = format!("{} {flaw}", file.display());
+        let finished = report(&scratch).args(["--format", "lcov"]).finish();
+        let finished = finished.assert_code(1).assert_stderr_has(&message);
+        assert_eq!(line_count(&finished.stdout, "host", CONDITION), Some(10));
+        let inspected = scratch
+            .profdrain()
+            .arg("inspect")
+            .arg(scratch.out())
+            .finish();
+        inspected.assert_code(1).assert_stderr_has(&message);
+    }
+}
+
+#[test]
 fn odd_paths_stay_text() {
     let scratch = Scratch::new();
     let program = scratch.copy(thirds(Clang22).coverage().executable(), "-a,b <i>\x1b[2J\n");

@@ -17,6 +17,7 @@ use tracing::{info, warn};
 
 use self::steps::{Step, Steps};
 use super::Folder;
+use super::profile_file::decode_own;
 use crate::format::{End, Identity, Manifest, Name, ProfileEntry, SumPlan, profraw, short_hash};
 use crate::process::is_known_to_be_gone;
 
@@ -247,7 +248,7 @@ fn stage_sum(
         else {
             continue;
         };
-        match (&mut sum, profraw::decode_file(&file)) {
+        match (&mut sum, decode_own(&file)) {
             (None, Some((layout, frame, counts))) => {
                 let total = ProfileEntry {
                     runs: entry.runs.or(Some(1)),
