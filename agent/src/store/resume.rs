@@ -43,6 +43,11 @@ pub(super) fn resume(
         }
         let goes_on = (earlier.as_ref()).map_or(!has_state, |it| account.goes_on_from(it));
         let total = earlier.as_ref().and_then(|it| it.total.clone());
+        // Such a module had run, although the folder does not tell how much.
+        let is_unknown = earlier.is_some()
+            && total.is_none()
+            && entry.is_none()
+            && saved.refused.contains(&file.module().digest);
         if (as_baseline || !goes_on)
             && let Some(total) =
                 total.or_else(|| entry.and_then(|_| read_total(&name, file, &saved.folder, ledger)))
@@ -57,6 +62,10 @@ pub(super) fn resume(
         }
         if let Some(earlier) = earlier {
             ledger.restore(&name, earlier);
+        }
+        if as_baseline && is_unknown {
+            let folder = Text::of(saved.folder.path()).to_string();
+            ledger.refuse(&name, Refusal::NoBaseline { folder });
         }
     }
     let others = saved.accounts.into_iter().flat_map(HashMap::into_iter);

@@ -1,6 +1,6 @@
 //! What a folder has of a process that is still running: its manifest and its state.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -14,6 +14,8 @@ pub(crate) struct Saved {
     pub(super) folder: Arc<Folder>,
     /// `None` without a manifest.
     pub(super) entries: Option<Vec<(Name, Arc<ProfileEntry>)>>,
+    /// The digests of the modules that the manifest says were refused.
+    pub(super) refused: HashSet<String>,
     /// `None` without a state.
     pub(super) accounts: Option<HashMap<Name, SavedAccount>>,
 }
@@ -24,7 +26,9 @@ impl Saved {
             Ok(Manifest::parse(it)?)
         })?;
         let named = |entry: Arc<ProfileEntry>| Some((Name::parse(&entry.file)?, entry));
+        let refused = manifest.iter().flat_map(|it| &it.refused);
         Ok(Self {
+            refused: refused.map(|it| it.module.digest.clone()).collect(),
             entries: manifest.map(|it| it.profiles.into_iter().filter_map(named).collect()),
             accounts: read_with(&folder, &Name::state(process), decode)?.map(HashMap::from_iter),
             folder,
@@ -33,6 +37,15 @@ impl Saved {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.entries.is_none() && self.accounts.is_none()
+    }
+
+    /// The part that is missing, if one is. Only the two together tell what the profiles count.
+    pub(crate) fn lack(&self) -> Option<&'static str> {
+        match (&self.entries, &self.accounts) {
+            (None, _) => Some("manifest"),
+            (Some(entries), None) if !entries.is_empty() => Some("file in state/"),
+            _ => None,
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Processes that never end: `--interval`, `--since`, and one agent after another.
 
+use std::fs;
 use std::path::Path;
 
 use profdrain_tests::*;
@@ -228,4 +229,57 @@ fn a_child_that_resets_between_two_agents_has_the_counts_since() {
     target.finish();
     second.wait().assert_code(0);
     assert_eq!(calls_by_file(scratch.out(), "work"), [3, 100]);
+}
+
+fn remove(scratch: &Scratch, pattern: &str) {
+    let script = format!("rm -r {pattern}");
+    scratch.command("sh").args(["-c", &script]).succeed();
+}
+
+#[test]
+fn since_refuses_a_snapshot_that_lacks_a_part() {
+    for (gone, why) in [
+        ("one/manifest.*", "lacks its manifest"),
+        ("one/manifest.* one/*.profraw", "lacks its manifest"),
+        ("one/state", "lacks its file in state/"),
+    ] {
+        let scratch = Scratch::new();
+        let target = server(&scratch, &steps_program(), "work 1000 say up read");
+        let snapshot = |folder| scratch.snapshot(folder, target.pid());
+        snapshot("warm").succeed();
+        snapshot("one").args(["--since", "warm"]).succeed();
+        remove(&scratch, gone);
+        let finished = snapshot("out").args(["--since", "one"]).finish();
+        finished.assert_code(1).assert_stderr_has(why);
+        assert!(profiles(scratch.out(), "").is_empty());
+    }
+}
+
+#[test]
+fn since_refuses_a_module_whose_earlier_counts_are_unknown() {
+    let scratch = Scratch::new();
+    let target = server(&scratch, &steps_program(), "work 1000 say up read");
+    scratch.snapshot("warm", target.pid()).succeed();
+    fs::write(&profiles(scratch.join("warm"), "host")[0], "").unwrap();
+    for (earlier, folder) in [("warm", "one"), ("one", "two")] {
+        let mut snapshot = scratch.snapshot(folder, target.pid());
+        (snapshot.args(["--since", earlier]).finish().assert_code(1))
+            .assert_stderr_has(&format!("earlier file in {earlier} is missing or damaged"));
+        assert!(profiles(scratch.join(folder), "").is_empty());
+    }
+}
+
+#[test]
+fn a_child_whose_state_is_gone_is_said_to_include_its_parents_counts() {
+    let scratch = Scratch::new();
+    let script = "work 100 say up read fork work 1 say one read end join";
+    let mut target = server(&scratch, &steps_program(), script);
+    let first = scratch.attach(&[], target.pid());
+    step(&mut target, "one");
+    first.signal(Signal::SIGTERM);
+    first.wait().assert_code(0);
+    remove(&scratch, "out/state");
+    let second = scratch.attach(&[], target.pid());
+    target.finish();
+    (second.wait().assert_code(0)).assert_stderr_has("its counts include its parent's");
 }

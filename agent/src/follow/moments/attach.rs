@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use tracing::warn;
 
 use super::running::read;
@@ -49,13 +49,17 @@ pub(in crate::follow) fn attach(
     }
     let folder = since.unwrap_or_else(|| collector.context().store().folder());
     let saved = collector.profiles_mut().saved_in(folder.clone())?;
-    let is_new = saved.is_empty();
-    ensure!(
-        !(as_baseline && is_new),
-        "{} has no snapshot of {}; take one there first",
-        Text::of(folder.path()),
-        collector.who()
-    );
+    let lack = saved.lack();
+    if let Some(part) = lack.filter(|_| as_baseline) {
+        let (folder, who) = (Text::of(folder.path()), collector.who());
+        ensure!(
+            !saved.is_empty(),
+            "{folder} has no snapshot of {who}; take one there first"
+        );
+        bail!(
+            "the snapshot of {who} in {folder} lacks its {part}, so it cannot be subtracted; copy the whole folder, or take a new snapshot"
+        );
+    }
 
     collector.open_image(thread).map_err(explain)?;
     collector.update_host(thread).map_err(explain)?;
@@ -66,7 +70,7 @@ pub(in crate::follow) fn attach(
     {
         collector.profiles_mut().consult(saved);
     }
-    if is_new && collector.process().is_unexeced_fork() {
+    if lack.is_some() && collector.process().is_unexeced_fork() {
         note_unseen_fork(collector);
     }
     if as_baseline {
