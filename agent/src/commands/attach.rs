@@ -44,6 +44,7 @@ pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
 
 async fn follow(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
     let mut session = Session::of_options(&args.output, &args.versions, &args.following)?;
+    session.insist_on(&args.pids);
     let force = args.force || args.following.events.are_wanted();
     let mut attaching = HashSet::new();
     // Nothing is traced unless every pid is good.
@@ -128,7 +129,7 @@ fn attach_family(
         match session.supervisor().attach(process) {
             Ok(()) => attaching.insert(pid),
             Err(cause) if pid == head_pid => return Err(cause),
-            Err(AccessError::NoProcess(_) | AccessError::NoMemory(_)) => continue,
+            Err(cause) if cause.has_vanished() => continue,
             Err(cause) => {
                 warn!("a descendant is not followed: {cause}");
                 continue;

@@ -3,8 +3,9 @@
 use std::path::Path;
 use std::time::Duration;
 
+use nix::unistd::Pid;
 use tokio::time::Instant;
-use tracing::warn;
+use tracing::{debug, warn};
 
 use super::options::{Following, Output, Versions};
 use super::outcome::{Outcome, who};
@@ -13,6 +14,7 @@ use crate::follow::Context;
 use crate::format::{HOST, Manifest, Name};
 use crate::hold::Mechanism;
 use crate::module::StatedVersion;
+use crate::process::AccessError;
 use crate::store::{Access, Content, Folder, Writer};
 use crate::supervisor::{Notification, Settings, Signals, Supervisor};
 use crate::sys::Inherited;
@@ -38,6 +40,8 @@ pub(super) struct Session {
     supervisor: Supervisor,
     outcome: Outcome,
     minds_survivors: bool,
+    /// The processes that the user has asked for by pid.
+    named: Vec<Pid>,
     writer: Writer,
     events: Option<Stream>,
 }
@@ -78,6 +82,7 @@ impl Session {
             supervisor: Supervisor::new(context, signals, settings)?,
             outcome: Outcome::new(folder),
             minds_survivors: false,
+            named: Vec::new(),
             writer,
             events,
         })
@@ -89,6 +94,11 @@ impl Session {
 
     pub(super) fn fail(&mut self, cause: anyhow::Error) {
         self.outcome.fail(cause);
+    }
+
+    /// It is a failure if one of these ends before it can be looked at. Any other process may.
+    pub(super) fn insist_on(&mut self, pids: &[Pid]) {
+        self.named = pids.into();
     }
 
     /// From now on, an instrumented process that is left running is warned of.
@@ -108,6 +118,12 @@ impl Session {
                         self.outcome.add(*manifest);
                     }
                     Ok(None) => {}
+                    Err(cause)
+                        if cause.downcast_ref().is_some_and(AccessError::has_vanished)
+                            && !self.named.contains(&pid) =>
+                    {
+                        debug!("pid {pid} ended before it could be looked at");
+                    }
                     Err(cause) => self.outcome.fail(cause),
                 }
                 Notification::Finished(pid, Ok(None))

@@ -77,7 +77,7 @@ impl Roster {
         };
         match supervisor.admit(process, tracing, admission) {
             Ok(()) => drop(self.attaching.insert(pid, turn)),
-            Err(cause) if !has_vanished(&cause) => self.fail(cause.into()),
+            Err(cause) if !cause.has_vanished() => self.fail(cause.into()),
             Err(_) if turn.is_none() => self.note_miss(pid),
             Err(_) => {}
         }
@@ -114,7 +114,9 @@ impl Roster {
         let was_only_sighted = matches!(self.attaching.remove(&pid), Some(None));
         match outcome {
             Ok(Some(manifest)) => self.note_finished(&manifest),
-            Err(cause) if !cause.downcast_ref().is_some_and(has_vanished) => self.fail(cause),
+            Err(cause) if !cause.downcast_ref().is_some_and(AccessError::has_vanished) => {
+                self.fail(cause);
+            }
             _ if was_only_sighted => self.note_miss(pid),
             _ => {}
         }
@@ -188,10 +190,6 @@ impl Roster {
             )))),
         }
     }
-}
-
-fn has_vanished(cause: &AccessError) -> bool {
-    matches!(cause, AccessError::NoProcess(_) | AccessError::NoMemory(_))
 }
 
 /// Each thread is detached only when it has come to a stop.

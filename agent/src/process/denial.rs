@@ -61,7 +61,8 @@ pub(crate) enum AccessError {
 impl AccessError {
     /// The cause behind an error from opening or reading the process.
     pub(crate) fn explain(pid: Pid, cause: io::Error) -> Self {
-        let Ok(status) = Thread(pid).status() else {
+        // One that is reaped while its status is being read shows no pid there.
+        let Some(status) = Thread(pid).status().ok().filter(|it| it.tgid != 0) else {
             return Self::NoProcess(pid);
         };
         if status.tgid != pid.as_raw() {
@@ -70,7 +71,7 @@ impl AccessError {
                 process: status.tgid,
             };
         }
-        if status.vmsize.is_none() && status.threads <= 1 {
+        if status.vmsize.is_none() && !has_thread_with_memory(pid) {
             return Self::NoMemory(pid);
         }
         if cause.kind() != io::ErrorKind::PermissionDenied {
@@ -96,6 +97,11 @@ impl AccessError {
         }
     }
 
+    /// Whether the process has ended, or is about to.
+    pub(crate) fn has_vanished(&self) -> bool {
+        matches!(self, Self::NoProcess(_) | Self::NoMemory(_))
+    }
+
     /// The cause behind a refusal to trace `thread` of the process.
     pub(crate) fn explain_tracing(pid: Pid, thread: Thread, cause: io::Error) -> Self {
         match thread.status() {
@@ -111,6 +117,12 @@ impl AccessError {
             _ => Self::explain(pid, cause),
         }
     }
+}
+
+/// The threads of a process that is ending are still counted after they have given up their memory.
+fn has_thread_with_memory(pid: Pid) -> bool {
+    let mut threads = Thread(pid).siblings().into_iter().flatten();
+    threads.any(|thread| thread.status().is_ok_and(|it| it.vmsize.is_some()))
 }
 
 /// Whether the agent has the SYS_PTRACE capability.

@@ -82,10 +82,7 @@ impl Process {
     }
 
     pub(crate) fn threads(&self) -> io::Result<Vec<Thread>> {
-        Ok(fs::read_dir(self.leader().path("task"))?
-            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-            .map(|tid| Thread(Pid::from_raw(tid)))
-            .collect())
+        self.leader().siblings()
     }
 
     /// A thread through which the memory can be seen. A leader that ended first has none.

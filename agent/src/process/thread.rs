@@ -25,6 +25,14 @@ impl Thread {
         self.parse("status")
     }
 
+    /// All threads of its process, itself included.
+    pub(super) fn siblings(self) -> io::Result<Vec<Self>> {
+        Ok(fs::read_dir(self.path("task"))?
+            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+            .map(|tid| Self(Pid::from_raw(tid)))
+            .collect())
+    }
+
     pub(super) fn parse<T: FromRead>(self, entry: &str) -> io::Result<T> {
         parse(&fs::read(self.path(entry))?)
     }

@@ -174,3 +174,35 @@ fn a_child_keeps_single_byte_counters_as_they_are() {
         },
     );
 }
+
+/// The tracer would turn such a child down before anything looks at it.
+#[test]
+fn attach_passes_over_a_child_that_has_ended() {
+    require!(Need::Probes);
+    let scratch = Scratch::new();
+    let script = "work 3 fork raise 9 end outlive say up read";
+    let mut target = scratch.command_line(steps(script)).start();
+    target.wait_for_stdout("up");
+    let agent = scratch.attach(&["--no-trace"], target.pid());
+    target.finish().assert_code(0);
+    agent.wait().assert_code(0);
+    assert_eq!(calls_by_file(scratch.out(), "work"), [3]);
+}
+
+#[test]
+fn attach_succeeds_while_descendants_come_and_go() {
+    let scratch = Scratch::new();
+    let script = "for lane in 1 2 3 4; do while :; do env true; done & done; echo up; wait";
+    let mut shell = scratch.command("sh").args(["-c", script]).start();
+    shell.wait_for_stdout("up");
+    let untraced = Need::Probes
+        .is_met()
+        .then_some(&["--force", "--no-trace"][..]);
+    for options in [&["--force"][..]].into_iter().chain(untraced) {
+        for _ in 0..15 {
+            let agent = scratch.attach(options, shell.pid());
+            agent.signal(Signal::SIGTERM);
+            agent.wait().assert_code(0);
+        }
+    }
+}

@@ -12,6 +12,7 @@
 //   dump, write, reset                         call the profile runtime
 //   spin N          start N threads that count for ever, in spin()
 //   breed           for ever, fork children that live for a moment
+//   outlive         wait for a child to end, and leave it a zombie
 //   setsid, bad-exec, raise N, abort, _exit, exit N
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -99,6 +100,8 @@ static void *live(void *steps) {
     } else if (IS("join")) {
       while (wait(NULL) > 0)
         continue;
+    } else if (IS("outlive")) {
+      waitid(P_ALL, 0, &(siginfo_t){0}, WEXITED | WNOWAIT);
     } else if (IS("thread")) {
       pthread_create(&thread, NULL, live, step);
       pthread_join(thread, NULL);

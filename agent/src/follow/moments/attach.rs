@@ -61,8 +61,13 @@ pub(in crate::follow) fn attach(
         );
     }
 
-    collector.open_image(thread).map_err(explain)?;
-    collector.update_host(thread).map_err(explain)?;
+    let opened = collector.open_image(thread).map(drop);
+    // The image is gone if the process has called exec meanwhile, and the next one will do.
+    if let Err(cause) = opened.and_then(|()| collector.update_host(thread))
+        && !collector.look(thread)
+    {
+        return Err(explain(cause).into());
+    }
     collector.update_code_objects(thread);
     collector.profiles_mut().resume(saved, as_baseline);
     if let Some(folder) = collector.context().daemon_folder()
