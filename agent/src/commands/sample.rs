@@ -75,6 +75,7 @@ fn sample_running(pid: Pid, args: &Args, global: &Global) -> Result<ExitCode> {
     recorder.follow_running(&target.process)?;
     let process = identify(&target.process)?;
     let folder = Folder::create(&args.output.output, Access::Anyone)?;
+    folder.clear_drafts();
     info!(
         "ready: sampling {} (pid {pid}) by {}",
         Text::of(&process.name),
@@ -91,6 +92,7 @@ fn sample_running(pid: Pid, args: &Args, global: &Global) -> Result<ExitCode> {
 fn sample_command(args: &Args, global: &Global) -> Result<u8> {
     let mut recorder = Recorder::new(args.frequency)?;
     let folder = Folder::create(&args.output.output, Access::Anyone)?;
+    folder.clear_drafts();
     let child = Suspended::fork(&args.command).context("cannot start a process")?;
     let mut target = Target::child(Process::open(child.pid())?)?;
     recorder.follow_command(child.pid())?;

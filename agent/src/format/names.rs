@@ -19,6 +19,8 @@ pub(crate) struct Name {
 }
 
 impl Name {
+    pub(crate) const SUBFOLDERS: [&str; 2] = ["objects", "state"];
+
     /// `owner` is a pid, or a word for counters that several processes share.
     pub(crate) fn profile(target: &str, module: &[u8], owner: impl fmt::Display, id: &str) -> Self {
         let (target, module) = (label(target.as_bytes()), label(module));
@@ -62,9 +64,10 @@ impl Name {
     /// A name that a manifest or a listing gives, unless it leads out of the folder.
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let (subfolder, file) = match text.split_once('/') {
-            Some(("objects", file)) => (Some("objects"), file),
-            Some(("state", file)) => (Some("state"), file),
-            Some(_) => return None,
+            Some((start, file)) => (
+                Some(Self::SUBFOLDERS.into_iter().find(|&it| it == start)?),
+                file,
+            ),
             None => (None, text),
         };
         let is_plain = !file.is_empty() && !file.starts_with('.') && !file.contains(['/', '\0']);

@@ -26,6 +26,11 @@ static PID_SPACE: LazyLock<PidSpace> = LazyLock::new(|| PidSpace {
     pid_namespace: fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino()),
 });
 
+/// The same in every container of a machine, until it is started again.
+pub(crate) fn boot_id() -> &'static str {
+    &PID_SPACE.boot_id
+}
+
 /// The identity as it is now; an exec changes the name, but not the id.
 pub(crate) fn identity_of(process: &Process, thread: Thread) -> io::Result<Identity> {
     let stat = process.leader().stat()?;

@@ -10,6 +10,7 @@ use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 use nix::unistd::{AccessFlags, eaccess};
 use tempfile::NamedTempFile;
 
+use super::drafts;
 use crate::format::Name;
 use crate::text::Text;
 
@@ -42,6 +43,7 @@ pub(crate) struct Folder {
     /// Everything goes through this, so that nobody can swap the folder for a link meanwhile.
     handle: File,
     access: Access,
+    can_lock: bool,
 }
 
 fn open_folder(path: &Path, flags: i32) -> io::Result<File> {
@@ -87,6 +89,7 @@ impl Folder {
             eaccess(&path_of(&handle), AccessFlags::W_OK | AccessFlags::X_OK)?;
             Ok(Self {
                 path: path.into(),
+                can_lock: drafts::can_lock(&handle),
                 handle,
                 access,
             })
@@ -107,6 +110,7 @@ impl Folder {
             path: path.into(),
             handle,
             access: Access::Owner,
+            can_lock: false,
         })
     }
 
@@ -137,6 +141,7 @@ impl Folder {
                 path: self.path.clone(),
                 handle: open_folder(&self.path, libc::O_NOFOLLOW)?,
                 access: self.access,
+                can_lock: self.can_lock,
             })
         })
     }
@@ -179,17 +184,24 @@ impl Folder {
                 .make_folder(&path_of(&self.handle).join(subfolder))?;
         }
         self.in_parent(name, |parent| {
-            let draft = tempfile::Builder::new()
-                .prefix(".draft")
-                .permissions(Permissions::from_mode(self.access.mode(0o666)))
-                .tempfile_in(parent)
-                // The path that tempfile adds to its errors would mean nothing to a user.
-                .map_err(|cause| io::Error::from(cause.kind()))?;
+            let mode = Permissions::from_mode(self.access.mode(0o666));
+            let draft = drafts::create(parent, mode, self.can_lock)?;
             write_together(draft.as_file(), pieces)?;
             // A network file system reports a failed write when a descriptor is closed.
             nix::unistd::close(draft.as_file().try_clone()?)?;
             put_in_place(draft, &parent.join(name.file()))
         })
+    }
+
+    /// Removes the drafts that killed agents have left.
+    pub(crate) fn clear_drafts(&self) {
+        let top = path_of(&self.handle);
+        drafts::clear(&top, self.can_lock);
+        for subfolder in Name::SUBFOLDERS {
+            if let Ok(handle) = open_folder(&top.join(subfolder), libc::O_NOFOLLOW) {
+                drafts::clear(&path_of(&handle), self.can_lock);
+            }
+        }
     }
 
     /// The content of a regular file, or `None` if there is no such name.

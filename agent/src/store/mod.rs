@@ -1,6 +1,7 @@
 //! The output folder: each process's files in it, and the writing of whole files.
 
 mod budget;
+mod drafts;
 mod folder;
 mod latest;
 mod listing;

@@ -200,6 +200,7 @@ impl Store {
 
     /// Writes until the queue is closed, and returns the number of files that were given up.
     fn drain(&self) -> usize {
+        self.folder().clear_drafts();
         let mut failed = IndexMap::new();
         let mut reported = HashSet::new();
         let mut health = Health::default();
