@@ -77,14 +77,24 @@ impl fmt::Display for Status {
             to_seconds(&self.started),
             Text::of(&self.folder)
         )?;
+        let perhaps = match totals.perhaps_missed {
+            0 => String::new(),
+            count => format!(", {count} perhaps missed"),
+        };
         writeln!(
             out,
-            "Processes: {} followed, {} finished, {} missed. Errors: {}",
+            "Processes: {} followed, {} finished, {} missed{perhaps}. Errors: {}",
             self.followed.len(),
             totals.finished,
             totals.missed,
             totals.errors
         )?;
+        if totals.perhaps_missed > 0 {
+            writeln!(
+                out,
+                "Those perhaps missed were gone before the daemon could tell whether they were instrumented"
+            )?;
+        }
         if !self.holds_at_start {
             writeln!(
                 out,
@@ -99,6 +109,8 @@ impl fmt::Display for Status {
                 health.files_lost,
                 Text::of(cause)
             )?;
+        } else if health.files_lost > 0 {
+            writeln!(out, "{} files were given up", health.files_lost)?;
         }
         if !self.followed.is_empty() {
             let mut rows = table(&[">PID", "Name", ">User", "Traced", ">Files", "Last reading"]);

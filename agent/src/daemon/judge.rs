@@ -20,6 +20,8 @@ pub(super) struct Judgement {
     pub(super) process: Option<Process>,
     /// What the file is, if that could be told.
     pub(super) kind: Option<u32>,
+    /// The file was its executable, and it has called exec since.
+    pub(super) has_moved_on: bool,
     pub(super) objections: Objections,
     /// The objections that hold for every process with this one's program, or in its cgroup.
     pub(super) lasting: Objections,
@@ -78,7 +80,7 @@ fn judge(
     filter: &Filter,
     probes: Option<&StartProbes>,
 ) -> (Judgement, Option<Unprobed>) {
-    let mut unprobed = None;
+    let (mut unprobed, mut has_moved_on) = (None, false);
     let mut look = || {
         let process = Process::open(sighted.pid).ok()?;
         let thread = process.live_thread().ok()?;
@@ -86,6 +88,8 @@ fn judge(
             .kind
             .or_else(|| kind_of_file(&sighted, thread, context));
         let objections = filter.objections(thread)?;
+        has_moved_on = sighted.descriptor.is_none()
+            && (thread.open_executable()).is_ok_and(|file| !is_file(&file, sighted.file));
         if let Some(probes) = probes {
             let is_wanted = kind.is_some_and(|it| it & filter.wanted() != 0) && !objections.any();
             let file = StartFile::of(thread);
@@ -121,6 +125,7 @@ fn judge(
         sighted,
         process,
         kind,
+        has_moved_on,
         objections,
         lasting,
     };

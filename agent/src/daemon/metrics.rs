@@ -112,6 +112,11 @@ fn encode(status: &Status) -> prometheus::Result<String> {
             status.followed.len(),
         ),
         (
+            "perhaps_missed_processes",
+            "Processes that were gone before their files could be read.",
+            status.totals.perhaps_missed as usize,
+        ),
+        (
             "waiting_files",
             "Files that cannot be written at present.",
             status.health.files_waiting,

@@ -5,6 +5,7 @@ mod control;
 mod filter;
 mod judge;
 mod metrics;
+mod misses;
 mod roster;
 mod service;
 mod status;

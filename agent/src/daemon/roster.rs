@@ -3,22 +3,21 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
-use collector_common::watch::{FileKey, INSTRUMENTED};
+use collector_common::watch::INSTRUMENTED;
 use nix::unistd::Pid;
-use tracing::{debug, error, info, warn};
+use tracing::{debug, error, info};
 
 use super::control::{Answer, Reply};
+use super::misses::Misses;
 use super::status::Totals;
 use super::survey::Turn;
 use crate::follow::{Admission, Tracing};
 use crate::format::Manifest;
 use crate::hold::{Hold, Sighted};
 use crate::process::{AccessError, Process};
+use crate::store::Failures;
 use crate::supervisor::Supervisor;
 use crate::text::Text;
-
-/// Files whose processes have all ended before the daemon could look at them.
-const MAX_UNJUDGED: usize = 4096;
 
 /// How the daemon came to know a process.
 pub(super) enum Found {
@@ -34,15 +33,27 @@ pub(super) struct Roster {
     checking_in: HashMap<Pid, VecDeque<Sighted>>,
     released: HashMap<Pid, Process>,
     releasing: HashMap<Pid, Vec<Reply>>,
-    /// How many processes have run each such file.
-    unjudged: HashMap<FileKey, u64>,
-    last_missed: Option<Pid>,
+    misses: Misses,
     totals: Totals,
 }
 
 impl Roster {
-    pub(super) fn totals(&self) -> &Totals {
-        &self.totals
+    pub(super) fn totals(&self) -> Totals {
+        Totals {
+            missed: self.misses.certain(),
+            perhaps_missed: self.misses.in_doubt(),
+            ..self.totals.clone()
+        }
+    }
+
+    pub(super) fn misses(&mut self) -> &mut Misses {
+        &mut self.misses
+    }
+
+    /// Counts what the writer has logged since the last call.
+    pub(super) fn note_failures(&mut self, failures: Failures) {
+        self.totals.errors += failures.count - failures.latest.len() as u64;
+        (failures.latest.into_iter()).for_each(|it| self.totals.note_error(it));
     }
 
     pub(super) fn admit(
@@ -78,7 +89,7 @@ impl Roster {
         match supervisor.admit(process, tracing, admission) {
             Ok(()) => drop(self.attaching.insert(pid, turn)),
             Err(cause) if !cause.has_vanished() => self.fail(cause.into()),
-            Err(_) if turn.is_none() => self.note_miss(pid),
+            Err(_) if turn.is_none() => self.misses.note(pid),
             Err(_) => {}
         }
     }
@@ -117,7 +128,7 @@ impl Roster {
             Err(cause) if !cause.downcast_ref().is_some_and(AccessError::has_vanished) => {
                 self.fail(cause);
             }
-            _ if was_only_sighted => self.note_miss(pid),
+            _ if was_only_sighted => self.misses.note(pid),
             _ => {}
         }
         for reply in self.releasing.remove(&pid).unwrap_or_default() {
@@ -138,36 +149,6 @@ impl Roster {
             self.totals.note_error(format!("{who}: {cause}"));
         }
         debug!("{who} is followed no more");
-    }
-
-    pub(super) fn note_miss(&mut self, pid: Pid) {
-        // A process is sighted once for each of its instrumented files.
-        if self.last_missed.replace(pid) != Some(pid) {
-            self.totals.missed += 1;
-            warn!(
-                "missed pid {pid}, which ended before it could be held ({} so far)",
-                self.totals.missed
-            );
-        }
-    }
-
-    /// A process has ended before it could be told what this file of it is.
-    pub(super) fn note_unjudged(&mut self, file: FileKey) {
-        if self.unjudged.len() == MAX_UNJUDGED {
-            self.unjudged.clear();
-        }
-        *self.unjudged.entry(file).or_default() += 1;
-    }
-
-    /// A file has been judged for the first time. If it `is_wanted`, its earlier runs were missed.
-    pub(super) fn note_judged(&mut self, sighted: &Sighted, is_wanted: bool) {
-        if let Some(earlier) = self.unjudged.remove(&sighted.file).filter(|_| is_wanted) {
-            self.totals.missed += earlier;
-            warn!(
-                "missed {earlier} earlier runs of the file that pid {} runs",
-                sighted.pid
-            );
-        }
     }
 
     pub(super) fn fail(&mut self, cause: anyhow::Error) {

@@ -276,18 +276,28 @@ impl Daemon<'_> {
             sighted,
             process,
             kind,
+            has_moved_on,
             objections,
             lasting,
         } = judgement;
+        // Another process may have shown what the file is since this one was sighted.
+        let kind = kind.or_else(|| self.watch.kind_of(sighted.file));
         let wanted =
             kind.filter(|it| it & current(&self.filter).wanted() != 0 && !objections.any());
+        let is_followed = self.supervisor.is_following(sighted.pid);
+        let misses = self.roster.misses();
         match (sighted.kind, kind) {
             (None, Some(kind)) => {
                 self.watch.remember_file(sighted.file, kind);
-                self.roster.note_judged(&sighted, wanted.is_some());
+                misses.note_judged(sighted.file, wanted.is_some());
             }
-            (_, None) if process.is_none() => self.roster.note_unjudged(sighted.file),
+            (_, None) if !is_followed && !objections.any() => {
+                misses.note_doubt(sighted.pid, sighted.file);
+            }
             _ => {}
+        }
+        if wanted.is_some() && !is_followed && (process.is_none() || has_moved_on) {
+            misses.note(sighted.pid);
         }
         if lasting.executable {
             self.watch.pass_over_program(sighted.program);
@@ -304,8 +314,19 @@ impl Daemon<'_> {
                 self.roster.await_check_in(sighted);
             }
             Some(process) => self.admit(process, kind, Found::Sighted(sighted)),
-            None if self.supervisor.is_following(sighted.pid) => {}
-            None => self.roster.note_miss(sighted.pid),
+            None => {}
+        }
+    }
+
+    /// Those that do not come to the loop by themselves.
+    fn gather_errors(&mut self) {
+        let failures = self.supervisor.context().store().take_failures();
+        self.roster.note_failures(failures);
+        if self.watch.has_overflowed() {
+            self.roster.fail(anyhow!(
+                "processes started faster than they could be reported; looking for those that still run"
+            ));
+            self.survey.begin(&self.judge());
         }
     }
 
@@ -314,12 +335,7 @@ impl Daemon<'_> {
             !self.watch.is_blind() && !self.supervisor.mechanisms().has_lost_its_probes(),
             "the process that keeps the daemon's probes was killed; start the daemon again"
         );
-        if self.watch.has_overflowed() {
-            self.roster.fail(anyhow!(
-                "processes started faster than they could be reported; looking for those that still run"
-            ));
-            self.survey.begin(&self.judge());
-        }
+        self.gather_errors();
         if let Some(probes) = self.watch.start_probes() {
             tokio::task::spawn_blocking(move || probes.sweep());
         }
@@ -333,6 +349,7 @@ impl Daemon<'_> {
     }
 
     fn answer(&mut self, request: Request, reply: Reply) {
+        self.gather_errors();
         let store = self.supervisor.context().store();
         let folder = std::path::absolute(store.folder().path()).unwrap_or_default();
         let answer = match request {
@@ -353,7 +370,7 @@ impl Daemon<'_> {
                     folder: folder.to_string_lossy().into_owned(),
                     holds_at_start: self.watch.start_hold() != StartHold::None,
                     followed,
-                    totals: self.roster.totals().clone(),
+                    totals: self.roster.totals(),
                     health: store.health(),
                 }))
             }

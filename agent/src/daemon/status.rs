@@ -30,6 +30,9 @@ pub(crate) struct Totals {
     pub(crate) finished: u64,
     /// Processes that ran an instrumented file and ended before they could be held.
     pub(crate) missed: u64,
+    /// Processes that were gone before the daemon could tell whether their files are instrumented.
+    #[serde(default)]
+    pub(crate) perhaps_missed: u64,
     /// Failures, refused modules and incomplete profiles.
     pub(crate) errors: u64,
     pub(crate) recent_errors: VecDeque<String>,

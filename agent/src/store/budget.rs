@@ -5,7 +5,6 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
-use tracing::error;
 
 use super::Folder;
 use super::sums::Summer;
@@ -24,6 +23,7 @@ pub(super) struct Budget {
     /// Manifests of which a newer one is about to be written.
     unsettled: HashSet<Name>,
     summer: Summer,
+    failures: Vec<String>,
 }
 
 impl Budget {
@@ -41,6 +41,10 @@ impl Budget {
         if self.unsettled.remove(name) {
             self.in_vain_at = None;
         }
+    }
+
+    pub(super) fn take_failures(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.failures)
     }
 
     /// Sums what has gone past the limit.
@@ -61,7 +65,8 @@ impl Budget {
             return used;
         }
         if let Err(cause) = self.summer.sum(folder, &self.unsettled) {
-            error!("cannot sum finished runs: {cause:#}");
+            self.failures
+                .push(format!("cannot sum finished runs: {cause:#}"));
         }
         let used = *self.used.insert(folder.size());
         self.in_vain_at = (!fits(used)).then(Instant::now);

@@ -19,4 +19,4 @@ pub(crate) use listing::{Listing, read_profile};
 pub(crate) use profiles::Profiles;
 pub(crate) use publisher::Publishing;
 pub(crate) use sums::finish_interrupted_sum;
-pub(crate) use writer::{Content, Health, Store, Writer};
+pub(crate) use writer::{Content, Failures, Health, Store, Writer};

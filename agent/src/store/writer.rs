@@ -1,6 +1,6 @@
 //! The thread that encodes and writes, so that no target ever waits for a disk.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::io;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, JoinHandle};
@@ -18,6 +18,7 @@ use crate::format::{Counts, Frame, Layout, Manifest, Name};
 use crate::text::Text;
 
 const SHORT_QUEUE: usize = 32;
+const FAILURES_KEPT: usize = 20;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// Memory for files that cannot be written yet. Past it the oldest are given up.
 const MAX_WAITING_BYTES: usize = 1 << 30;
@@ -57,6 +58,7 @@ struct Queue {
     unwritten: HashMap<Name, u64>,
     size_limit: Option<u64>,
     health: Health,
+    failures: Failures,
     /// The files that the writer has taken, and is not done with.
     in_hand: usize,
     is_writing: bool,
@@ -82,6 +84,13 @@ pub(crate) struct Health {
     pub(crate) files_waiting: usize,
     pub(crate) files_lost: usize,
     pub(crate) write_error: Option<String>,
+}
+
+/// What has gone wrong in writing. A file that is tried again and again counts once.
+#[derive(Default)]
+pub(crate) struct Failures {
+    pub(crate) count: u64,
+    pub(crate) latest: VecDeque<String>,
 }
 
 /// Where followers hand in files. Handing in never waits for the writer.
@@ -147,6 +156,20 @@ impl Store {
         self.queue().health.clone()
     }
 
+    /// Those since the last call.
+    pub(crate) fn take_failures(&self) -> Failures {
+        std::mem::take(&mut self.queue().failures)
+    }
+
+    fn note_failure(&self, message: &str) {
+        let failures = &mut self.queue().failures;
+        failures.count += 1;
+        if failures.latest.len() == FAILURES_KEPT {
+            failures.latest.pop_front();
+        }
+        failures.latest.push_back(message.into());
+    }
+
     /// Whether everything that was handed in has been written, or tried.
     pub(crate) fn is_idle(&self) -> bool {
         let queue = self.queue();
@@ -167,10 +190,12 @@ impl Store {
         let mut folder = self.folder();
         if let Some(recreated) = folder.recreated() {
             folder = Arc::new(recreated?);
-            error!(
+            let message = format!(
                 "{} was removed with the files in it; made it again",
                 Text::of(folder.path())
             );
+            self.note_failure(&message);
+            error!("{message}");
             *self.folder.lock().expect("no holder panics") = folder.clone();
         }
         if item.only_if_missing && folder.contains(name) {
@@ -202,7 +227,7 @@ impl Store {
     fn drain(&self) -> usize {
         self.folder().clear_drafts();
         let mut failed = IndexMap::new();
-        let mut reported = HashSet::new();
+        let (mut reported, mut counted) = (HashSet::new(), HashSet::new());
         let mut health = Health::default();
         let mut budget = Budget::default();
         let mut retried = Instant::now();
@@ -253,6 +278,9 @@ impl Store {
                         "cannot write {name} in {}: {cause}",
                         Text::of(self.folder().path())
                     );
+                    if counted.insert(name.clone()) {
+                        self.note_failure(&message);
+                    }
                     if reported.insert(cause.kind()) {
                         error!("{message}; trying again");
                     }
@@ -264,6 +292,10 @@ impl Store {
                 }
             }
             budget.tidy(&self.folder());
+            for message in budget.take_failures() {
+                self.note_failure(&message);
+                error!("{message}");
+            }
             if failed.is_empty() && health.write_error.take().is_some() {
                 reported.clear();
                 info!("writing works again");
@@ -279,6 +311,7 @@ impl Store {
                 health.files_lost += 1;
             }
             health.files_waiting = failed.len();
+            counted.retain(|name| failed.contains_key(name));
             let mut queue = self.queue();
             (queue.health, queue.in_hand) = (health.clone(), 0);
             queue.unwritten.retain(|_, &mut serial| serial > handed_in);

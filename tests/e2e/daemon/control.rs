@@ -192,3 +192,75 @@ fn systemd_hears_of_readiness_reloads_liveness_and_the_stop() {
     let first = finished.stderr.lines().find(|line| !line.contains(NO_HOLD));
     assert!(first.unwrap().starts_with("<6>ready"), "{finished}");
 }
+
+fn misses(machine: &Machine) -> [u64; 2] {
+    let status = machine.status();
+    ["missed", "perhaps_missed"].map(|field| status[field].as_u64().unwrap())
+}
+
+#[test]
+fn status_tells_of_new_programs_that_ran_while_the_daemon_was_stopped() {
+    require!(Need::HoldAtStart);
+    let machine = Machine::new();
+    let program = machine.scratch.copy(steps_program(), "new");
+    let mut daemon = machine.daemon(&["-v", "--hold-timeout", "2s"]);
+    // Its libraries are then known, and so is the agent's file.
+    machine.command(steps("")).succeed();
+    assert_eq!(misses(&machine), [0, 0]);
+    daemon.signal(Signal::SIGSTOP);
+    for _ in 0..3 {
+        machine.command(steps_of(&program, "work 1")).succeed();
+    }
+    daemon.signal(Signal::SIGCONT);
+    for _ in 0..3 {
+        daemon.process.wait_for_stderr("perhaps missed pid");
+    }
+    assert_eq!(misses(&machine), [0, 3]);
+    let shown = machine.profdrain(&["status"]).succeed();
+    assert!(shown.stdout.contains("3 perhaps missed"), "{shown}");
+
+    machine.command(steps_of(&program, "work 1")).succeed();
+    daemon.process.wait_for_stderr("(3 so far)");
+    assert_eq!(misses(&machine), [3, 0]);
+}
+
+#[test]
+fn a_program_that_calls_exec_while_the_daemon_is_stopped_is_missed() {
+    require!(Need::Ebpf);
+    let machine = Machine::new();
+    let mut daemon = machine.daemon(&["-v", "--no-hold-at-start"]);
+    let _earlier = machine.start(steps("say up read"));
+    daemon.process.wait_for_stderr("wrote manifest");
+    let plain = steps_build(Compiler::Clang22).flags(["-DNO_RUNTIME"]);
+    let script = format!(
+        "work 5 raw-exec {} say up read",
+        plain.executable().display()
+    );
+    daemon.signal(Signal::SIGSTOP);
+    let _target = machine.start(steps(&script));
+    daemon.signal(Signal::SIGCONT);
+    daemon.process.wait_for_stderr("(1 so far)");
+    assert_eq!(machine.status()["missed"], 1);
+}
+
+#[test]
+fn status_counts_a_file_that_cannot_be_written_once() {
+    require!(Need::HoldAtStart);
+    let machine = Machine::new();
+    let config = machine.scratch.join("profdrain.toml");
+    std::fs::write(&config, "size_limit = '100B'").unwrap();
+    let mut daemon = machine.daemon(&["--config", "profdrain.toml"]);
+    machine.command(steps("work 7")).succeed();
+    daemon.process.wait_for_stderr("cannot write");
+    assert_eq!(machine.status()["errors"], 1);
+
+    std::fs::write(&config, "size_limit = '1MB'").unwrap();
+    daemon.signal(Signal::SIGHUP);
+    daemon.process.wait_for_stderr("writing works again");
+    let shown = machine.profdrain(&["status"]).succeed();
+    let is_told = |text| shown.stdout.contains(text);
+    assert!(
+        is_told("Errors: 1\n") && is_told("cannot write host."),
+        "{shown}"
+    );
+}

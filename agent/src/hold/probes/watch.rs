@@ -308,6 +308,10 @@ impl Watch {
         remember(&mut self.files, Plain(file), kind);
     }
 
+    pub(crate) fn kind_of(&self, file: FileKey) -> Option<u32> {
+        self.files.get(&Plain(file), 0).ok()
+    }
+
     pub(crate) fn pass_over_program(&mut self, program: ProgramKey) {
         remember(&mut self.programs, Plain(program), 0);
     }
