@@ -12,7 +12,7 @@ use super::Global;
 use super::options::{self, Following, Output, Versions};
 use super::session::{self, Session, asks_to_stop};
 use crate::follow::Context;
-use crate::image::NotInstrumented;
+use crate::image::{Unsupported, not_instrumented};
 use crate::logging;
 use crate::process::{AccessError, Process};
 use crate::supervisor::Notification;
@@ -83,9 +83,13 @@ async fn follow(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
             _ => {}
         }
     }
+    let context = session.supervisor().context().clone();
     let outcome = session.finish().await;
     if outcome.is_empty() && !args.following.events.are_wanted() {
-        warn!("no instrumented code ran, so there is no profile");
+        match Unsupported::of_paths(context.files_run()) {
+            Some(cause) => warn!("there is no profile: {cause}"),
+            None => warn!("no instrumented code ran, so there is no profile"),
+        }
     }
     Ok(outcome.show(global))
 }
@@ -100,13 +104,17 @@ fn check(pid: Pid, context: &Context, force: bool) -> anyhow::Result<Process> {
     let is_of_interest = context.kinds_in(&process)? != 0
         || force
         || process.descendants().into_iter().any(has_some);
-    match is_of_interest {
-        true => Ok(process),
-        false => Err(anyhow!(
-            "{}, or use --force if it will load or start some",
-            NotInstrumented(pid)
-        )),
+    if is_of_interest {
+        return Ok(process);
     }
+    let mut family = [pid].into_iter().chain(process.descendants());
+    Err(match family.find_map(Unsupported::of_process) {
+        None => anyhow!(
+            "{}, or use --force if it will load or start some",
+            not_instrumented(pid, None)
+        ),
+        cause => not_instrumented(pid, cause),
+    })
 }
 
 /// Children are listed after their parent is traced, so each is either in the list or seen born.

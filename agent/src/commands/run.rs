@@ -8,7 +8,7 @@ use tracing::{error, warn};
 use super::Global;
 use super::options::{Following, Output, Versions};
 use super::session::{self, Session, asks_to_stop};
-use crate::image::HOW_TO_INSTRUMENT;
+use crate::image::{HOW_TO_INSTRUMENT, Unsupported};
 use crate::process::{Process, Relay};
 use crate::supervisor::Notification;
 use crate::sys::Suspended;
@@ -61,6 +61,7 @@ async fn follow(args: Args, global: &Global) -> anyhow::Result<u8> {
     session
         .supervisor()
         .adopt(Process::open(pid)?, child.candidates())?;
+    let candidates = child.candidates();
     let relay = Relay::start(Process::open(pid)?)?;
     let (mut unstarted, mut started) = (Some(child), None);
 
@@ -78,16 +79,26 @@ async fn follow(args: Args, global: &Global) -> anyhow::Result<u8> {
             _ => {}
         }
     }
+    let context = session.supervisor().context().clone();
     let outcome = session.finish().await;
     if let Some(failure) = started.and_then(|started| started.failure()) {
         error!("{failure}");
         return Ok(failure.exit_code());
     }
     if outcome.is_empty() && !args.following.events.are_wanted() {
-        warn!(
-            "{} ran no instrumented code, so there is no profile; {HOW_TO_INSTRUMENT}",
-            Text::of(&args.command[0])
-        );
+        // Without the tracer, a command in which no site can be armed is never seen.
+        let program = candidates.into_iter().find(|path| path.is_file());
+        let cause = Unsupported::of_paths(program.into_iter().chain(context.files_run()));
+        let command = Text::of(&args.command[0]);
+        match cause {
+            Some(cause) => warn!("there is no profile: {cause}"),
+            None if !args.following.settings().holds.trace => warn!(
+                "{command} ran no instrumented code itself, and --no-trace follows none of its children, so there is no profile; leave out --no-trace, or {HOW_TO_INSTRUMENT}"
+            ),
+            None => warn!(
+                "{command} ran no instrumented code, so there is no profile; {HOW_TO_INSTRUMENT}"
+            ),
+        }
     }
     outcome.show(global);
     if args.strict && (outcome.is_empty() || outcome.loss().is_some()) {

@@ -13,7 +13,7 @@ use super::options::{self, Output, Versions};
 use super::outcome::Outcome;
 use crate::daemon::{self, DEFAULT_SOCKET, Request};
 use crate::follow::{Context, snapshot};
-use crate::image::HOW_TO_INSTRUMENT;
+use crate::image::{HOW_TO_INSTRUMENT, Unsupported};
 use crate::process::Process;
 use crate::store::{Access, Folder, Writer};
 use crate::sys::pages;
@@ -68,7 +68,13 @@ pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
             .and_then(|process| snapshot(&context, process, since.clone()));
         match manifest {
             Ok(manifest) if manifest.is_empty() => {
-                outcome.fail(anyhow!("process {pid} has run no instrumented code so far; if it should have, {HOW_TO_INSTRUMENT}"));
+                let advice = match Unsupported::of_process(pid) {
+                    Some(cause) => cause.to_string(),
+                    None => format!("if it should have, {HOW_TO_INSTRUMENT}"),
+                };
+                outcome.fail(anyhow!(
+                    "process {pid} has run no instrumented code so far; {advice}"
+                ));
             }
             Ok(manifest) => outcome.add(manifest),
             Err(cause) => outcome.fail(cause),

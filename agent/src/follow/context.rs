@@ -1,9 +1,11 @@
 //! What all followers share.
 
 use std::fs::File;
-use std::sync::{Arc, OnceLock};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use collector_common::watch::{EVENT_SOURCE, GPU_RUNTIME, INSTRUMENTED};
+use indexmap::IndexSet;
 
 use super::shared::SharedPools;
 use crate::events::Events;
@@ -11,6 +13,8 @@ use crate::image::{HostModules, Image};
 use crate::module::{FileCache, HostFile, StatedVersion};
 use crate::process::{AccessError, Process, Thread};
 use crate::store::{Folder, Store};
+
+const MAX_FILES_RUN: usize = 1024;
 
 /// Whether a process with these kinds of file is to be followed.
 type Policy = Box<dyn Fn(Thread, u32) -> bool + Send + Sync>;
@@ -24,6 +28,7 @@ pub(crate) struct Context {
     policy: OnceLock<Policy>,
     daemon_folder: OnceLock<Arc<Folder>>,
     first_gap: OnceLock<String>,
+    files_run: Mutex<IndexSet<PathBuf>>,
 }
 
 impl Context {
@@ -43,6 +48,7 @@ impl Context {
             policy: OnceLock::new(),
             daemon_folder: OnceLock::new(),
             first_gap: OnceLock::new(),
+            files_run: Mutex::default(),
         })
     }
 
@@ -98,6 +104,18 @@ impl Context {
 
     pub(super) fn note_gap(&self, message: impl FnOnce() -> String) {
         self.first_gap.get_or_init(message);
+    }
+
+    /// The first executables and libraries that were seen, which may tell why there is no profile.
+    pub(crate) fn files_run(&self) -> IndexSet<PathBuf> {
+        self.files_run.lock().expect("no holder panics").clone()
+    }
+
+    pub(super) fn note_file_run(&self, path: &Path) {
+        let mut files = self.files_run.lock().expect("no holder panics");
+        if files.len() < MAX_FILES_RUN && !files.contains(path) {
+            files.insert(path.into());
+        }
     }
 
     /// The kinds of file that a process has loaded, or 0 if there is nothing to follow it for. This

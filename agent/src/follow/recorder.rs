@@ -45,7 +45,12 @@ impl Recorder {
 
     /// It has been looked at for the first time, or once more.
     pub(super) fn see_image(&mut self, image: &Image) {
-        (self.events).see_image(image.id(), self.profiles.manifest().process());
+        let process = self.profiles.manifest().process();
+        // One that cannot be analysed is no module.
+        if let Some(executable) = &process.executable {
+            self.context.note_file_run(executable.as_ref());
+        }
+        self.events.see_image(image.id(), process);
     }
 
     pub(super) fn record(&mut self, change: Change, image: &mut Image, thread: Thread) {
@@ -90,7 +95,7 @@ impl Recorder {
                 (self.profiles).add_load(&name, entry, module.key, layout.clone());
             }
             Some(Err(cause)) => self.profiles.manifest_mut().refuse(&module.entry(), cause),
-            None => {}
+            None => self.context.note_file_run(&module.mapping.path),
         }
     }
 

@@ -7,7 +7,7 @@ use super::follower::Follower;
 use super::life::Tracing;
 use super::moments;
 use crate::format::{Manifest, Reason};
-use crate::image::NotInstrumented;
+use crate::image::{Unsupported, not_instrumented};
 use crate::process::Process;
 use crate::store::Folder;
 
@@ -21,7 +21,7 @@ pub(crate) fn snapshot(
     let mut follower = Follower::new(context.clone(), Arc::new(process), None, Tracing::Off)?;
     moments::attach(&mut follower, since)?;
     if !follower.collector().is_of_interest() {
-        return Err(NotInstrumented(pid).into());
+        return Err(not_instrumented(pid, Unsupported::of_process(pid)));
     }
     Ok(follower.finish(None, Reason::Snapshot))
 }

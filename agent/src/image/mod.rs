@@ -10,6 +10,7 @@ mod launch;
 mod linker;
 mod listed;
 mod loads;
+mod unsupported;
 mod view;
 
 pub(crate) use exec::{Change, Image};
@@ -17,12 +18,5 @@ pub(crate) use host::HostModules;
 pub(crate) use host_module::HostModule;
 pub(crate) use linker::Touched;
 pub(crate) use listed::ListedObject;
+pub(crate) use unsupported::{HOW_TO_INSTRUMENT, Unsupported, not_instrumented};
 pub(crate) use view::{View, ViewedLoad};
-
-/// What to add to a build, in a few words.
-pub(crate) const HOW_TO_INSTRUMENT: &str =
-    "build it with -fprofile-instr-generate or -fprofile-generate";
-
-#[derive(Debug, thiserror::Error)]
-#[error("process {0} has no instrumentation; {HOW_TO_INSTRUMENT}")]
-pub(crate) struct NotInstrumented(pub(crate) nix::unistd::Pid);

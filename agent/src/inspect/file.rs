@@ -10,6 +10,7 @@ use object::ReadCache;
 use super::findings::{Contents, Inspection, Module, Subject};
 use crate::format::HOST;
 use crate::format::profraw::MAGIC;
+use crate::image::Unsupported;
 use crate::module::{Embedded, FileCache, StatedVersion, each_code_object, has_coverage_mapping};
 use crate::process::open_regular;
 use crate::store::read_profile;
@@ -36,9 +37,15 @@ pub(crate) fn of_file(path: &Path, stated: StatedVersion) -> anyhow::Result<Insp
             });
         }
         add_embedded(&mut contents, path, &file, stated, &mut errors);
+        if contents.modules.is_empty() {
+            contents.unsupported = Unsupported::of_file(path, &file).map(|it| it.to_string());
+        }
         let has_nothing =
             contents.modules.is_empty() && contents.uninstrumented_code_objects.is_empty();
         if host.is_none() && has_nothing && errors.is_empty() {
+            if let Some(cause) = contents.unsupported {
+                bail!(cause);
+            }
             bail!(
                 "{} is not a whole x86-64 executable or shared library, AMD GPU code object or \
                      raw profile; give the linked program, or the pid of one that runs",

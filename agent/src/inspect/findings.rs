@@ -39,6 +39,8 @@ pub(super) struct Contents {
     pub(super) modules: Vec<Module>,
     /// The GPU of each embedded code object that has no counters.
     pub(super) uninstrumented_code_objects: Vec<String>,
+    /// Why no module is found, where that is not for want of a compiler flag.
+    pub(super) unsupported: Option<String>,
 }
 
 #[derive(Serialize)]

@@ -11,7 +11,7 @@ use tracing::subscriber::{NoSubscriber, with_default};
 use super::file::add_embedded;
 use super::findings::{Contents, Inspection, Module, Running, Subject};
 use crate::format::HOST;
-use crate::image::View;
+use crate::image::{Unsupported, View};
 use crate::module::{FileCache, StatedVersion, has_coverage_mapping};
 use crate::process::{AccessError, Process, all_pids, identity_of};
 
@@ -42,6 +42,9 @@ pub(crate) fn of_process(pid: Pid, stated: StatedVersion) -> anyhow::Result<Insp
         ..module
     }));
     contents.uninstrumented_code_objects = embedded.uninstrumented_code_objects;
+    if contents.modules.is_empty() {
+        contents.unsupported = Unsupported::of_process(pid).map(|it| it.to_string());
+    }
     Ok(Inspection::new(Subject::Process(running.into()), errors))
 }
 
@@ -93,7 +96,7 @@ fn running(view: &View) -> Result<Running, AccessError> {
         gpu_runtime: view.has_gpu_runtime(),
         contents: Contents {
             modules: modules.collect(),
-            uninstrumented_code_objects: Vec::new(),
+            ..Contents::default()
         },
     })
 }

@@ -51,7 +51,9 @@ fn show_contents(
     has_gpu_runtime: bool,
 ) -> fmt::Result {
     let (title, modules) = (style(title).bold(), &contents.modules);
-    if modules.is_empty() {
+    if let Some(cause) = &contents.unsupported {
+        writeln!(out, "{title} cannot be collected.\n\n{cause}.")?;
+    } else if modules.is_empty() {
         writeln!(out, "{title} is not instrumented.\n\n{FLAGS}")?;
     } else {
         let extent = counted(modules.len(), "instrumented module", "instrumented modules");

@@ -14,7 +14,7 @@ use serde::Serialize;
 
 pub(crate) use self::screen::show_live;
 use crate::format::{Layout, NamedFunction, function_names, timestamp};
-use crate::image::{NotInstrumented, View, ViewedLoad};
+use crate::image::{Unsupported, View, ViewedLoad, not_instrumented};
 use crate::module::Digest;
 use crate::process::{AccessError, Process};
 use crate::symbolize::profile_name;
@@ -94,7 +94,8 @@ pub(crate) struct Hottest {
 impl Meter {
     pub(crate) fn new(view: View) -> anyhow::Result<Self> {
         if view.modules().next().is_none() && !view.has_gpu_runtime() {
-            return Err(NotInstrumented(view.process().pid()).into());
+            let pid = view.process().pid();
+            return Err(not_instrumented(pid, Unsupported::of_process(pid)));
         }
         for viewed in view.modules() {
             if let Err(refusal) = viewed.layout.as_ref() {

@@ -3,6 +3,7 @@
 mod bad_input;
 mod matrix;
 mod shared_files;
+mod unsupported;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};

@@ -1,4 +1,5 @@
-//! Debian's kernels, fetched with an apt state of their own so that the machine's stays as it is.
+//! Debian's kernels and backports, fetched with an apt state of their own so that the machine's
+//! stays as it is.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -19,7 +20,7 @@ pub(crate) fn install(
     modules: &[&str],
 ) -> Result<(), Error> {
     let work = prefix.join("work");
-    let package = download(&work, suite, metapackage)?;
+    let package = download(&work, suite, metapackage, true)?;
     let tree = work.join("tree");
     run(Command::new("dpkg-deb")
         .arg("--extract")
@@ -41,8 +42,18 @@ pub(crate) fn install(
     fs::remove_dir_all(&work).map_err(cannot_write(&work))
 }
 
-/// Gives the path of the package that `metapackage` depends on.
-fn download(state: &Path, suite: &str, metapackage: &str) -> Result<PathBuf, Error> {
+pub(crate) fn unpack_backport(prefix: &Path, name: &str) -> Result<(), Error> {
+    let work = prefix.join("work");
+    let package = download(&work, "bookworm-backports", name, false)?;
+    run(Command::new("dpkg-deb")
+        .arg("--extract")
+        .arg(package)
+        .arg(prefix))?;
+    fs::remove_dir_all(&work).map_err(cannot_write(&work))
+}
+
+/// Gives the path of the package, or if it `is_meta` of the one that it depends on.
+fn download(state: &Path, suite: &str, name: &str, is_meta: bool) -> Result<PathBuf, Error> {
     let source = format!(
         "deb [arch=amd64 signed-by={KEYRING}] {} {suite} main\n",
         mirror(suite)?
@@ -65,8 +76,11 @@ fn download(state: &Path, suite: &str, metapackage: &str) -> Result<PathBuf, Err
         apt
     };
     run(apt("apt-get").args(["update", "--error-on=any"]))?;
-    let missing = || Error::Unavailable(format!("Debian's {suite} has no {metapackage}"));
-    let package = after("Depends:", apt("apt-cache").args(["depends", metapackage]));
+    let missing = || Error::Unavailable(format!("Debian's {suite} has no {name}"));
+    let package = match is_meta {
+        true => after("Depends:", apt("apt-cache").args(["depends", name])),
+        false => Some(name.into()),
+    };
     run(apt("apt-get")
         .arg("download")
         .arg(package.ok_or_else(missing)?))?;

@@ -1,6 +1,8 @@
 //! What each toolchain is made of.
 
-use crate::step::Step::{self, Alias, Borrow, Conda, Crate, CrateSource, Debian, Kernel, Link};
+use crate::step::Step::{
+    self, Alias, Backport, Borrow, Conda, Crate, CrateSource, Debian, Kernel, Link,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Toolchain {
@@ -32,6 +34,7 @@ pub enum Toolchain {
     Glibc,
     Openmpi,
     Apptainer,
+    Upx,
     /// Debian 11's kernel as `vmlinuz`, and in `modules` what a guest loads.
     Linux510,
     /// Debian 12's kernel, likewise.
@@ -73,6 +76,7 @@ impl Toolchain {
         Self::Glibc,
         Self::Openmpi,
         Self::Apptainer,
+        Self::Upx,
         Self::Linux510,
         Self::Linux61,
         Self::Linux612,
@@ -170,6 +174,13 @@ impl Toolchain {
             Self::Perf => &[Conda(&["linux-perf=6.3.10"])],
             Self::Openmpi => &[Conda(&["openmpi=5.0.11"])],
             Self::Apptainer => &[Conda(&["apptainer=1.4.5"])],
+            Self::Upx => &[
+                Backport("upx-ucl"),
+                Link {
+                    path: "bin/upx",
+                    to: "../usr/bin/upx-ucl",
+                },
+            ],
             Self::Linux510 => &[Kernel {
                 suite: "bullseye",
                 metapackage: "linux-image-amd64",

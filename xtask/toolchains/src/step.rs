@@ -14,6 +14,8 @@ pub(crate) enum Step {
     Conda(&'static [&'static str]),
     /// Unpacks exactly these packages of the machine's distribution.
     Debian(&'static [&'static str]),
+    /// Unpacks a package that Debian 12 has only as a backport.
+    Backport(&'static str),
     /// Takes the kernel that a Debian metapackage stands for now, since exact versions leave the
     /// mirrors, and those of the modules that it does not have built in.
     Kernel {
@@ -49,6 +51,7 @@ impl Step {
         match *self {
             Self::Conda(packages) => conda(prefix, packages),
             Self::Debian(packages) => debian(prefix, packages),
+            Self::Backport(package) => kernel::unpack_backport(prefix, package),
             Self::Kernel {
                 suite,
                 metapackage,
