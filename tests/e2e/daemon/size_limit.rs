@@ -36,6 +36,7 @@ fn summing_finished_runs_leaves_the_merged_totals_unchanged() {
             .succeed();
         stop(daemon);
         drop(running);
+        machine.profdrain(&["inspect", "out"]).succeed();
         machine
     };
     let (whole, limited) = (run_all(&[]), run_all(&["--size-limit", "40kB"]));

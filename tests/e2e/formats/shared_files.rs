@@ -22,6 +22,7 @@ fn assert_three_runs_are_counted_once(program: &Path, pattern: &str) -> Counters
     let ours = counters(&profiles(scratch.out(), "host"));
     let theirs = counters(&profiles(scratch.runtime_out(), ""));
     assert_eq!(ours, theirs, "{}\n{run}", program.display());
+    scratch.profdrain().args(["inspect", "out"]).succeed();
     ours
 }
 
