@@ -114,7 +114,10 @@ impl Arming {
         // Valgrind runs a translation of the code, in which a patch or a probe can be fatal.
         let is_under_valgrind = image.is_under_valgrind();
         let mut wanted = match is_under_valgrind {
-            true => Vec::new(),
+            true => {
+                traps.forget_files();
+                Vec::new()
+            }
             false => sites::wanted(image, thread, collector.ledger(), is_traced),
         };
         wanted.retain(|site| site.kind != SiteKind::Sandbox || traps.minds_sandbox());

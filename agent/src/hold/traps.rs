@@ -46,6 +46,10 @@ pub(crate) trait Traps: Send {
     /// again.
     fn disarm(&mut self) {}
 
+    /// Takes out what an earlier image has left for the files that this one is yet to map. It is
+    /// gone when this returns.
+    fn forget_files(&mut self) {}
+
     /// Whether it must hear of [`SiteKind::Sandbox`].
     fn minds_sandbox(&self) -> bool {
         false

@@ -142,6 +142,7 @@ fn a_program_under_valgrind_is_read_at_its_end_and_never_patched() {
     let script = format!("block plugin={} work=2", plugin.shared_library().display());
     for (user, is_attached) in [
         (User::Current, true),
+        (User::Current, false),
         (User::Nobody, true),
         (User::Nobody, false),
     ] {

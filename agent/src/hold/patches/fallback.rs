@@ -109,6 +109,10 @@ impl Traps for PatchesFirst {
         }
     }
 
+    fn forget_files(&mut self) {
+        self.fallback().forget_files();
+    }
+
     fn minds_sandbox(&self) -> bool {
         !matches!(self.standing, Standing::Sandboxed | Standing::Untraced)
     }

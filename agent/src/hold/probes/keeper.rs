@@ -10,6 +10,7 @@ use std::fs::File;
 use std::io::{self, IoSlice, PipeReader};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
@@ -38,8 +39,10 @@ const LONGEST_STAY: Duration = Duration::from_secs(30);
 /// many regardless.
 const MAX_BACKLOG: usize = 1024;
 const LOOK_EVERY_MS: u8 = 20;
+const LONGEST_CLOSING_MS: u16 = 10_000;
 
-/// What a message asks for. With it come an id and, for the first two, descriptors.
+/// What a message asks for. With it come an id and descriptors: the links to keep, or what to close
+/// after the links.
 const KEEP: u64 = 0;
 const KEEP_LEASED: u64 = 1;
 const CLOSE: u64 = 2;
@@ -134,6 +137,19 @@ impl Keeper {
         let _ = self.send(CLOSE, id, &[]);
     }
 
+    /// Returns when the links are closed, or after [`LONGEST_CLOSING_MS`].
+    pub(super) fn close_and_wait(&self, ids: impl Iterator<Item = LinkId>) {
+        let pipe = io::pipe().ok();
+        let receipt = Vec::from_iter(pipe.iter().map(|(_, open_end)| open_end.as_raw_fd()));
+        ids.for_each(|id| _ = self.send(CLOSE, id, &receipt));
+        if let Some(end) = pipe.map(|(end, _)| end) {
+            let _ = poll(
+                &mut [PollFd::new(end.as_fd(), PollFlags::POLLIN)],
+                LONGEST_CLOSING_MS,
+            );
+        }
+    }
+
     /// Perf events must not be closed while a thread is held (`truce.rs`), so they go `in_a_lull`.
     pub(super) fn close_soon(&self, id: LinkId, in_a_lull: bool) {
         let _ = self.send(if in_a_lull { CLOSE_IN_A_LULL } else { CLOSE }, id, &[]);
@@ -201,8 +217,9 @@ impl Kept {
                 .backlog
                 .extend(self.links.remove(&id).into_iter().flatten()),
             _ => {
+                let receipt = Arc::new(descriptors);
                 for link in self.links.remove(&id).into_iter().flatten() {
-                    self.close(link);
+                    self.close((link, receipt.clone()));
                 }
                 if let Some(leased) = self.leased.remove(&id) {
                     self.close(leased);

@@ -234,6 +234,10 @@ impl Traps for Links {
         wanted.iter().filter_map(failure).collect()
     }
 
+    fn forget_files(&mut self) {
+        (self.loaded.keeper).close_and_wait(self.links.drain(..).map(|link| link.id));
+    }
+
     fn note_exec(&mut self) {
         // The thread that called exec is the leader now, and can be named again.
         if std::mem::take(&mut self.leader_is_gone) {
