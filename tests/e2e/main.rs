@@ -10,6 +10,7 @@ mod formats;
 mod harness;
 mod life;
 mod old_kernel;
+mod pressure;
 mod safety;
 mod sample;
 mod softgpu;

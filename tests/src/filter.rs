@@ -93,27 +93,28 @@ impl Filter {
 }
 
 /// Loads a word of the call's description, and compares it.
-fn is(offset: usize, comparison: u32, value: u32) -> [sock_filter; 2] {
+pub(crate) fn is(offset: usize, comparison: u32, value: u32) -> [sock_filter; 2] {
     [
         statement(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset as u32),
         statement(libc::BPF_JMP | comparison, value),
     ]
 }
 
-/// Answers with `error` if all conditions hold, and otherwise goes on to the next rule.
 fn refuse(conditions: &[[sock_filter; 2]], error: i32) -> Vec<sock_filter> {
+    answer(conditions, libc::SECCOMP_RET_ERRNO | error as u32)
+}
+
+/// Answers with `action` if all conditions hold, and otherwise goes on to the next rule.
+pub(crate) fn answer(conditions: &[[sock_filter; 2]], action: u32) -> Vec<sock_filter> {
     let mut rule = conditions.concat();
     for (following, jump) in (1..).step_by(2).zip(rule.iter_mut().rev().step_by(2)) {
         jump.jf = following;
     }
-    rule.push(statement(
-        libc::BPF_RET,
-        libc::SECCOMP_RET_ERRNO | error as u32,
-    ));
+    rule.push(statement(libc::BPF_RET, action));
     rule
 }
 
-fn statement(code: u32, k: u32) -> sock_filter {
+pub(crate) fn statement(code: u32, k: u32) -> sock_filter {
     sock_filter {
         code: code as u16,
         jt: 0,

@@ -180,6 +180,11 @@ impl Process {
         }
     }
 
+    /// Like [`Self::write_line`], for a child that may have ended.
+    pub fn offer_line(&mut self, line: &str) {
+        let _ = writeln!(self.child.stdin.as_mut().expect("stdin is open"), "{line}");
+    }
+
     pub fn close_stdin(&mut self) {
         self.child.stdin = None;
     }

@@ -13,6 +13,8 @@ pub(crate) enum Refusal {
     MergeMissed,
     #[error("its runtime may have merged a pool (%m) just before the daemon met it")]
     MergeBeforeAttach,
+    #[error("profdrain could not look at it in time, for lack of descriptors or memory")]
+    SeenTooLate,
     /// The counters before a merge could not be used.
     #[error(transparent)]
     BeforeMerge(BadReading),

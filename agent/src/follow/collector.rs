@@ -105,8 +105,17 @@ impl Collector {
         self.profiles_mut().apply(key, event);
     }
 
-    pub(super) fn apply_to_all(&mut self, event: impl Fn() -> Event) {
-        for key in self.ledger().loads().collect::<Vec<_>>() {
+    pub(super) fn apply_where(
+        &mut self,
+        is_affected: impl Fn(&LoadKey) -> bool,
+        event: impl Fn() -> Event,
+    ) {
+        for key in self
+            .ledger()
+            .loads()
+            .filter(is_affected)
+            .collect::<Vec<_>>()
+        {
             self.apply(key, event());
         }
     }
@@ -191,7 +200,7 @@ impl Collector {
 
     /// Takes every load out, with all that it has counted.
     pub(super) fn withdraw_all(&mut self) {
-        self.apply_to_all(|| Event::Withdrawn);
+        self.apply_where(|_| true, || Event::Withdrawn);
         if let Some(image) = self.image_mut() {
             image.loads_mut().clear();
         }

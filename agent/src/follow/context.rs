@@ -102,7 +102,7 @@ impl Context {
         self.first_gap.get().map(String::as_str)
     }
 
-    pub(super) fn note_gap(&self, message: impl FnOnce() -> String) {
+    pub(crate) fn note_gap(&self, message: impl FnOnce() -> String) {
         self.first_gap.get_or_init(message);
     }
 

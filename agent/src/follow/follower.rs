@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tracing::debug;
+use tracing::{debug, warn};
 
 use super::arming::{Arming, LeakChecks};
 use super::collector::Collector;
 use super::context::Context;
-use super::gaps::Gap;
+use super::gaps::{Doubt, Gap};
 use super::life::{Life, Step, Tracing};
-use crate::counts::{Ledger, Taken};
+use crate::counts::{Event, Ledger, Refusal, Taken};
 use crate::format::{End, Manifest, Reason, timestamp};
 use crate::hold::{Hold, Traps};
+use crate::process::shortage::{self, Shortage};
 use crate::process::{AccessError, Process, Thread};
 use crate::store::Publishing;
 use crate::sys::buffers;
@@ -48,6 +49,7 @@ pub(crate) struct Follower {
     tracing: Tracing,
     collector: Collector,
     arming: Arming,
+    doubt: Doubt,
     request: Option<Request>,
 }
 
@@ -63,6 +65,7 @@ impl Follower {
             tracing,
             collector: Collector::new(context, process)?,
             arming: Arming::new(traps),
+            doubt: Doubt::None,
             request: None,
         })
     }
@@ -73,6 +76,9 @@ impl Follower {
 
     pub(super) fn take_step(&mut self, step: Step) {
         self.life = self.life.after(step);
+        if matches!(step, Step::Exec) {
+            self.doubt = Doubt::None;
+        }
     }
 
     /// Whether it is to be finished now.
@@ -197,8 +203,35 @@ impl Follower {
         Some(thread)
     }
 
+    pub(super) fn note_shortage(&mut self, shortage: Shortage, doubt: Doubt) {
+        let message = format!("{}: {shortage}", self.collector.who());
+        if self.doubt == Doubt::None {
+            warn!("counts may be missing of {message}");
+        }
+        self.doubt = self.doubt.max(doubt);
+        self.collector.note_gap(Gap::Short(shortage));
+        // That is told only of a process that is known to be instrumented.
+        self.collector.context().note_gap(|| message);
+        if let Some(program) = self.collector.program_mut() {
+            program.armed.mark_stale();
+        }
+        self.refuse_doubtful();
+    }
+
+    fn refuse_doubtful(&mut self) {
+        let refused = || Event::Refused(Refusal::SeenTooLate);
+        match self.doubt {
+            Doubt::None => {}
+            Doubt::Merges => self.collector.apply_to_merging_loads(refused),
+            Doubt::Everything => self
+                .collector
+                .apply_where(|key| !key.is_on_device(), refused),
+        }
+    }
+
     /// What follows each job.
     pub(super) fn settle(&mut self) {
+        self.refuse_doubtful();
         if self.tracing == Tracing::OnceInstrumented
             && self.request.is_none()
             && self.collector.ledger().loads().next().is_some()
@@ -241,7 +274,12 @@ impl Follower {
         if end.is_some() {
             self.arming.drop_traps();
         }
-        let was_read = end.is_none() && self.read_running(moment).is_some();
+        let (was_read, shortage) =
+            shortage::during(|| end.is_none() && self.read_running(moment).is_some());
+        match shortage {
+            Some(shortage) => self.note_shortage(shortage, Doubt::Merges),
+            None => self.refuse_doubtful(),
+        }
         self.arming.disarm_for_good();
         let was_killed = matches!(end, Some(End::Signaled { .. }));
         let was_killed_unheld = was_killed && !self.is_traced() && self.life.is_followed();

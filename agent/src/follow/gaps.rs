@@ -3,6 +3,7 @@
 
 use crate::counts::Incomplete;
 use crate::hold::SiteKind;
+use crate::process::shortage::Shortage;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub(super) enum Gap {
@@ -20,9 +21,22 @@ pub(super) enum Gap {
     UnderValgrind,
     #[error("{}", Incomplete::LetGoForLeakCheck)]
     LeakCheck,
+    #[error(transparent)]
+    Short(Shortage),
     /// With the mechanism's words for why a site could not be armed.
     #[error("{0}")]
     Unarmed(String),
+}
+
+/// What may be wrong with the counts of an image, since the agent ran short in a job. It holds for the
+/// modules that are found later too, which that job may have overlooked.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Doubt {
+    None,
+    /// A merge, or the arming of its site, may have been missed.
+    Merges,
+    /// It was the first job, so the counts that the process came with are not known either.
+    Everything,
 }
 
 /// The first gap of each kind, in one image.

@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use super::follower::Follower;
-use super::gaps::Gap;
+use super::gaps::{Doubt, Gap};
 use super::life::Tracing;
 use super::moments::{self, Admission};
 use crate::format::Reason;
 use crate::hold::{Call, Hold, SiteKind};
+use crate::process::shortage;
 
 pub(crate) enum Job {
     /// A first job: the process was running before the agent came.
@@ -51,14 +52,61 @@ pub(crate) enum Job {
     Publish,
 }
 
+/// When what a job has changed is published.
+#[derive(PartialEq, Eq)]
+enum When {
+    Now,
+    /// Now, and with no state for a later agent.
+    NearEnd,
+    /// More loads or unloads may follow.
+    MayWait,
+}
+
 impl Job {
     /// Only a first job can fail, and the process is then not followed.
     pub(crate) fn run(self, follower: &mut Follower) -> anyhow::Result<()> {
         if !follower.life().is_followed() {
             return Ok(());
         }
-        let mut is_near_end = false;
-        let mut may_postpone = false;
+        let (doubt, publishing) = (self.doubt(), self.publishing());
+        let (is_settling, shortage) = shortage::during(|| self.work(follower));
+        if let Some(shortage) = shortage.filter(|_| doubt != Doubt::None) {
+            follower.note_shortage(shortage, doubt);
+        }
+        if is_settling? {
+            follower.settle();
+            if !(publishing == When::MayWait && follower.postpone_publishing()) {
+                follower.publish(publishing == When::NearEnd);
+            }
+        }
+        Ok(())
+    }
+
+    /// What is in doubt if the agent runs short in it.
+    fn doubt(&self) -> Doubt {
+        match self {
+            Self::Attach | Self::Admit(..) | Self::Born { .. } => Doubt::Everything,
+            // The next reading makes up for it.
+            Self::Read(Reason::Interval) => Doubt::None,
+            _ => Doubt::Merges,
+        }
+    }
+
+    fn publishing(&self) -> When {
+        use SiteKind::{DeviceLoader, Exit, HostLoader, HsaFreeze, Unmap};
+        match self {
+            Self::Call(call, _) => match call.kind {
+                HostLoader | Unmap | DeviceLoader | HsaFreeze => When::MayWait,
+                Exit => When::NearEnd,
+                _ => When::Now,
+            },
+            Self::Ending { .. } => When::NearEnd,
+            _ => When::Now,
+        }
+    }
+
+    /// Returns false if nothing has been read, so that there is nothing to publish.
+    fn work(self, follower: &mut Follower) -> anyhow::Result<bool> {
         match self {
             Self::Attach => {
                 moments::attach(follower, None)?;
@@ -66,13 +114,9 @@ impl Job {
             }
             Self::AwaitExec(candidates) => {
                 moments::await_exec(follower, candidates);
-                return Ok(());
+                return Ok(false);
             }
-            Self::Admit(admission, pause) => {
-                if !moments::admit(follower, admission, pause)? {
-                    return Ok(());
-                }
-            }
+            Self::Admit(admission, pause) => return moments::admit(follower, admission, pause),
             Self::SetTracing(tracing) => follower.set_tracing(tracing),
             Self::Born {
                 borrows_memory,
@@ -85,18 +129,12 @@ impl Job {
                 moments::on_exec(follower, by_leader, hold.clone());
                 follower.keep_for_request(hold);
             }
-            Self::Call(call, hold) => {
-                use SiteKind::{DeviceLoader, Exit, HostLoader, HsaFreeze, Unmap};
-                is_near_end = call.kind == Exit;
-                may_postpone = matches!(call.kind, HostLoader | Unmap | DeviceLoader | HsaFreeze);
-                moments::on_call(follower, call, hold);
-            }
+            Self::Call(call, hold) => moments::on_call(follower, call, hold),
             Self::LeaderEnding => _ = follower.arming().with_traps(|it| it.note_leader_gone()),
             Self::LeakCheck { has_probes, hold } => {
                 moments::on_leak_check(follower, has_probes, hold);
             }
             Self::Ending { by_signal, hold } => {
-                is_near_end = true;
                 moments::on_ending(follower, by_signal, hold);
             }
             Self::Read(moment) => moments::read(follower, moment),
@@ -104,10 +142,6 @@ impl Job {
             Self::Unfollowed => follower.collector().note_gap(Gap::Suspended),
             Self::Publish => {}
         }
-        follower.settle();
-        if !(may_postpone && follower.postpone_publishing()) {
-            follower.publish(is_near_end);
-        }
-        Ok(())
+        Ok(true)
     }
 }

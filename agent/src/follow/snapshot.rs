@@ -8,7 +8,7 @@ use super::life::Tracing;
 use super::moments;
 use crate::format::{Manifest, Reason};
 use crate::image::{Unsupported, not_instrumented};
-use crate::process::Process;
+use crate::process::{Process, shortage};
 use crate::store::Folder;
 
 /// With `since`, the counts of the snapshot in that folder are taken off.
@@ -19,7 +19,7 @@ pub(crate) fn snapshot(
 ) -> anyhow::Result<Manifest> {
     let pid = process.pid();
     let mut follower = Follower::new(context.clone(), Arc::new(process), None, Tracing::Off)?;
-    moments::attach(&mut follower, since)?;
+    shortage::or_fail(|| moments::attach(&mut follower, since))??;
     if !follower.collector().is_of_interest() {
         return Err(not_instrumented(pid, Unsupported::of_process(pid)));
     }

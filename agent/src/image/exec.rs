@@ -15,7 +15,7 @@ use super::loads::Loads;
 use crate::counts::{LoadKey, Reading};
 use crate::module::{FileCache, StatedVersion};
 use crate::process::{
-    Address, HostMemory, ImageMemory, ListEntry, ListState, Mapping, MappingQuery, Thread,
+    Address, HostMemory, ImageMemory, ListEntry, ListState, Mapping, MappingQuery, Thread, shortage,
 };
 use crate::reading::ReadError;
 
@@ -56,7 +56,8 @@ pub(crate) struct Image {
 impl Image {
     /// It knows of no module until it is updated.
     pub(crate) fn open(thread: Thread, files: &Arc<FileCache>) -> io::Result<Self> {
-        let (launch, memory) = (Launch::of(thread), ImageMemory::open(thread)?);
+        let launch = shortage::or_fail(|| Launch::of(thread))?;
+        let memory = ImageMemory::open(thread)?;
         let id = thread.image_id()?;
         Ok(Self {
             id,

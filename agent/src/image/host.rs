@@ -11,7 +11,7 @@ use tracing::warn;
 use super::host_module::HostModule;
 use crate::counts::LoadKey;
 use crate::module::{FileCache, HostFile};
-use crate::process::{Address, FileId, Mapping, Thread};
+use crate::process::{Address, FileId, Mapping, Thread, shortage};
 use crate::text::Text;
 
 const PAGE: u64 = 4096;
@@ -154,8 +154,12 @@ impl HostModules {
         }
         let is_code = |it: &Mapping| it.file == mapping.file && it.executable && !it.shared;
         let was_unmapped = || !thread.mappings().is_ok_and(|now| now.contains(mapping));
-        match (thread.open_mapped(mapping)).and_then(|opened| self.files.get(&opened)) {
+        let analyse = || self.files.get(&thread.open_mapped(mapping)?);
+        let (analysed, shortage) = shortage::during(analyse);
+        match analysed {
             Ok(Some(file)) => return Some(file),
+            // The next look tries again.
+            _ if shortage.is_some() => return None,
             Err(cause) if cause.kind() == io::ErrorKind::NotFound && was_unmapped() => return None,
             Err(cause) if all.iter().any(is_code) => warn!(
                 "pid {}: cannot tell whether {} is instrumented: {cause}",

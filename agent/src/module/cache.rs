@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use indexmap::IndexMap;
 
 use super::{HostFile, StatedVersion};
+use crate::process::shortage::noted;
 
 /// About this much memory is kept for files that no followed process uses.
 const CAPACITY_BYTES: u64 = 32 << 20;
@@ -72,7 +73,7 @@ impl FileCache {
     fn analyse(&self, file: &File, len: u64) -> io::Result<Option<HostFile>> {
         let failure = RefCell::new(None);
         let read_at = |offset, into: &mut [u8]| {
-            file.read_exact_at(into, offset).map_err(|error| {
+            noted(file.read_exact_at(into, offset)).map_err(|error| {
                 let kind = error.kind();
                 if kind != io::ErrorKind::UnexpectedEof {
                     failure.replace(Some(error));

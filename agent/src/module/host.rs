@@ -15,6 +15,7 @@ use super::elf::{Elf, Form, ReadAt, string_in};
 use super::sections::{SectionTable, read_layout};
 use super::{Digest, Function, PatchPlan, Segment, StatedVersion, runtime};
 use crate::format::{Layout, LayoutError, Region, Sections, VersionWord};
+use crate::process::shortage;
 
 const PROBED: [(&str, SiteKind); 13] = [
     ("exit", SiteKind::Exit),
@@ -147,6 +148,13 @@ impl HostFile {
         if let Some((_, plan)) = kept.get().filter(|(known, _)| *known == notifier) {
             return Some(plan.clone());
         }
+        // One that was made from a part of the file would differ from the plan of the next agent.
+        let plan = Arc::new(shortage::or_fail(|| self.make_plan(file, notifier)).ok()??);
+        kept.get_or_init(|| (notifier, plan.clone()));
+        Some(plan)
+    }
+
+    fn make_plan(&self, file: &File, notifier: Option<u64>) -> Option<PatchPlan> {
         let function = |kind, address| Function { kind, address };
         let mut functions = self.functions.clone();
         // A sanitizer's last check is announced by `exit`.
@@ -156,15 +164,12 @@ impl HostFile {
             functions.extend(self.runtime_functions(file));
         }
         functions.extend(notifier.map(|address| function(SiteKind::DeviceLoader, address)));
-        let plan = self.examine(file, |elf, len| PatchPlan::of_file(elf, len, &functions));
-        let plan = Arc::new(plan?);
-        kept.get_or_init(|| (notifier, plan.clone()));
-        Some(plan)
+        self.examine(file, |elf, len| PatchPlan::of_file(elf, len, &functions))
     }
 
     /// None if `file` is not the one that was analysed.
     fn examine<T>(&self, file: &File, look: impl FnOnce(&Elf<'_>, u64) -> T) -> Option<T> {
-        let read_at = |offset, into: &mut [u8]| file.read_exact_at(into, offset);
+        let read_at = |offset, into: &mut [u8]| shortage::noted(file.read_exact_at(into, offset));
         let len = file.metadata().ok()?.len();
         let elf = Elf::open(&read_at, Form::File(len), elf::EM_X86_64)?;
         (elf.segments == self.segments).then(|| look(&elf, len))
@@ -174,8 +179,7 @@ impl HostFile {
     /// to `exec`, `_exit` and `prctl`. A stripped file's code is searched, once.
     pub(crate) fn runtime_functions(&self, file: &File) -> Vec<Function> {
         let search = || self.examine(file, |elf, _| runtime::functions(elf));
-        let found = (self.runtime_functions).get_or_init(|| search().unwrap_or_default());
-        found.clone()
+        shortage::once(&self.runtime_functions, || search().unwrap_or_default())
     }
 
     /// Roughly the bytes that this keeps allocated.

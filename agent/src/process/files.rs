@@ -13,6 +13,7 @@ use nix::unistd::{Gid, Uid, getpid, setfsgid, setfsuid};
 use procfs::process::Status;
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
+use super::shortage::noted;
 use super::{Mapping, Thread, walk};
 use crate::sys::offered;
 
@@ -169,10 +170,12 @@ fn take_rights(own: &Status, its: &Status, capabilities: u64) -> io::Result<()> 
 
 /// Finds a file without opening it, which for a FIFO or a device could block or act.
 pub(super) fn locate(path: &Path) -> io::Result<File> {
-    OpenOptions::new()
-        .read(true)
-        .custom_flags(libc::O_PATH)
-        .open(path)
+    noted(
+        OpenOptions::new()
+            .read(true)
+            .custom_flags(libc::O_PATH)
+            .open(path),
+    )
 }
 
 fn locate_under(root: &File, path: &Path) -> io::Result<File> {
@@ -182,9 +185,9 @@ fn locate_under(root: &File, path: &Path) -> io::Result<File> {
     match openat2(root, path, how) {
         // At `..` it gives up if anything on the machine was renamed or mounted meanwhile.
         Err(cause) if offered::is_refusal(cause) || cause == Errno::EAGAIN => {
-            walk::locate_under(root, path)
+            noted(walk::locate_under(root, path))
         }
-        located => Ok(located?.into()),
+        located => Ok(noted(located)?.into()),
     }
 }
 
@@ -197,9 +200,10 @@ pub(super) fn open_located(located: &File) -> io::Result<File> {
             "not a regular file",
         ));
     }
-    OpenOptions::new()
+    let opened = OpenOptions::new()
         .read(true)
         // Another process's lease on the file would otherwise block the call.
         .custom_flags(libc::O_NONBLOCK)
-        .open(format!("/proc/self/fd/{}", located.as_raw_fd()))
+        .open(format!("/proc/self/fd/{}", located.as_raw_fd()));
+    noted(opened)
 }

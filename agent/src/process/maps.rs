@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io::Read;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
-use std::{fs, io, str};
+use std::{io, str};
 
 use serde::{Deserialize, Serialize};
 
@@ -37,7 +37,7 @@ impl Thread {
         // The file has no size, and each small read makes the kernel find its place again.
         let mut text = Vec::with_capacity(16 << 10);
         // Through `take`, nothing asks for that size.
-        (fs::File::open(self.path("maps"))?.take(u64::MAX)).read_to_end(&mut text)?;
+        (self.open("maps")?.take(u64::MAX)).read_to_end(&mut text)?;
         if text.is_empty() {
             return Err(nix::Error::ESRCH.into());
         }

@@ -1,12 +1,13 @@
 //! Reading a target's memory. Nothing in the agent writes to its data.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, IoSliceMut};
 use std::os::unix::fs::FileExt;
 
 use nix::errno::Errno;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 
+use super::shortage::noted;
 use super::{Address, Thread};
 use crate::sys::offered;
 
@@ -40,7 +41,11 @@ impl Memory for HostMemory {
                 base: address.get() as usize,
                 len: into.len(),
             };
-            let copied = process_vm_readv(self.0.0, &mut [IoSliceMut::new(into)], &[remote])?;
+            let copied = noted(process_vm_readv(
+                self.0.0,
+                &mut [IoSliceMut::new(into)],
+                &[remote],
+            ))?;
             if copied == 0 {
                 return Err(Errno::EFAULT.into());
             }
@@ -64,7 +69,12 @@ impl Memory for HostMemory {
                 len,
             });
             let (remote, wanted) = (remote.collect::<Vec<_>>(), into.len());
-            if process_vm_readv(self.0.0, &mut [IoSliceMut::new(into)], &remote)? != wanted {
+            if noted(process_vm_readv(
+                self.0.0,
+                &mut [IoSliceMut::new(into)],
+                &remote,
+            ))? != wanted
+            {
                 return Err(Errno::EFAULT.into());
             }
         }
@@ -74,7 +84,7 @@ impl Memory for HostMemory {
 
 impl HostMemory {
     fn through_file(self) -> io::Result<impl Memory> {
-        let file = File::open(self.0.path("mem"))?;
+        let file = self.0.open("mem")?;
         Ok(ImageMemory {
             file,
             mapped: Address::NULL,
@@ -97,7 +107,7 @@ impl HostMemory {
 
 /// It is on the first thread's stack.
 fn seed_address(thread: Thread) -> io::Result<Address> {
-    let vector = fs::read(thread.path("auxv"))?;
+    let vector = thread.read("auxv")?;
     let address = vector
         .chunks_exact(16)
         .map(bytemuck::pod_read_unaligned::<[u64; 2]>)
@@ -117,20 +127,20 @@ pub(crate) struct ImageMemory {
 impl ImageMemory {
     pub(crate) fn open(thread: Thread) -> io::Result<Self> {
         Ok(Self {
-            file: File::open(thread.path("mem"))?,
+            file: thread.open("mem")?,
             mapped: seed_address(thread).unwrap_or_default(),
         })
     }
 
     /// After an exec or the end. While the image lives, reading an unmapped address is an error.
     pub(crate) fn is_gone(&self) -> bool {
-        matches!(self.file.read_at(&mut [0], self.mapped.get()), Ok(0))
+        matches!(noted(self.file.read_at(&mut [0], self.mapped.get())), Ok(0))
     }
 }
 
 impl Memory for ImageMemory {
     fn read(&self, address: Address, into: &mut [u8]) -> io::Result<()> {
-        self.file.read_exact_at(into, address.get())
+        noted(self.file.read_exact_at(into, address.get()))
     }
 }
 

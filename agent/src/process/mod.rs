@@ -12,6 +12,7 @@ mod memory;
 mod program;
 mod query;
 mod relay;
+pub(crate) mod shortage;
 mod thread;
 mod uri;
 mod vfork;

@@ -19,7 +19,7 @@ pub(crate) struct MappingQuery(File);
 
 impl MappingQuery {
     pub(crate) fn open(thread: Thread) -> io::Result<Self> {
-        File::open(thread.path("maps")).map(Self)
+        thread.open("maps").map(Self)
     }
 
     pub(crate) fn is_offered() -> bool {

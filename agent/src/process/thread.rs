@@ -4,6 +4,8 @@ use nix::unistd::Pid;
 use procfs::FromRead;
 use procfs::process::{Stat, Status};
 use sha2::{Digest, Sha256};
+
+use super::shortage::noted;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::{fs, io};
@@ -17,6 +19,14 @@ impl Thread {
         format!("/proc/{}/{entry}", self.0).into()
     }
 
+    pub(crate) fn read(self, entry: &str) -> io::Result<Vec<u8>> {
+        noted(fs::read(self.path(entry)))
+    }
+
+    pub(super) fn open(self, entry: &str) -> io::Result<fs::File> {
+        noted(fs::File::open(self.path(entry)))
+    }
+
     pub(crate) fn stat(self) -> io::Result<Stat> {
         self.parse("stat")
     }
@@ -27,19 +37,19 @@ impl Thread {
 
     /// All threads of its process, itself included.
     pub(super) fn siblings(self) -> io::Result<Vec<Self>> {
-        Ok(fs::read_dir(self.path("task"))?
+        Ok(noted(fs::read_dir(self.path("task")))?
             .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
             .map(|tid| Self(Pid::from_raw(tid)))
             .collect())
     }
 
     pub(super) fn parse<T: FromRead>(self, entry: &str) -> io::Result<T> {
-        parse(&fs::read(self.path(entry))?)
+        parse(&self.read(entry)?)
     }
 
     /// Tells this image from the others that the process has had, by the addresses it was given.
     pub(crate) fn image_id(self) -> io::Result<u64> {
-        let hash = Sha256::digest(fs::read(self.path("auxv"))?);
+        let hash = Sha256::digest(self.read("auxv")?);
         Ok(bytemuck::pod_read_unaligned(&hash[..8]))
     }
 
@@ -54,7 +64,7 @@ impl Thread {
 
     /// The environment that the current image started with.
     pub(crate) fn environment(self) -> Environment {
-        Environment(fs::read(self.path("environ")).unwrap_or_default())
+        Environment(self.read("environ").unwrap_or_default())
     }
 }
 

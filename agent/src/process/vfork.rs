@@ -1,7 +1,5 @@
 //! Whether a process runs in its parent's memory, as between `vfork` and exec.
 
-use std::fs;
-
 use nix::unistd::Pid;
 
 use super::{Address, HostMemory, Memory, Process, Thread};
@@ -25,11 +23,12 @@ fn shares_memory(child: Pid, parent: Pid) -> bool {
 /// Whether `thread` is still in the call that made `child`, and lent it its memory.
 fn waits_in_vfork(thread: Thread, child: Pid) -> Option<bool> {
     const VFORK: u64 = (libc::CLONE_VM | libc::CLONE_VFORK) as u64;
-    let children = fs::read_to_string(thread.path(&format!("task/{}/children", thread.0))).ok()?;
+    let children =
+        String::from_utf8(thread.read(&format!("task/{}/children", thread.0)).ok()?).ok()?;
     if children.split_whitespace().last()? != child.to_string() {
         return Some(false);
     }
-    let call = fs::read_to_string(thread.path("syscall")).ok()?;
+    let call = String::from_utf8(thread.read("syscall").ok()?).ok()?;
     let mut words = call.split_whitespace();
     let number = words.next()?.parse().ok()?;
     let first = u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok()?;

@@ -433,7 +433,9 @@ impl Supervisor {
         let process = match Process::open(pid) {
             Ok(process) => process,
             Err(cause) => {
-                warn!("cannot follow a new process: {cause}");
+                let message = format!("cannot follow a new process: {cause}");
+                warn!("{message}");
+                self.context.note_gap(|| message);
                 self.tracer.let_go(pid);
                 return None;
             }

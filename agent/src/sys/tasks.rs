@@ -16,6 +16,12 @@ pub(crate) fn kill(pid: Pid, signal: i32) -> nix::Result<()> {
     Errno::result(unsafe { libc::kill(pid.as_raw(), signal) }).map(drop)
 }
 
+pub(crate) fn is_thread_of(thread: Pid, process: Pid) -> bool {
+    // SAFETY: the call takes three integers, and with signal 0 sends nothing.
+    let found = unsafe { libc::syscall(libc::SYS_tgkill, process.as_raw(), thread.as_raw(), 0) };
+    Errno::result(found) != Err(Errno::ESRCH)
+}
+
 pub(crate) fn share_memory(one: Pid, other: Pid) -> nix::Result<bool> {
     const KCMP_VM: i32 = 1;
     let (one, other) = (one.as_raw(), other.as_raw());

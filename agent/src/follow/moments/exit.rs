@@ -44,7 +44,7 @@ pub(in crate::follow) fn on_leak_check(follower: &mut Follower, has_probes: bool
     }
     if follower.life() != Life::Exiting {
         follower.collector().note_gap(Gap::LeakCheck);
-        (follower.collector()).apply_to_all(|| Event::Lost(Incomplete::LetGoForLeakCheck));
+        (follower.collector()).apply_where(|_| true, || Event::Lost(Incomplete::LetGoForLeakCheck));
     }
     follower.take_step(Step::LetGo);
 }

@@ -6,6 +6,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 use crate::module::Edit;
+use crate::process::shortage::noted;
 use crate::process::{Address, Thread};
 
 const BREAKPOINT: u8 = 0xcc;
@@ -16,16 +17,16 @@ pub(super) struct Code(File);
 impl Code {
     pub(super) fn open(thread: Thread) -> io::Result<Self> {
         let mut options = File::options();
-        Ok(Self(
-            options.read(true).write(true).open(thread.path("mem"))?,
-        ))
+        Ok(Self(noted(
+            options.read(true).write(true).open(thread.path("mem")),
+        )?))
     }
 
     /// The bytes that are now where `edit` goes.
     fn at(&self, bias: u64, edit: &Edit) -> Option<Vec<u8>> {
         let mut bytes = vec![0; edit.patched.len()];
         let address = Address::loaded(bias, edit.address).get();
-        self.0.read_exact_at(&mut bytes, address).ok()?;
+        noted(self.0.read_exact_at(&mut bytes, address)).ok()?;
         Some(bytes)
     }
 
@@ -69,7 +70,7 @@ impl Code {
         if self.has(bias, edit) {
             return Ok(());
         }
-        (self.0).write_all_at(&edit.patched, Address::loaded(bias, edit.address).get())
+        noted((self.0).write_all_at(&edit.patched, Address::loaded(bias, edit.address).get()))
     }
 
     /// Leaves alone what is not the edit's: the library may have gone, and another have come.

@@ -3,27 +3,35 @@
 //! trial pass, so a process with just as many, in the same container or service, is taken to have
 //! the same.
 
-use std::fs;
 use std::sync::LazyLock;
 
 use nix::unistd::getpid;
 
-use crate::process::{Process, Thread};
+use crate::process::{Process, Thread, shortage};
 
+/// Also if that cannot be found out.
 pub(super) fn has_filter_of_its_own(process: &Process) -> bool {
+    let look = || {
+        process
+            .threads()
+            .into_iter()
+            .flatten()
+            .any(is_filtered_apart)
+    };
+    shortage::or_fail(look).unwrap_or(true)
+}
+
+fn is_filtered_apart(thread: Thread) -> bool {
     static AGENTS: LazyLock<Option<Vec<String>>> = LazyLock::new(|| seccomp_of(Thread(getpid())));
-    let threads = process.threads().unwrap_or_default();
-    let cgroup_of = |thread: Thread| fs::read(thread.path("cgroup")).ok();
+    let cgroup_of = |thread: Thread| thread.read("cgroup").ok();
     let is_beside_agent = |thread| cgroup_of(thread) == cgroup_of(Thread(getpid()));
-    threads.into_iter().any(|thread| {
-        let filtered = seccomp_of(thread).filter(|state| !state.is_empty());
-        filtered.is_some_and(|state| Some(&state) != AGENTS.as_ref() || !is_beside_agent(thread))
-    })
+    let filtered = seccomp_of(thread).filter(|state| !state.is_empty());
+    filtered.is_some_and(|state| Some(&state) != AGENTS.as_ref() || !is_beside_agent(thread))
 }
 
 /// The mode and, from Linux 5.9, the number of filters. Empty without a filter.
 fn seccomp_of(thread: Thread) -> Option<Vec<String>> {
-    let status = fs::read(thread.path("status")).ok()?;
+    let status = thread.read("status").ok()?;
     let status = String::from_utf8_lossy(&status);
     let lines = status.lines().filter(|line| line.starts_with("Seccomp"));
     let values = lines.filter_map(|line| line.split_whitespace().nth(1));

@@ -1,10 +1,10 @@
 //! Pausing a process, and telling which bytes of its code its threads have yet to run.
 
-use std::fs;
 use std::time::Duration;
 
 use crate::hold::tracer::{Pauser, Position, SignalPlaces};
 use crate::module::Edit;
+use crate::process::shortage::{self, Shortage};
 use crate::process::{Address, HostMemory, Memory, Process, Thread};
 
 /// How often the process is paused for bytes that a thread is in the middle of.
@@ -19,6 +19,9 @@ pub(super) enum Unfinished {
     NotPaused,
     #[error("a thread kept running the very bytes that a patch replaces")]
     Busy,
+    /// What went unseen could be a thread that a stop or a write would harm.
+    #[error(transparent)]
+    Short(#[from] Shortage),
 }
 
 /// Pauses the process for `write`, again and again until that returns true.
@@ -30,12 +33,14 @@ pub(super) fn while_paused(
     for attempt in 0..ATTEMPTS {
         std::thread::sleep(BETWEEN_ATTEMPTS * attempt);
         // A thread that never sleeps for long must be stopped in the end.
-        let threads = process.threads().ok().filter(|_| attempt < ATTEMPTS / 2);
-        let transfers: Vec<_> = (threads.into_iter().flatten().filter_map(Transfer::of)).collect();
+        let transfers: Vec<_> = shortage::or_fail(|| {
+            let threads = process.threads().ok().filter(|_| attempt < ATTEMPTS / 2);
+            (threads.into_iter().flatten().filter_map(Transfer::of)).collect()
+        })?;
         let spared = transfers.iter().map(|it| it.position.thread).collect();
         let (pause, positions, signalled_at) =
             (pauser.pause(process.pid(), spared)).ok_or(Unfinished::NotPaused)?;
-        let in_use = InUse::by(&positions, transfers, signalled_at);
+        let in_use = shortage::or_fail(|| InUse::by(&positions, transfers, signalled_at))?;
         if (pause.while_it_lasts(|| write(&in_use))).ok_or(Unfinished::NotPaused)? {
             return Ok(());
         }
@@ -51,7 +56,7 @@ struct Transfer {
 
 impl Transfer {
     fn of(thread: Thread) -> Option<Self> {
-        let call = fs::read_to_string(thread.path("syscall")).ok()?;
+        let call = String::from_utf8(thread.read("syscall").ok()?).ok()?;
         let (number, rest) = call.split_once(' ')?;
         let words = rest.split_whitespace();
         let words = words.map(|it| u64::from_str_radix(it.trim_start_matches("0x"), 16).ok());

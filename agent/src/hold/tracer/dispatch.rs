@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use libc::user_regs_struct as Registers;
-use nix::unistd::{Pid, gettid};
+use nix::unistd::Pid;
 use tokio::time::{Instant, sleep_until};
 
 use super::calls::{call, call_in_stub, is_at_patch, restricts_system_calls};
@@ -19,6 +19,7 @@ use super::waits::Waits;
 use crate::hold::breakpoints::{Armed, Breakpoints};
 use crate::hold::{Call, Hold, SiteKind, Traps};
 use crate::process::{AccessError, Address, Process, Thread};
+use crate::sys::tasks;
 
 pub(crate) struct Tracer {
     groups: HashMap<Pid, Group>,
@@ -227,10 +228,7 @@ impl Tracer {
         }
         if Thread(parent).path(&format!("task/{}", child.0)).exists() {
             self.add(child, parent);
-        } else if child
-            .status()
-            .is_ok_and(|status| status.tracerpid == gettid().as_raw())
-        {
+        } else if ptrace::is_awaited(child) {
             self.unborn.insert(child);
         }
     }
@@ -242,16 +240,19 @@ impl Tracer {
 
     /// The first sight of a thread or a process, which may come before its parent's report of it.
     fn welcome(&mut self, thread: Thread, change: Change) -> Option<(Pid, Traced)> {
-        let status = thread.status().ok()?;
-        if status.tracerpid != gettid().as_raw() {
+        // One that has been killed meanwhile is reported again.
+        let Some(registers) = ptrace::registers(thread) else {
             let Change::GroupStop(signal) = change else {
                 return None;
             };
             return Some((thread.0, Traced::Stopped(signal)));
-        }
-        let pid = Pid::from_raw(status.tgid);
+        };
+        let Some(pid) = self.process_of_new(thread) else {
+            self.resume(thread, change.signal());
+            return None;
+        };
         // A stub's thread only ends. In a pause it would keep the one that waits for it from stopping.
-        if pid != thread.0 && ptrace::registers(thread).is_some_and(|it| is_at_patch(&it)) {
+        if pid != thread.0 && is_at_patch(&registers) {
             ptrace::detach(thread, 0);
             return None;
         }
@@ -285,6 +286,14 @@ impl Tracer {
                 self.handle(thread, change)
             }
         }
+    }
+
+    /// This needs no descriptor, since a thread that cannot be placed is lost to the agent.
+    fn process_of_new(&self, thread: Thread) -> Option<Pid> {
+        let is_in = |&pid: &Pid| tasks::is_thread_of(thread.0, pid);
+        (Some(thread.0).filter(is_in))
+            .or_else(|| Some(Pid::from_raw(thread.status().ok()?.tgid)))
+            .or_else(|| self.groups.keys().copied().find(is_in))
     }
 
     fn exec(&mut self, thread: Thread, pid: Pid) -> Option<(Pid, Traced)> {
@@ -352,10 +361,7 @@ impl Tracer {
     /// A stop on the way to a signal's delivery. A breakpoint's SIGCONT first makes every thread
     /// of the process trap, and is then delivered to the one that hit, unless that blocks it.
     fn interrupted(&mut self, thread: Thread, pid: Pid, change: Change) -> Option<(Pid, Traced)> {
-        let signal = match change {
-            Change::Signal(signal) => signal,
-            _ => 0,
-        };
+        let signal = change.signal();
         let registers = ptrace::registers(thread)?;
         if signal == libc::SIGURG && is_at_patch(&registers) && ptrace::is_aimed_at(thread) {
             // The signal is the stub's own, so it is taken away.

@@ -5,6 +5,7 @@ use std::mem;
 use libc::user_regs_struct as Registers;
 use nix::errno::Errno;
 use nix::sys::ptrace::{self, Options};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
 
 use crate::process::Thread;
 use crate::sys::ptrace::{self as sys, Request};
@@ -32,6 +33,16 @@ pub(super) enum Change {
     Exiting,
     /// With its status as `wait` gives it.
     Gone(i32),
+}
+
+impl Change {
+    /// What the thread is about to be delivered, or 0.
+    pub(super) fn signal(self) -> i32 {
+        match self {
+            Self::Signal(signal) => signal,
+            _ => 0,
+        }
+    }
 }
 
 pub(super) fn seize(thread: Thread) -> nix::Result<()> {
@@ -89,6 +100,13 @@ pub(super) fn consume_stop(thread: Thread) -> Option<Change> {
 pub(super) fn has_moved(thread: Thread) -> bool {
     let flags = libc::WEXITED | libc::WSTOPPED | libc::WNOWAIT;
     wait(libc::P_PID, thread.0.as_raw() as u32, flags).is_some()
+}
+
+/// Whether a change of it is yet to come, because it is the agent's tracee or child.
+pub(super) fn is_awaited(thread: Thread) -> bool {
+    let flags =
+        WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT | WaitPidFlag::__WALL;
+    waitid(Id::Pid(thread.0), flags) != Err(Errno::ECHILD)
 }
 
 pub(super) fn has_any_change() -> bool {

@@ -1,0 +1,65 @@
+//! Noticing that the agent itself ran short of descriptors or memory.
+//!
+//! A target may vanish at any time, so most who look at one take a failure for "it is not there" and
+//! go on. After a shortage that would be a guess. So each access to a target passes its result through
+//! [`noted`], and whoever draws a conclusion from several asks [`during`].
+
+use std::cell::Cell;
+use std::sync::OnceLock;
+use std::{fmt, io};
+
+use nix::errno::Errno;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Shortage(Errno);
+
+thread_local! {
+    static FIRST: Cell<Option<Shortage>> = const { Cell::new(None) };
+}
+
+pub(crate) fn noted<T>(result: Result<T, impl Into<io::Error>>) -> io::Result<T> {
+    result.map_err(Into::into).inspect_err(|cause| {
+        let errno = cause.raw_os_error().map(Errno::from_raw);
+        let errno = errno.filter(|it| matches!(it, Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM));
+        FIRST.set(FIRST.get().or(errno.map(Shortage)));
+    })
+}
+
+/// Runs `work`, and also gives the first shortage in it. An enclosing call sees that too.
+pub(crate) fn during<T>(work: impl FnOnce() -> T) -> (T, Option<Shortage>) {
+    let earlier = FIRST.take();
+    let result = work();
+    (result, FIRST.replace(earlier.or(FIRST.get())))
+}
+
+/// For work whose result would be a guess after a shortage.
+pub(crate) fn or_fail<T>(work: impl FnOnce() -> T) -> Result<T, Shortage> {
+    let (result, shortage) = during(work);
+    shortage.map_or(Ok(result), Err)
+}
+
+/// Like `get_or_init`, but what was made during a shortage is not kept.
+pub(crate) fn once<T: Clone>(kept: &OnceLock<T>, make: impl FnOnce() -> T) -> T {
+    kept.get().cloned().unwrap_or_else(|| match during(make) {
+        (made, None) => kept.get_or_init(|| made).clone(),
+        (made, Some(_)) => made,
+    })
+}
+
+impl From<Shortage> for io::Error {
+    fn from(Shortage(errno): Shortage) -> Self {
+        errno.into()
+    }
+}
+
+impl std::error::Error for Shortage {}
+
+impl fmt::Display for Shortage {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self.0 {
+            Errno::ENOMEM => "profdrain ran out of memory",
+            Errno::EMFILE => "profdrain had too many open files; raise `ulimit -Hn`",
+            _ => "the machine had too many open files",
+        })
+    }
+}
