@@ -2,6 +2,7 @@
 //! done to it. Each gives a follower a [`Hold`].
 
 mod breakpoints;
+mod filters;
 mod mechanism;
 mod patches;
 mod probes;

@@ -93,6 +93,18 @@ fn waits_are_not_interrupted_and_keep_their_timeouts() {
 }
 
 #[test]
+fn a_filter_that_forbids_restart_syscall_never_sees_it() {
+    let program = Build::new(Compiler::Clang22, "safety/sandboxed_sleep.c").coverage();
+    let expected = "nanosleep 0\nclock_nanosleep 0\npoll 0\nfutex ETIMEDOUT\n";
+    for scratch in both_modes() {
+        let alone = scratch.command(program.executable()).succeed();
+        assert_eq!(alone.stdout, expected);
+        let run = scratch.profdrain_run([program.executable()]).succeed();
+        assert_eq!(run.stdout, expected);
+    }
+}
+
+#[test]
 fn a_crash_leaves_the_same_status_and_core_file() {
     let crash = |scratch: &Scratch, is_followed: bool| {
         let script = r#"ulimit -c "$(ulimit -Hc)"; exec "$0""#;

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 
 use super::Patches;
-use super::filters::has_filter_of_its_own;
+use crate::hold::filters::has_filter_of_its_own;
 use crate::hold::{Site, SiteKind, Traps};
 
 const SANDBOXED: &str = "it restricts its own system calls, so a patch might kill it; \

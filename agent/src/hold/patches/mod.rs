@@ -4,7 +4,6 @@
 
 mod code;
 mod fallback;
-mod filters;
 mod in_use;
 mod trial;
 

@@ -4,6 +4,9 @@
 //! EINTR. Their result is changed to the code by which the kernel restarts a call unless a handler
 //! runs. A restart begins its timeout again, so such a call is watched, and ended when it is due.
 //! Where a socket's timeout cannot be learnt, the call is restarted only so many times.
+//!
+//! Other calls go on by themselves, as `restart_syscall`. A filter that the program has written for
+//! its own calls may kill for that one, so there they are restarted in the same way.
 
 use std::collections::{BTreeSet, HashMap};
 use std::os::fd::RawFd;
@@ -16,11 +19,14 @@ use nix::unistd::Pid;
 use tokio::time::Instant;
 
 use super::ptrace;
+use crate::hold::filters::thread_has_filter_of_its_own;
 use crate::process::{Process, Thread};
 
 const INTERRUPTED: i64 = -libc::EINTR as i64;
 /// ERESTARTNOHAND.
 const RESTART_UNLESS_HANDLED: i64 = -514;
+/// ERESTART_RESTARTBLOCK.
+const CONTINUE_UNLESS_HANDLED: i64 = -516;
 /// An interrupt is spent on whichever stop comes next, so it is repeated until the call has ended.
 const INTERRUPT_AGAIN: Duration = Duration::from_millis(5);
 /// For a call whose timeout is unknown, which could otherwise be kept from ever ending.
@@ -73,10 +79,15 @@ impl Waits {
     pub(super) fn hide_interruption(&mut self, thread: Thread, pid: Pid, registers: &Registers) {
         let is_known = self.is_at_its_wait(thread, registers);
         match registers.rax as i64 {
-            INTERRUPTED | RESTART_UNLESS_HANDLED if is_known => {}
-            INTERRUPTED => {
+            INTERRUPTED | RESTART_UNLESS_HANDLED | CONTINUE_UNLESS_HANDLED if is_known => {}
+            result @ (INTERRUPTED | CONTINUE_UNLESS_HANDLED) => {
                 self.forget(thread);
-                match restartable(thread, pid, registers) {
+                let limit = match result {
+                    INTERRUPTED => restartable(thread, pid, registers),
+                    _ => continuable(thread, registers)
+                        .filter(|_| thread_has_filter_of_its_own(thread)),
+                };
+                match limit {
                     None => return,
                     Some(Limit::None) => {}
                     Some(limit) => {
@@ -114,7 +125,7 @@ impl Waits {
 
     /// At a system call's entry or exit.
     pub(super) fn note_call(&mut self, thread: Thread, registers: &Registers) {
-        let is_interrupted = registers.rax as i64 == INTERRUPTED;
+        let is_interrupted = matches!(registers.rax as i64, INTERRUPTED | CONTINUE_UNLESS_HANDLED);
         if is_interrupted {
             // Another thread may have taken the signal, and then there would be no further stop.
             ptrace::interrupt(thread);
@@ -169,10 +180,7 @@ fn restartable(thread: Thread, pid: Pid, registers: &Registers) -> Option<Limit>
     const IORING_ENTER_ABS_TIMER: u64 = 1 << 5;
     const IORING_ENTER_EXT_ARG_REG: u64 = 1 << 6;
     let word = |address: u64, offset| ptrace::word(thread, address.wrapping_add(offset));
-    let timespec = |address| {
-        let seconds = Duration::from_secs(word(address, 0).filter(|_| address != 0)?);
-        seconds.checked_add(Duration::from_nanos(word(address, 8)?))
-    };
+    let timespec = |address| timespec_at(thread, address);
     let socket = registers.rdi as RawFd;
     let (timeout, error) = match ptrace::call_number(registers)? {
         libc::SYS_epoll_wait | libc::SYS_epoll_pwait => {
@@ -205,6 +213,44 @@ fn restartable(thread: Thread, pid: Pid, registers: &Registers) -> Option<Limit>
         _ => return None,
     };
     Some(Limit::after(timeout, error))
+}
+
+/// For a call that the kernel would continue as `restart_syscall`.
+fn continuable(thread: Thread, registers: &Registers) -> Option<Limit> {
+    const WALL_CLOCKS: [i32; 3] = [
+        libc::CLOCK_REALTIME,
+        libc::CLOCK_MONOTONIC,
+        libc::CLOCK_BOOTTIME,
+    ];
+    let timespec = |address| timespec_at(thread, address);
+    // The kernel has just stored what is left, if the program has given a place for that.
+    let rest = |whole, left| timespec(left).or_else(|| timespec(whole));
+    let (timeout, error) = match ptrace::call_number(registers)? {
+        libc::SYS_nanosleep => (rest(registers.rdi, registers.rsi), 0),
+        libc::SYS_clock_nanosleep if WALL_CLOCKS.contains(&(registers.rdi as i32)) => {
+            (rest(registers.rdx, registers.r10), 0)
+        }
+        libc::SYS_poll => {
+            let millis = u64::try_from(registers.rdx as i32).ok();
+            (millis.map(Duration::from_millis), 0)
+        }
+        // The other waits on a futex have a deadline, which a restart keeps.
+        libc::SYS_futex => {
+            let is_relative = registers.rsi as i32 & libc::FUTEX_CMD_MASK == libc::FUTEX_WAIT;
+            (
+                timespec(registers.r10).filter(|_| is_relative),
+                libc::ETIMEDOUT,
+            )
+        }
+        _ => return None,
+    };
+    Some(Limit::after(timeout, error))
+}
+
+fn timespec_at(thread: Thread, address: u64) -> Option<Duration> {
+    let word = |offset| ptrace::word(thread, address.wrapping_add(offset));
+    let seconds = Duration::from_secs(word(0).filter(|_| address != 0)?);
+    seconds.checked_add(Duration::from_nanos(word(8)?))
 }
 
 fn of_socket(

@@ -1,4 +1,4 @@
-//! Whether a process may make the stub's system calls. Nobody without SYS_ADMIN can read a seccomp
+//! Whether a process may make calls that are not its own. Nobody without SYS_ADMIN can read a seccomp
 //! filter, and one that forbids a call often kills the caller. The agent's own filters have let the
 //! trial pass, so a process with just as many, in the same container or service, is taken to have
 //! the same.
@@ -19,6 +19,11 @@ pub(super) fn has_filter_of_its_own(process: &Process) -> bool {
             .any(is_filtered_apart)
     };
     shortage::or_fail(look).unwrap_or(true)
+}
+
+/// The same for one thread.
+pub(super) fn thread_has_filter_of_its_own(thread: Thread) -> bool {
+    shortage::or_fail(|| is_filtered_apart(thread)).unwrap_or(true)
 }
 
 fn is_filtered_apart(thread: Thread) -> bool {
