@@ -151,7 +151,9 @@ fn agents_with_probes_do_not_stall_each_other() {
         for _ in 0..3 {
             let scratch = Scratch::new();
             let target = words(puppet(), &["work=2", &plugin(), &again]);
-            let mut run = scratch.profdrain_run_with(options, target).start();
+            // A stall lasts for any timeout, and three agents on a busy core can outlast the default.
+            let options = [options, &["--hold-timeout", "60s"]].concat();
+            let mut run = scratch.profdrain_run_with(&options, target).start();
             run.write_line(&format!("work=3 {} exit=0", plugin()));
             let run = run.finish().assert_code(0);
             assert!(!run.stderr.contains("warning"), "{run}");
