@@ -1,7 +1,7 @@
 //! Recognising LLVM's profile runtime, and a C library's system calls, in a stripped file.
 
 use collector_common::SiteKind;
-use iced_x86::{Code, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
 use memchr::memmem;
 
 use super::Function;
@@ -95,11 +95,38 @@ fn version_getter(elf: &Elf<'_>) -> Option<VersionGetter> {
     let return_magic = [&[0x48, 0xb8][..], &MAGIC.to_le_bytes()].concat();
     let mut candidates = code::find(elf, &return_magic).take(MAX_CANDIDATES);
     candidates.find_map(|address| {
-        let code = code::decode(elf, address, NEIGHBOURHOOD_BYTES);
-        let mut functions = code.split(|it| it.mnemonic() == Mnemonic::Ret).map(essence);
+        let mut functions = short_functions(elf, address);
         functions.next().filter(|get_magic| get_magic.len() == 1)?;
         (functions.take(NEIGHBOURS)).find_map(|function| as_getter(&function))
     })
+}
+
+/// The essence of each function from `start` on, up to its first return or jump.
+fn short_functions(elf: &Elf<'_>, start: u64) -> impl Iterator<Item = Vec<Instruction>> {
+    let (bytes, mut at) = (
+        elf.bytes_from(start, NEIGHBOURHOOD_BYTES)
+            .unwrap_or_default(),
+        0,
+    );
+    let functions = std::iter::from_fn(move || {
+        // mold 1 pads with zeros, which decode to instructions that can run into the next function.
+        at += bytes[at..].iter().take_while(|&&byte| byte == 0).count();
+        let address = start.wrapping_add(at as u64);
+        let mut code = Vec::new();
+        for instruction in Decoder::with_ip(64, &bytes[at..], address, DecoderOptions::NONE) {
+            at += instruction.len();
+            match instruction.mnemonic() {
+                Mnemonic::INVALID => break,
+                Mnemonic::Ret => return Some(essence(&code)),
+                // A jump alone is gold's padding. A function that ends in one is no getter.
+                Mnemonic::Jmp if essence(&code).is_empty() => return Some(Vec::new()),
+                Mnemonic::Jmp => return Some(essence(&[&code[..], &[instruction]].concat())),
+                _ => code.push(instruction),
+            }
+        }
+        None
+    });
+    functions.filter(|function| !function.is_empty())
 }
 
 /// Recognises a function that returns a variable's value and does nothing else.

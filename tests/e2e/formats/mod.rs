@@ -1,6 +1,7 @@
 //! Every compiler, kind of instrumentation and way of linking, against LLVM's own runtime.
 
 mod bad_input;
+mod linkers;
 mod matrix;
 mod shared_files;
 mod unsupported;

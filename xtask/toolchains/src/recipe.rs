@@ -24,6 +24,8 @@ pub enum Toolchain {
     Shellcheck,
     /// The interpreter, with ruff and mypy.
     Python,
+    /// mold 2, and gold, which later binutils lack.
+    Linkers,
     /// NVIDIA's ptxas and nvdisasm, which need no GPU.
     Cuda,
     Ispc,
@@ -69,6 +71,7 @@ impl Toolchain {
         Self::Bpf,
         Self::Shellcheck,
         Self::Python,
+        Self::Linkers,
         Self::Cuda,
         Self::Ispc,
         Self::Perf,
@@ -169,6 +172,7 @@ impl Toolchain {
             ],
             Self::Python => &[Conda(&["python=3.11", "ruff=0.16.9", "mypy=2.3.0"])],
             Self::Shellcheck => &[Conda(&["shellcheck=0.11.0"])],
+            Self::Linkers => &[Conda(&["mold=2.40.4", "binutils_impl_linux-64=2.40"])],
             Self::Cuda => &[Conda(&["cuda-nvcc-tools=13.2.51", "cuda-nvdisasm=13.2.51"])],
             Self::Ispc => &[Conda(&["ispc=1.17.0"])],
             Self::Perf => &[Conda(&["linux-perf=6.3.10"])],
