@@ -5,6 +5,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use nix::sys::statfs::{NFS_SUPER_MAGIC, fstatfs};
 use tempfile::NamedTempFile;
 use tracing::debug;
 
+use crate::format::profraw::MAGIC;
 use crate::format::short_hash;
 use crate::process::{boot_id, open_regular};
 
@@ -75,6 +77,13 @@ fn boot_of(name: &str) -> Option<&str> {
 
 fn is_abandoned(path: &Path, boot: &str, can_lock: bool) -> io::Result<bool> {
     let draft = open_regular(path)?;
+    // A name with no boot could also be that of a user's `.draftignore`.
+    let mut magic = [0; 8];
+    if boot.is_empty()
+        && !(draft.read_exact_at(&mut magic, 0).is_ok() && magic == MAGIC.to_le_bytes())
+    {
+        return Ok(false);
+    }
     let found = draft.metadata()?;
     let is_old = (found.modified()?.elapsed()).is_ok_and(|age| age > ABANDONED_AFTER);
     // An empty one may be about to be locked.

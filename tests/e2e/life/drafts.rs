@@ -62,16 +62,18 @@ fn a_draft_of_another_machine_or_release_is_cleared_after_a_day() {
         "out/.draftOld001",
         "out/objects/.draft.0123456789abcdef.Old002",
     ];
-    let no_draft = "out/.draft-of-a-letter";
+    let no_drafts = ["out/.draft-of-a-letter", "out/.draftignore"];
     let kept = [
-        no_draft,
+        no_drafts[0],
         "out/.draft.0123456789abcdef.New001",
         "out/.draftNew002",
+        no_drafts[1],
     ];
     for file in old.iter().chain(&kept) {
-        fs::write(scratch.join(file), "x").unwrap();
+        fs::write(scratch.join(file), b"\x81rforpl\xff").unwrap();
     }
-    for file in old.iter().chain([&no_draft]) {
+    fs::write(scratch.join(no_drafts[1]), "*.profraw\n").unwrap();
+    for file in old.iter().chain(&no_drafts) {
         make_old(&scratch, file);
     }
     scratch.profdrain_run(["true"]).succeed();
