@@ -221,7 +221,7 @@ impl Collector {
 
     /// Brings the ledger's loads up to date. Returns false if the process cannot be seen.
     pub(super) fn look(&mut self, thread: Thread) -> bool {
-        if self.image().is_none_or(Image::is_gone) {
+        if self.image().is_none_or(|it| it.is_gone_for(thread)) {
             let image = Image::open(thread, self.context().files());
             let (Ok(image), Ok(identity)) = (image, identity_of(&self.process, thread)) else {
                 return false;

@@ -89,6 +89,11 @@ impl Image {
         self.memory.is_gone()
     }
 
+    /// The same, and also while something else keeps the memory that `thread` has left.
+    pub(crate) fn is_gone_for(&self, thread: Thread) -> bool {
+        self.memory.is_left_by(thread) || self.is_gone()
+    }
+
     pub(crate) fn is_under_valgrind(&self) -> bool {
         self.launch.is_under_valgrind()
     }
@@ -140,7 +145,7 @@ impl Image {
     pub(crate) fn update_host(&mut self, thread: Thread) -> io::Result<()> {
         let mappings = thread.mappings()?;
         // After an exec or the end, these were not this image's mappings, or not all of them.
-        if self.is_gone() {
+        if self.is_gone_for(thread) {
             return Err(nix::Error::ESRCH.into());
         }
         self.update_range(thread, Address::ALL, &mappings);
@@ -155,7 +160,7 @@ impl Image {
         let parts = touched.mappings(&query).ok()?;
         // A load must have one name, so a file system's number is first taken from the listing.
         let mut mappings = parts.iter().flat_map(|(_, mappings)| mappings);
-        if self.is_gone() || !mappings.all(|it| self.host.has_device(it.file.device)) {
+        if self.is_gone_for(thread) || !mappings.all(|it| self.host.has_device(it.file.device)) {
             return None;
         }
         for (range, mappings) in parts {

@@ -136,7 +136,7 @@ impl View {
     fn update(&mut self) -> io::Result<Thread> {
         let thread = self.process.live_thread()?;
         let updated = self.image.update_host(thread);
-        if updated.is_err() && self.image.is_gone() && !self.process.has_ended() {
+        if updated.is_err() && self.image.is_gone_for(thread) && !self.process.has_ended() {
             self.image = Image::open(thread, &self.files)?;
             self.loads.clear();
             self.image.update_host(thread)?;

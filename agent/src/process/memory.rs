@@ -119,6 +119,8 @@ fn seed_address(thread: Thread) -> io::Result<Address> {
 /// pages. It stays tied to the image that it was opened for.
 pub(crate) struct ImageMemory {
     file: File,
+    /// That of the random bytes which the kernel gave the image.
+    ///
     /// At an unmapped address the kernel tries to grow the stack. The write lock that it takes for
     /// that is tens of milliseconds in coming while a thread waits in a probe.
     mapped: Address,
@@ -135,6 +137,23 @@ impl ImageMemory {
     /// After an exec or the end. While the image lives, reading an unmapped address is an error.
     pub(crate) fn is_gone(&self) -> bool {
         matches!(noted(self.file.read_at(&mut [0], self.mapped.get())), Ok(0))
+    }
+
+    /// Whether `thread` has called exec since this was opened. The old memory can outlast that: a
+    /// child of `vfork` may have it, and the kernel keeps it while it sets anybody's uprobe.
+    pub(crate) fn is_left_by(&self, thread: Thread) -> bool {
+        let differs = |memory: &dyn Memory| {
+            let [mut own, mut its] = [[0; 16]; 2];
+            let read = memory.read(self.mapped, &mut its);
+            self.read(self.mapped, &mut own).is_ok()
+                && match read {
+                    Ok(()) => own != its,
+                    Err(cause) => matches!(cause.raw_os_error(), Some(libc::EFAULT | libc::EIO)),
+                }
+        };
+        // The quick way also fails at a page that the program has made unreadable.
+        let memory = HostMemory(thread);
+        differs(&memory) && memory.through_file().is_ok_and(|it| differs(&it))
     }
 }
 

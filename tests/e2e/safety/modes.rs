@@ -169,6 +169,36 @@ fn agents_with_probes_do_not_stall_each_other() {
 }
 
 #[test]
+fn no_trace_notices_an_exec_whose_old_memory_lives_on() {
+    require!(Need::Probes);
+    let scratch = Scratch::new();
+    let mut run = scratch
+        .profdrain_run_with(&["--no-trace"], [puppet()])
+        .start();
+    tell(&mut run, "work=2");
+    let borrower = ask(&mut run, "lend-memory");
+    run.write_line(&format!("exec={}", puppet().display()));
+    // What is written before the exec may be read before it, and be lost.
+    let stat = || {
+        procfs::process::Process::new(borrower)
+            .unwrap()
+            .stat()
+            .unwrap()
+    };
+    let vector_of = |pid| procfs::process::Process::new(pid).unwrap().auxv().ok();
+    eventually("it has called exec", || {
+        vector_of(stat().ppid) != vector_of(borrower)
+    });
+    tell(&mut run, "work=3");
+    nix::sys::signal::kill(nix::unistd::Pid::from_raw(borrower), Signal::SIGKILL).unwrap();
+    eventually("the old memory is gone", || stat().state == 'Z');
+    tell(&mut run, &plugin());
+    let run = run.finish().assert_code(0);
+    assert!(!run.stderr.contains("warning"), "{run}");
+    assert_eq!(calls(scratch.out(), "work"), 5);
+}
+
+#[test]
 fn no_trace_collects_device_unloads() {
     require!(Need::Probes);
     let scratch = Scratch::new();

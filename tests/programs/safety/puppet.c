@@ -72,6 +72,8 @@ static void *await_signals(void *unused) {
   return unused;
 }
 
+static int keep_memory(void *unused) { return pause() + !unused; }
+
 static void forbid_signals_and_threads(void) {
   struct sock_filter rules[] = {
       BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
@@ -164,6 +166,9 @@ static void obey(char *word) {
     }
     wait(&number);
     printf("status %d\n", number);
+  } else if (!strcmp(word, "lend-memory")) {
+    printf("lend-memory %d\n",
+           clone(keep_memory, (char *)malloc(1 << 16) + (1 << 16), CLONE_VM, NULL));
   } else if (!strcmp(word, "exec")) {
     execl(value, value, NULL);
   } else if (!strcmp(word, "work-at-exit")) {
