@@ -5,11 +5,11 @@
 
 #![deny(unsafe_code)]
 
+mod amounts;
 mod commands;
 mod counts;
 mod daemon;
 mod doctor;
-mod duration;
 mod events;
 mod follow;
 mod format;

@@ -11,6 +11,7 @@
 
 mod both_users;
 mod build;
+mod busy;
 mod collatz;
 mod compiler;
 mod container;
@@ -32,6 +33,7 @@ mod user;
 
 pub use both_users::{both_users, each_user};
 pub use build::{Build, source_path};
+pub use busy::BusyCores;
 pub use collatz::{assert_collatz_counted, check_collatz, collatz};
 pub use compiler::{Compiler, prefix, tool};
 pub use container::Container;

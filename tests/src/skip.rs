@@ -42,6 +42,8 @@ pub enum Need {
     PerfEvents,
     /// Any user may make a user namespace, as a container without root needs.
     UserNamespaces,
+    /// Any user may use io_uring.
+    IoUring,
     /// A program on the PATH.
     Program(&'static str),
     /// A toolchain that not every distribution has.
@@ -91,6 +93,10 @@ impl Need {
                     "needs user namespaces for every user",
                 )
             }
+            Self::IoUring => unless(
+                has_io_uring() && sysctl("kernel/io_uring_disabled").unwrap_or(0) == 0,
+                "needs io_uring for every user",
+            ),
             Self::Program(name) => {
                 let path = env::var_os("PATH").unwrap_or_default();
                 let is_there = env::split_paths(&path).any(|folder| folder.join(name).exists());
@@ -127,6 +133,11 @@ pub fn ptrace_scope() -> i32 {
 pub fn has_pidfds() -> bool {
     // SAFETY: the call takes two integers, which name no process.
     Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, 0, 0) }) != Err(Errno::ENOSYS)
+}
+
+fn has_io_uring() -> bool {
+    // SAFETY: the call fails at its null pointer.
+    Errno::result(unsafe { libc::syscall(libc::SYS_io_uring_setup, 1, 0) }) == Err(Errno::EFAULT)
 }
 
 pub fn is_linux_from(major: u8, minor: u8) -> bool {

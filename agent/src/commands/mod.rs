@@ -24,6 +24,8 @@ use tracing::{Level, error};
 
 use self::options::Global;
 use crate::logging;
+use crate::process::budget;
+use crate::sys::heap;
 
 /// Writes LLVM profiles (.profraw) for running CPU and HIP processes, from outside.
 #[derive(Parser)]
@@ -104,6 +106,9 @@ pub fn main() -> ExitCode {
         Global { quiet: true, .. } => Level::ERROR,
         _ => Level::INFO,
     };
+    if budget::address_space().is_some() {
+        heap::use_one_arena();
+    }
     let _log = logging::start(level, command.holds_targets());
     command.run(&global).unwrap_or_else(|cause| {
         error!("{cause:#}");

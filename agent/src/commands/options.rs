@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::duration::{hold_timeout, period};
+use crate::amounts::{hold_timeout, period, size};
 use crate::format::VersionWord;
 use crate::hold::{HoldOptions, Mechanism};
 use crate::module::StatedVersion;
@@ -61,6 +61,10 @@ pub(super) struct Following {
     /// The longest that a thread waits for a reading
     #[arg(long, value_name = "TIME", default_value = DEFAULT_HOLD_TIMEOUT, value_parser = hold_timeout)]
     hold_timeout: Duration,
+    /// The memory that profdrain allows itself [default: a quarter of the machine's or the control
+    /// group's, and at most half of `ulimit -v`]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub(super) memory_limit: Option<u64>,
     /// What catches exit, exec, and the unloading of libraries and code objects
     #[arg(long, value_enum, default_value_t)]
     mode: Mechanism,

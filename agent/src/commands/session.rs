@@ -14,21 +14,25 @@ use crate::follow::Context;
 use crate::format::{HOST, Manifest, Name};
 use crate::hold::Mechanism;
 use crate::module::StatedVersion;
-use crate::process::AccessError;
+use crate::process::{AccessError, budget};
 use crate::store::{Access, Content, Folder, Writer};
 use crate::supervisor::{Notification, Settings, Signals, Supervisor};
 use crate::sys::Inherited;
 
 /// Threads that may be reading processes at once.
-const MAX_WORKERS: usize = 256;
+const MAX_WORKERS: u64 = 256;
+/// Under `ulimit -v`, so that their stacks take a sixteenth of it.
+const ADDRESSES_A_WORKER: u64 = 32 << 20;
 /// How long the agent waits at its end for any one process. systemd waits 90 seconds.
 const LAST_READING_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Runs `work` on this thread, which ptrace ties the targets to.
 pub(super) fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let affordable = budget::address_space().map(|bytes| bytes / ADDRESSES_A_WORKER);
+    let workers = affordable.map_or(MAX_WORKERS, |it| it.clamp(8, MAX_WORKERS));
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
-        .max_blocking_threads(MAX_WORKERS)
+        .max_blocking_threads(workers as usize)
         .build()?;
     let result = runtime.block_on(work);
     // A worker may be stuck in a target's file system for good.
@@ -53,6 +57,7 @@ impl Session {
         versions: &Versions,
         following: &Following,
     ) -> anyhow::Result<Self> {
+        budget::choose(following.memory_limit);
         let (stated, settings) = (versions.stated(), following.settings());
         Self::start(
             &output.output,

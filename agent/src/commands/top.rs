@@ -28,7 +28,7 @@ pub(super) struct Args {
     #[arg(value_parser = options::pid)]
     pid: Pid,
     /// The time between readings, as in 200ms or 10s
-    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = crate::duration::period)]
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = crate::amounts::period)]
     interval: Duration,
     /// Print this many tables as plain text, and leave
     #[arg(short = 'n', long, value_name = "N")]

@@ -124,6 +124,10 @@ impl Account {
         &mut self.loads[&key]
     }
 
+    pub(super) fn pack(&mut self) {
+        self.loads.values_mut().for_each(Tally::pack);
+    }
+
     pub(super) fn add_load(&mut self, key: LoadKey, layout: Arc<Layout>) {
         self.loads.insert(key, Tally::new(layout));
     }

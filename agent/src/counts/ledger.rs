@@ -213,6 +213,11 @@ impl Ledger {
         self.accounts[&self.account_of[&key]].tally_mut(key).evict();
     }
 
+    /// Makes the foreign counts take less memory, and later readings more time.
+    pub(crate) fn pack(&mut self) {
+        self.accounts.values_mut().for_each(Account::pack);
+    }
+
     /// Goes on from what an earlier agent knew. The loads that are there now must be in the ledger.
     pub(crate) fn restore(&mut self, name: &Name, mut saved: SavedAccount) {
         let refusal = saved.refusal.take();

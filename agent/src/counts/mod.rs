@@ -13,6 +13,7 @@ mod account;
 mod cause;
 mod event;
 mod ledger;
+mod packable;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -22,5 +23,6 @@ pub(crate) use account::{Account, SavedAccount};
 pub(crate) use cause::{Incomplete, Refusal};
 pub(crate) use event::{Event, LoadKey, Reading, Taken};
 pub(crate) use ledger::{Ledger, Notice};
+pub(crate) use packable::Packable;
 pub(crate) use tally::Foreign;
 pub(crate) use total::Total;

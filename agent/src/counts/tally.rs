@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::cause::BadReading;
+use super::packable::Packable;
 use super::total::Total;
 use crate::format::{Counts, Frame, Layout};
 
@@ -14,7 +15,7 @@ const RESET_TIME: Duration = Duration::from_millis(100);
 #[derive(Clone, Default)]
 pub(crate) struct Foreign {
     /// The parent's at the fork, and those of every pool that was merged in.
-    pub(crate) counts: Option<Arc<Counts>>,
+    pub(crate) counts: Option<Packable>,
     /// Bits and covered bytes that only a pool had.
     pub(crate) flags: Option<Arc<Counts>>,
     /// What the counters will have reached when the merge under way is done.
@@ -91,8 +92,8 @@ impl Tally {
             return Err(BadReading::Merging);
         }
         self.foreign.awaited = None;
-        let foreign = self.foreign.counts.as_ref();
-        let mut own = match foreign.map(|foreign| counters.since(foreign, &self.layout)) {
+        let foreign = self.foreign.counts.as_ref().map(Packable::unpacked);
+        let mut own = match foreign.map(|foreign| counters.since(&foreign, &self.layout)) {
             None => counters,
             Some(Some(own)) => own,
             Some(None) if self.resets_are_seen && !self.is_restored => {
@@ -117,7 +118,7 @@ impl Tally {
     /// Everything counted so far was run by another process.
     pub(super) fn start_from(&mut self, counters: Arc<Counts>) {
         let matters = counters.fits(&self.layout) && !counters.is_zero(&self.layout);
-        self.foreign.counts = matters.then_some(counters);
+        self.foreign.counts = matters.then_some(Packable::Plain(counters));
     }
 
     /// The runtime is about to add `pool` to the counters, which now read `before`.
@@ -129,7 +130,13 @@ impl Tally {
         if layout.unsubtractable().is_some() {
             add_to(&mut foreign.flags, pool.new_flags(before, layout), layout);
         }
-        add_to(&mut foreign.counts, pool, layout);
+        let mut sum = foreign.counts.take().map(|it| it.unpacked());
+        add_to(&mut sum, pool, layout);
+        foreign.counts = sum.map(Packable::Plain);
+    }
+
+    pub(super) fn pack(&mut self) {
+        self.foreign.counts.iter_mut().for_each(Packable::pack);
     }
 
     pub(super) fn note_resets_are_seen(&mut self) {
@@ -151,7 +158,11 @@ impl Tally {
         self.is_restored = true;
     }
 
-    pub(crate) fn is_evicted(&self) -> bool {
+    pub(crate) fn keeps_reading(&self) -> bool {
+        self.total().is_some()
+    }
+
+    pub(super) fn is_evicted(&self) -> bool {
         matches!(self.own, Own::Evicted)
     }
 

@@ -206,6 +206,9 @@ impl Life {
     }
 
     fn publish(&mut self, evicts: bool) {
+        if evicts {
+            self.ledger.pack();
+        }
         if self.ledger.is_unsaved() {
             self.state = self.ledger.save();
         }

@@ -9,13 +9,12 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
-use bytesize::ByteSize;
 use collector_common::watch::MAX_USERS;
 use serde::{Deserialize, Deserializer, de};
 use toml::de::{DeTable, DeValue};
 
 use super::filter::{Filter, Pattern, UserId};
-use crate::duration::{hold_timeout, period};
+use crate::amounts::{hold_timeout, period, size};
 use crate::text::Text;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -35,6 +34,10 @@ pub(crate) struct Config {
     #[arg(long, value_name = "SIZE", value_parser = size)]
     #[serde(deserialize_with = "read_size")]
     pub(crate) size_limit: Option<u64>,
+    /// The memory that the daemon allows itself [default: a quarter of the machine's or the control group's]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    #[serde(deserialize_with = "read_size")]
+    pub(crate) memory_limit: Option<u64>,
     /// Use probes alone, so that debuggers can attach; a process that a signal kills then leaves only its last interval's reading
     #[arg(long = "no-trace", num_args = 0, default_missing_value = "false")]
     pub(crate) trace: Option<bool>,
@@ -106,6 +109,7 @@ impl Config {
             output: self.output.clone().or(base.output),
             interval: self.interval.or(base.interval),
             size_limit: self.size_limit.or(base.size_limit),
+            memory_limit: self.memory_limit.or(base.memory_limit),
             trace: self.trace.or(base.trace),
             patch: self.patch.or(base.patch),
             hold_at_start: self.hold_at_start.or(base.hold_at_start),
@@ -214,14 +218,6 @@ fn normalise_keys(table: &mut DeTable<'_>) -> Result<(), usize> {
         }
     }
     Ok(())
-}
-
-fn size(text: &str) -> Result<u64, String> {
-    match text.parse::<ByteSize>() {
-        Ok(ByteSize(0)) => Err("a size must be above zero".into()),
-        Ok(ByteSize(bytes)) => Ok(bytes),
-        Err(_) => Err("a size is a number and a unit, as in 500MB or 10GiB".into()),
-    }
 }
 
 /// A string, or a number in place of one, read as the flag's value would be.

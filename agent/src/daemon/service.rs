@@ -22,7 +22,7 @@ use super::survey::{Survey, Surveyed};
 use crate::format::timestamp;
 use crate::hold::{Holding, Probes, ProbesError, Sighted, StartHold, Watch};
 use crate::logging;
-use crate::process::Process;
+use crate::process::{Process, budget};
 use crate::supervisor::{Notification, Supervisor};
 use crate::sys::{buffers, pages};
 use crate::text::Text;
@@ -195,6 +195,7 @@ impl Daemon<'_> {
         self.watch.look_for(wanted, &users)?;
         self.supervisor.set_interval(self.config.interval);
         (self.supervisor.context().store()).set_size_limit(self.config.size_limit);
+        budget::choose(self.config.memory_limit);
         self.before_reload = self.supervisor.followed().map(|(pid, _)| pid).collect();
         self.survey.begin(&self.judge());
         Ok(())

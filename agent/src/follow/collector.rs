@@ -9,6 +9,7 @@ use std::time::Instant;
 use tracing::{debug, warn};
 
 use super::armed::Armed;
+use super::claim::{self, Claim, Reader};
 use super::context::Context;
 use super::gaps::{Gap, Gaps};
 use super::recorder::Recorder;
@@ -31,12 +32,15 @@ pub(super) struct Program {
     pub(super) gaps: Gaps,
     /// The daemon's policy has accepted it.
     pub(super) is_admitted: bool,
+    /// When it was last read at a call of exec.
+    pub(super) exec_called_at: Option<Instant>,
 }
 
 pub(super) struct Collector {
     process: Arc<Process>,
     recorder: Recorder,
     program: Option<Program>,
+    claim: Claim,
 }
 
 impl Collector {
@@ -48,6 +52,7 @@ impl Collector {
             recorder: Recorder::new(context, identity),
             process,
             program: None,
+            claim: Claim::new(Reader::Running),
         })
     }
 
@@ -132,6 +137,7 @@ impl Collector {
             armed: Armed::default(),
             gaps: Gaps::default(),
             is_admitted: false,
+            exec_called_at: None,
         })
     }
 
@@ -249,13 +255,44 @@ impl Collector {
         }
     }
 
+    /// Ends the claim to memory of the readings so far.
+    pub(super) fn read_for(&mut self, reader: Reader) {
+        self.claim = Claim::new(reader);
+    }
+
+    fn bytes_to_read(&self, keys: impl Iterator<Item = LoadKey>) -> u64 {
+        let layouts = keys.filter_map(|key| self.image()?.loads().layout(key));
+        layouts.map(|layout| claim::bytes_to_read(layout)).sum()
+    }
+
+    /// Whether a reading of the host's loads, if it can be left out, should be.
+    pub(super) fn is_host_in_the_way(&self) -> bool {
+        let on_host = self.ledger().loads().filter(|key| !key.is_on_device());
+        claim::is_in_the_way(self.bytes_to_read(on_host))
+    }
+
     pub(super) fn copy(&self, key: LoadKey, thread: Thread) -> Result<Reading, ReadError> {
-        self.image().ok_or_else(ReadError::gone)?.read(key, thread)
+        let mut copies = self.copy_each(vec![key], |image, key| image.read(key, thread));
+        copies.pop().expect("each load has its result").1
+    }
+
+    fn copy_each(
+        &self,
+        keys: Vec<LoadKey>,
+        read: impl Fn(&Image, LoadKey) -> Result<Reading, ReadError>,
+    ) -> Copies {
+        let bytes = self.bytes_to_read(keys.iter().copied());
+        let claimed = self.claim.add(bytes, self.context().store());
+        let copy = |key| {
+            claimed.map_err(io::Error::from)?;
+            read(self.image().ok_or_else(ReadError::gone)?, key)
+        };
+        keys.into_iter().map(|key| (key, copy(key))).collect()
     }
 
     pub(super) fn copy_where(&self, thread: Thread, is_wanted: impl Fn(LoadKey) -> bool) -> Copies {
         let keys = self.ledger().loads().filter(|&key| is_wanted(key));
-        keys.map(|key| (key, self.copy(key, thread))).collect()
+        self.copy_each(keys.collect(), |image, key| image.read(key, thread))
     }
 
     /// For a reading that the ledger is about to get.
@@ -339,11 +376,11 @@ impl Collector {
         }
     }
 
-    /// Frees what the evicted readings have left in the image.
-    pub(super) fn free_evicted_frames(&mut self) {
+    /// Frees the records that the image has of readings which the ledger does not keep.
+    pub(super) fn free_unused_frames(&mut self) {
         let ledger = self.recorder.profiles().ledger();
-        let is_evicted = |key| ledger.tally(key).is_some_and(|it| it.is_evicted());
-        (self.program.iter_mut()).for_each(|it| it.image.loads_mut().free_frames(is_evicted));
+        let is_unused = |key| ledger.tally(key).is_some_and(|it| !it.keeps_reading());
+        (self.program.iter_mut()).for_each(|it| it.image.loads_mut().free_frames(is_unused));
     }
 
     pub(super) fn note_gap(&mut self, gap: Gap) {

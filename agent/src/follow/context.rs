@@ -11,7 +11,7 @@ use super::shared::SharedPools;
 use crate::events::Events;
 use crate::image::{HostModules, Image};
 use crate::module::{FileCache, HostFile, StatedVersion};
-use crate::process::{AccessError, Process, Thread};
+use crate::process::{AccessError, Process, Thread, budget};
 use crate::store::{Folder, Store};
 
 const MAX_FILES_RUN: usize = 1024;
@@ -84,7 +84,7 @@ impl Context {
     /// Whether a reading that is in a file leaves the memory. Only the tracer is sure to bring a
     /// later one.
     pub(crate) fn evicts_readings(&self, is_traced: bool) -> bool {
-        is_traced && self.is_daemon()
+        is_traced && (self.is_daemon() || budget::is_tight())
     }
 
     /// A daemon that writes to `folder` knows what a snapshot cannot see: the counts that a process

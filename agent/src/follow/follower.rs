@@ -6,15 +6,16 @@ use serde::{Deserialize, Serialize};
 use tracing::{debug, warn};
 
 use super::arming::{Arming, LeakChecks};
+use super::children::Children;
 use super::collector::Collector;
 use super::context::Context;
 use super::gaps::{Doubt, Gap};
 use super::life::{Life, Step, Tracing};
-use crate::counts::{Event, Ledger, Refusal, Taken};
+use crate::counts::{Event, Ledger, LoadKey, Refusal, Taken};
 use crate::format::{End, Manifest, Reason, timestamp};
 use crate::hold::{Hold, Traps};
 use crate::process::shortage::{self, Shortage};
-use crate::process::{AccessError, Process, Thread};
+use crate::process::{AccessError, Process, Thread, budget};
 use crate::store::Publishing;
 use crate::sys::buffers;
 
@@ -49,6 +50,7 @@ pub(crate) struct Follower {
     tracing: Tracing,
     collector: Collector,
     arming: Arming,
+    children: Children,
     doubt: Doubt,
     request: Option<Request>,
 }
@@ -65,6 +67,7 @@ impl Follower {
             tracing,
             collector: Collector::new(context, process)?,
             arming: Arming::new(traps),
+            children: Children::default(),
             doubt: Doubt::None,
             request: None,
         })
@@ -92,6 +95,29 @@ impl Follower {
 
     pub(super) fn set_tracing(&mut self, tracing: Tracing) {
         self.tracing = tracing;
+        self.children.stop_watching();
+    }
+
+    pub(super) fn children(&mut self) -> &mut Children {
+        &mut self.children
+    }
+
+    pub(super) fn watch_children_from_now(&mut self) {
+        self.children.watch_from_now(self.collector.process());
+    }
+
+    /// For a process that the tracer has not seen fork.
+    pub(super) fn check_for_missed_children(&mut self, thread: Thread) {
+        let collector = &self.collector;
+        if collector.is_of_interest() && self.children.take_news(collector.process(), thread) {
+            let gap = Gap::MissedChild(match self.is_traced() {
+                true => "it was cloned with CLONE_UNTRACED",
+                false => "only the tracer follows children from their birth",
+            });
+            let message = format!("{}: {gap}", collector.who());
+            warn!("{message}");
+            collector.context().note_gap(|| message);
+        }
     }
 
     pub(super) fn collector(&mut self) -> &mut Collector {
@@ -189,7 +215,14 @@ impl Follower {
         if self.collector.look(thread) && self.is_turned_down(thread) {
             return;
         }
-        let copies = self.collector.copy_where(thread, |_| true);
+        if self.tracing == Tracing::Off {
+            self.check_for_missed_children(thread);
+        }
+        // The tracer will read the host's loads at the end, where the process can wait for its turn.
+        let may_wait =
+            moment == Reason::Exit && self.is_traced() && self.collector.is_host_in_the_way();
+        let is_due = |key: LoadKey| key.is_on_device() || !may_wait;
+        let copies = self.collector.copy_where(thread, is_due);
         self.collector.enter_held(copies, hold, moment, Taken::Held);
         self.arming.check_for_misses(&mut self.collector);
     }
@@ -200,6 +233,9 @@ impl Follower {
         let (thread, copies) = self.collector.copy_running()?;
         self.arming.check_for_misses(&mut self.collector);
         self.collector.enter_running(copies, moment);
+        if self.tracing == Tracing::Off {
+            self.check_for_missed_children(thread);
+        }
         Some(thread)
     }
 
@@ -257,14 +293,18 @@ impl Follower {
 
     pub(super) fn publish(&mut self, is_near_end: bool) {
         let may_evict = self.collector.context().evicts_readings(self.is_traced());
+        let is_tight = budget::is_tight();
+        if is_tight && !is_near_end {
+            self.collector.profiles_mut().update(Ledger::pack);
+        }
         (self.collector.profiles_mut()).publish(Publishing {
             is_near_end,
             may_evict,
         });
         if may_evict {
-            self.collector.free_evicted_frames();
+            self.collector.free_unused_frames();
         }
-        if let Some(image) = self.collector.image().filter(|_| !is_near_end) {
+        if let Some(image) = self.collector.image().filter(|_| !is_near_end && !is_tight) {
             buffers::prepare((image.loads().layouts()).map(|it| it.counter_region().len as usize));
         }
     }

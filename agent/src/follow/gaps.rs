@@ -19,6 +19,8 @@ pub(super) enum Gap {
     NotDumpable,
     #[error("it runs under Valgrind, so what it unloads is missed")]
     UnderValgrind,
+    #[error("it has had a child that was not followed, so that child's counts may be missing; {0}")]
+    MissedChild(&'static str),
     #[error("{}", Incomplete::LetGoForLeakCheck)]
     LeakCheck,
     #[error(transparent)]

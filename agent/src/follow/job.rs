@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
+use super::claim::Reader;
 use super::follower::Follower;
 use super::gaps::{Doubt, Gap};
 use super::life::Tracing;
 use super::moments::{self, Admission};
 use crate::format::Reason;
-use crate::hold::{Call, Hold, SiteKind};
+use crate::hold::{Call, Ending, Hold, SiteKind};
 use crate::process::shortage;
 
 pub(crate) enum Job {
@@ -37,11 +38,9 @@ pub(crate) enum Job {
         has_probes: bool,
         hold: Hold,
     },
-    /// No thread will run again, but the memory is still there.
-    Ending {
-        by_signal: bool,
-        hold: Hold,
-    },
+    /// Another thread has ended the held one, perhaps for an exec.
+    EndedBySibling(Hold),
+    Ending(Ending),
     /// Read it as it runs.
     Read(Reason),
     /// The agent is about to be suspended, and to let the process go.
@@ -69,6 +68,7 @@ impl Job {
             return Ok(());
         }
         let (doubt, publishing) = (self.doubt(), self.publishing());
+        follower.collector().read_for(self.reader());
         let (is_settling, shortage) = shortage::during(|| self.work(follower));
         if let Some(shortage) = shortage.filter(|_| doubt != Doubt::None) {
             follower.note_shortage(shortage, doubt);
@@ -79,7 +79,20 @@ impl Job {
                 follower.publish(publishing == When::NearEnd);
             }
         }
+        follower.collector().read_for(Reader::Running);
         Ok(())
+    }
+
+    fn reader(&self) -> Reader {
+        match self {
+            Self::Ending(ending) => Reader::Ending(ending.hold.downgrade()),
+            Self::Born { hold, .. }
+            | Self::Exec { hold, .. }
+            | Self::Call(_, hold)
+            | Self::EndedBySibling(hold)
+            | Self::LeakCheck { hold, .. } => Reader::Held(hold.downgrade()),
+            _ => Reader::Running,
+        }
     }
 
     /// What is in doubt if the agent runs short in it.
@@ -100,7 +113,7 @@ impl Job {
                 Exit => When::NearEnd,
                 _ => When::Now,
             },
-            Self::Ending { .. } => When::NearEnd,
+            Self::Ending(_) => When::NearEnd,
             _ => When::Now,
         }
     }
@@ -109,19 +122,25 @@ impl Job {
     fn work(self, follower: &mut Follower) -> anyhow::Result<bool> {
         match self {
             Self::Attach => {
+                follower.watch_children_from_now();
                 moments::attach(follower, None)?;
                 moments::read(follower, Reason::Attach);
             }
             Self::AwaitExec(candidates) => {
+                follower.children().watch_from_birth();
                 moments::await_exec(follower, candidates);
                 return Ok(false);
             }
-            Self::Admit(admission, pause) => return moments::admit(follower, admission, pause),
+            Self::Admit(admission, pause) => {
+                follower.watch_children_from_now();
+                return moments::admit(follower, admission, pause);
+            }
             Self::SetTracing(tracing) => follower.set_tracing(tracing),
             Self::Born {
                 borrows_memory,
                 hold,
             } => {
+                follower.children().watch_from_birth();
                 moments::on_birth(follower, borrows_memory, hold.clone());
                 follower.keep_for_request(hold);
             }
@@ -134,12 +153,14 @@ impl Job {
             Self::LeakCheck { has_probes, hold } => {
                 moments::on_leak_check(follower, has_probes, hold);
             }
-            Self::Ending { by_signal, hold } => {
-                moments::on_ending(follower, by_signal, hold);
-            }
+            Self::EndedBySibling(hold) => moments::on_ended_by_sibling(follower, hold),
+            Self::Ending(ending) => moments::on_ending(follower, ending),
             Self::Read(moment) => moments::read(follower, moment),
             Self::Disarm => _ = follower.arming().with_traps(|it| it.disarm()),
-            Self::Unfollowed => follower.collector().note_gap(Gap::Suspended),
+            Self::Unfollowed => {
+                follower.children().stop_watching();
+                follower.collector().note_gap(Gap::Suspended);
+            }
             Self::Publish => {}
         }
         Ok(true)

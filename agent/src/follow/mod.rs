@@ -5,6 +5,8 @@
 
 mod armed;
 mod arming;
+mod children;
+mod claim;
 mod collector;
 mod context;
 mod follower;

@@ -1,7 +1,7 @@
 //! A held thread, as a value.
 
 use std::any::Any;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use crate::process::Thread;
 
@@ -9,6 +9,9 @@ use crate::process::Thread;
 /// time is up.
 #[derive(Clone)]
 pub(crate) struct Hold(Arc<dyn Waiting>);
+
+/// Tells whether a [`Hold`] lasts, and does not make it last.
+pub(crate) struct WeakHold(Weak<dyn Waiting>);
 
 pub(super) trait Waiting: Any + Send + Sync {
     /// Whether the thread has waited all the time until now.
@@ -28,6 +31,10 @@ impl Hold {
         any.downcast().ok()
     }
 
+    pub(crate) fn downgrade(&self) -> WeakHold {
+        WeakHold(Arc::downgrade(&self.0))
+    }
+
     /// The held thread, if its id in the agent's namespace is known.
     pub(crate) fn thread(&self) -> Option<Thread> {
         self.0.thread()
@@ -42,5 +49,11 @@ impl Hold {
     /// the hold began cannot be trusted.
     pub(crate) fn release(self) -> bool {
         self.0.is_waiting()
+    }
+}
+
+impl WeakHold {
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.0.upgrade().is_some_and(|it| it.is_waiting())
     }
 }

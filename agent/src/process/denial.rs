@@ -54,6 +54,8 @@ pub(crate) enum AccessError {
         }
     )]
     Protected(Pid),
+    #[error("cannot trace process {0}, whose exec does not come to an end; try again later")]
+    InExec(Pid),
     #[error("cannot reach process {pid}: {cause}")]
     Other { pid: Pid, cause: io::Error },
 }

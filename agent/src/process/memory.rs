@@ -107,12 +107,7 @@ impl HostMemory {
 
 /// It is on the first thread's stack.
 fn seed_address(thread: Thread) -> io::Result<Address> {
-    let vector = thread.read("auxv")?;
-    let address = vector
-        .chunks_exact(16)
-        .map(bytemuck::pod_read_unaligned::<[u64; 2]>)
-        .find_map(|[key, value]| (key == libc::AT_RANDOM).then_some(value));
-    Ok(Address::new(address.ok_or(Errno::ESRCH)?))
+    thread.auxiliary_value(libc::AT_RANDOM).map(Address::new)
 }
 
 /// /proc/PID/mem. It is slower, but it alone reaches GPU memory, which is mapped without rights or

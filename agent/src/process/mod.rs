@@ -2,6 +2,7 @@
 
 mod address;
 mod advice;
+pub(crate) mod budget;
 mod denial;
 mod files;
 mod handle;

@@ -20,9 +20,14 @@ thread_local! {
 pub(crate) fn noted<T>(result: Result<T, impl Into<io::Error>>) -> io::Result<T> {
     result.map_err(Into::into).inspect_err(|cause| {
         let errno = cause.raw_os_error().map(Errno::from_raw);
-        let errno = errno.filter(|it| matches!(it, Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM));
-        FIRST.set(FIRST.get().or(errno.map(Shortage)));
+        if let Some(errno @ (Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM)) = errno {
+            note(errno);
+        }
     })
+}
+
+pub(crate) fn note(errno: Errno) {
+    FIRST.set(FIRST.get().or(Some(Shortage(errno))));
 }
 
 /// Runs `work`, and also gives the first shortage in it. An enclosing call sees that too.
@@ -57,7 +62,7 @@ impl std::error::Error for Shortage {}
 impl fmt::Display for Shortage {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(match self.0 {
-            Errno::ENOMEM => "profdrain ran out of memory",
+            Errno::ENOMEM => "profdrain ran out of memory; see --memory-limit",
             Errno::EMFILE => "profdrain had too many open files; raise `ulimit -Hn`",
             _ => "the machine had too many open files",
         })

@@ -53,6 +53,16 @@ impl Thread {
         Ok(bytemuck::pod_read_unaligned(&hash[..8]))
     }
 
+    /// What the kernel has told the current image at its start.
+    pub(crate) fn auxiliary_value(self, wanted: u64) -> io::Result<u64> {
+        let vector = self.read("auxv")?;
+        let value = vector
+            .chunks_exact(16)
+            .map(bytemuck::pod_read_unaligned::<[u64; 2]>)
+            .find_map(|[key, value]| (key == wanted).then_some(value));
+        Ok(value.ok_or(nix::Error::ESRCH)?)
+    }
+
     /// Its paths in systemd's own hierarchy, where there is one, and in the unified one.
     pub(crate) fn cgroups(self) -> Option<Vec<String>> {
         let groups: procfs::ProcessCGroups = self.parse("cgroup").ok()?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Context;
 
 use super::Folder;
-use crate::counts::{Foreign, LoadKey, SavedAccount, Total};
+use crate::counts::{Foreign, LoadKey, Packable, SavedAccount, Total};
 use crate::format::{Counts, Identity, Manifest, Name, ProfileEntry, state};
 use crate::text::Text;
 
@@ -65,24 +65,32 @@ pub(super) fn encode(accounts: &[(Name, SavedAccount)]) -> Vec<u8> {
             counts: total.counts.as_ref().into(),
         }
     }
-    fn load((key, foreign): &(LoadKey, Foreign)) -> state::Load<'_> {
+    fn load<'a>(
+        ((key, foreign), counts): (&'a (LoadKey, Foreign), &'a Option<Arc<Counts>>),
+    ) -> state::Load<'a> {
         state::Load {
             image: key.image,
             bias: key.bias,
             file: key.file,
-            foreign_counts: foreign.counts.as_deref().map(Into::into),
+            foreign_counts: counts.as_deref().map(Into::into),
             foreign_flags: foreign.flags.as_deref().map(Into::into),
             awaited: foreign.awaited.as_deref().map(Into::into),
         }
     }
-    let accounts = accounts.iter().map(|(name, account)| state::Account {
-        file: name.to_string(),
-        loads: account.loads.iter().map(load).collect(),
-        unloaded: account.unloaded.as_ref().map(total),
-        total: account.total.as_ref().map(total),
-        refusal: account.refusal.clone(),
-        is_inherited: account.is_inherited,
-    });
+    let unpack = |(_, account): &(Name, SavedAccount)| {
+        let loads = account.loads.iter();
+        Vec::from_iter(loads.map(|(_, foreign)| foreign.counts.as_ref().map(Packable::unpacked)))
+    };
+    let unpacked: Vec<_> = accounts.iter().map(unpack).collect();
+    let accounts =
+        (accounts.iter().zip(&unpacked)).map(|((name, account), unpacked)| state::Account {
+            file: name.to_string(),
+            loads: account.loads.iter().zip(unpacked).map(load).collect(),
+            unloaded: account.unloaded.as_ref().map(total),
+            total: account.total.as_ref().map(total),
+            refusal: account.refusal.clone(),
+            is_inherited: account.is_inherited,
+        });
     state::encode(&accounts.collect::<Vec<_>>())
 }
 
@@ -96,7 +104,7 @@ fn decode(bytes: &[u8]) -> anyhow::Result<Vec<(Name, SavedAccount)>> {
             file: load.file,
         };
         let foreign = Foreign {
-            counts: load.foreign_counts.map(counts),
+            counts: load.foreign_counts.map(counts).map(Packable::Plain),
             flags: load.foreign_flags.map(counts),
             awaited: load.awaited.map(counts),
         };

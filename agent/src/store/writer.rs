@@ -15,13 +15,15 @@ use super::budget::Budget;
 use super::latest::LatestReadings;
 use crate::format::profraw;
 use crate::format::{Counts, Frame, Layout, Manifest, Name};
+use crate::process::budget as memory;
 use crate::text::Text;
 
 const SHORT_QUEUE: usize = 32;
 const FAILURES_KEPT: usize = 20;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-/// Memory for files that cannot be written yet. Past it the oldest are given up.
-const MAX_WAITING_BYTES: usize = 1 << 30;
+/// Memory for files that cannot be written yet. Past it, or past half the agent's budget, the oldest
+/// are given up.
+const MAX_WAITING_BYTES: u64 = 1 << 30;
 
 pub(crate) struct Profile {
     pub(crate) layout: Arc<Layout>,
@@ -302,8 +304,8 @@ impl Store {
             }
             let mut bytes = 0;
             let affordable = failed.values().rev().take_while(|item| {
-                bytes += item.content.bytes();
-                bytes <= MAX_WAITING_BYTES && !closed
+                bytes += item.content.bytes() as u64;
+                bytes <= MAX_WAITING_BYTES.min(memory::bytes() / 2) && !closed
             });
             let excess = failed.len() - affordable.count();
             for (name, _) in failed.drain(..excess) {

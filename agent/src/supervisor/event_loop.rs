@@ -422,7 +422,8 @@ impl Supervisor {
                 return None;
             }
             Traced::LeaderEnding => Job::LeaderEnding,
-            Traced::Ending { by_signal, hold } => Job::Ending { by_signal, hold },
+            Traced::EndedBySibling(hold) => Job::EndedBySibling(hold),
+            Traced::Ending(ending) => Job::Ending(ending),
             Traced::Ended(status) => return Some(self.on_end(pid, End::of_status(status))),
         };
         self.workers.of(pid)?.give(job);

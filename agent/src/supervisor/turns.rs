@@ -5,7 +5,8 @@ use std::collections::{HashSet, VecDeque};
 use std::future::pending;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::hold::ProcessKey;
 
@@ -13,6 +14,16 @@ const AT_ONCE: usize = 8;
 /// A process whose files hang gives up its turn after this.
 const LONGEST_TURN: Duration = Duration::from_secs(1);
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(10);
+
+/// Starts the last reading of a process on the pool, once its turn has come. It is dead, so it can
+/// wait, and the holds of the living should find both a thread and a core.
+pub(super) fn in_turn_of_ends(work: impl FnOnce() + Send + 'static) {
+    static ENDS: Semaphore = Semaphore::const_new(AT_ONCE / 2);
+    tokio::spawn(async move {
+        let _turn = ENDS.acquire().await;
+        let _ = timeout(LONGEST_TURN, tokio::task::spawn_blocking(work)).await;
+    });
+}
 
 /// The processes that are to do one kind of job.
 #[derive(Default)]

@@ -8,6 +8,7 @@ use anyhow::anyhow;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::schedule::Queue;
+use super::turns::in_turn_of_ends;
 use crate::follow::{Context, Followed, Follower, Job, Request, Tracing};
 use crate::format::{End, Manifest, Reason};
 use crate::hold::{Hold, ProcessKey, Traps};
@@ -158,11 +159,16 @@ impl Worker {
         if matches!(mailbox.stage, Stage::Finished) {
             return;
         }
+        let is_end = matches!(message, Message::Do(Job::Ending(_), _));
         mailbox.messages.push_back(message);
         let stage = std::mem::replace(&mut mailbox.stage, Stage::Busy);
-        if !matches!(stage, Stage::Busy) {
-            let worker = self.clone();
-            tokio::task::spawn_blocking(move || worker.run(stage));
+        if matches!(stage, Stage::Busy) {
+            return;
+        }
+        let worker = self.clone();
+        match is_end {
+            true => in_turn_of_ends(move || worker.run(stage)),
+            false => drop(tokio::task::spawn_blocking(move || worker.run(stage))),
         }
     }
 

@@ -7,6 +7,7 @@ mod bpf_data;
 pub(crate) mod buffers;
 mod companion;
 pub(crate) mod descriptors;
+pub(crate) mod heap;
 mod launch;
 pub(crate) mod mapping_query;
 pub(crate) mod offered;
@@ -15,6 +16,7 @@ pub(crate) mod patch_trial;
 pub(crate) mod perf;
 pub(crate) mod pidfd;
 pub(crate) mod ptrace;
+pub(crate) mod seize_timer;
 pub(crate) mod stub;
 pub(crate) mod tasks;
 

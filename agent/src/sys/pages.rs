@@ -23,8 +23,12 @@ pub(crate) fn zeroed(len: usize) -> Vec<u8> {
     if !WORTH_IT.contains(&len) {
         return vec![0; len];
     }
-    let mut buffer = with_capacity(len);
-    buffer.resize(len, 0);
+    let mut buffer = with_capacity::<u8>(len);
+    // SAFETY: it has room for these bytes. An unoptimised `resize` would store them one by one.
+    unsafe {
+        buffer.as_mut_ptr().write_bytes(0, len);
+        buffer.set_len(len);
+    }
     buffer
 }
 

@@ -8,6 +8,7 @@ mod pools;
 mod real_program;
 mod runtime_calls;
 mod snapshots;
+mod unseen;
 
 use std::ffi::OsString;
 

@@ -3,6 +3,7 @@
 
 mod faults;
 mod limits;
+mod memory;
 
 use std::path::Path;
 

@@ -78,6 +78,23 @@ fn threads_may_come_and_go_while_the_agent_attaches_and_leaves() {
 }
 
 #[test]
+fn a_thread_may_call_exec_while_the_agent_takes_the_others() {
+    let program = Build::new(Compiler::Clang22, "safety/exec_when_traced.c").coverage();
+    let program = program.link("-lpthread").executable();
+    for user in each_user().repeat(5) {
+        let scratch = Scratch::for_user(user);
+        let mut target = scratch.command(&program).arg(puppet()).start();
+        target.wait_for_stdout("started");
+        let agent = attach(&scratch, &[], &target);
+        tell(&mut target, "work=3");
+        assert_eq!(status(target.pid()).tracerpid, agent.pid());
+        target.signal(Signal::SIGKILL);
+        agent.wait();
+        assert_eq!(calls(scratch.out(), "work"), 3);
+    }
+}
+
+#[test]
 fn a_real_time_target_on_the_agents_core_is_collected() {
     require!(Need::Probes);
     let (scratch, plugin) = (Scratch::new(), plugin());

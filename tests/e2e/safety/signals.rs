@@ -2,7 +2,7 @@
 
 use std::os::unix::process::ExitStatusExt;
 
-use profdrain_tests::{has_pidfds, require};
+use profdrain_tests::{Signal, has_pidfds, require};
 
 use super::*;
 
@@ -21,6 +21,19 @@ fn a_target_that_blocks_every_signal_is_collected() {
         assert_eq!(run.stdout, "received 0\n");
         assert_eq!(calls(scratch.out(), "plugin_work"), 2);
         assert_eq!(calls(scratch.out(), "work"), 2);
+    }
+}
+
+#[test]
+fn a_target_that_waits_for_any_signal_after_a_load_gets_only_its_own() {
+    let target = words(puppet(), &["block", &plugin(), "await-alarm"]);
+    let in_shell = [words("sh", &["-c", r#""$@"; exit"#, "sh"]), target.clone()].concat();
+    for target in [target, in_shell] {
+        for scratch in both_modes() {
+            let run = scratch.profdrain_run(&target).succeed();
+            assert_eq!(run.stdout, format!("await-alarm {}\n", libc::SIGALRM));
+            assert_eq!(calls(scratch.out(), "plugin_work"), 1);
+        }
     }
 }
 
@@ -89,6 +102,57 @@ fn waits_are_not_interrupted_and_keep_their_timeouts() {
                 )
             );
         }
+    }
+}
+
+fn uring_wait() -> PathBuf {
+    (Build::new(Compiler::Clang22, "safety/uring_wait.c").coverage()).executable()
+}
+
+#[test]
+fn io_uring_enter_waits_on_after_it_has_submitted() {
+    require!(Need::IoUring);
+    for scratch in both_modes() {
+        let alone = scratch.command(uring_wait()).succeed();
+        assert!(
+            alone
+                .stdout
+                .starts_with("timeout: 1 of 1 submitted, 1 complete\n"),
+            "{alone}"
+        );
+        assert!(
+            alone
+                .stdout
+                .ends_with("handler: 1 of 1 submitted, 0 complete\n"),
+            "{alone}"
+        );
+        let run = scratch.profdrain_run([uring_wait()]).succeed();
+        assert_eq!(run.stdout, alone.stdout);
+        assert_eq!(
+            calls(scratch.out(), "work"),
+            run.stdout.lines().count() as u64
+        );
+    }
+}
+
+#[test]
+fn a_restarted_io_uring_enter_returns_its_number_after_the_agent_is_killed() {
+    require!(Need::IoUring);
+    for scratch in both_modes() {
+        let mut run = scratch
+            .profdrain_run(words(uring_wait(), &["input"]))
+            .start();
+        let pid = run.wait_for_stdout("pid").replace("pid", "");
+        eventually("the call has been restarted with nothing to submit", || {
+            let call = fs::read_to_string(format!("/proc/{}/syscall", pid.trim())).unwrap();
+            call.starts_with("426 ") && call.split(' ').nth(2) != Some("0x1")
+        });
+        run.signal(Signal::SIGKILL);
+        run.write_line("");
+        assert_eq!(
+            run.wait_for_stdout("input").trim(),
+            "input: 1 of 1 submitted, 1 complete"
+        );
     }
 }
 

@@ -114,6 +114,10 @@ static void obey(char *word) {
   } else if (!strcmp(word, "end-awaiting")) {
     pthread_kill(awaiting, SIGRTMAX);
     pthread_join(awaiting, NULL);
+  } else if (!strcmp(word, "await-alarm")) {
+    ualarm(100000, 0);
+    sigwait(&all, &number);
+    printf("await-alarm %d\n", number);
   } else if (!strcmp(word, "write")) {
     printf("write %zd\n", write(open(value, O_WRONLY), calloc(1, 1 << 20), 1 << 20));
   } else if (!strcmp(word, "unshare")) {

@@ -49,6 +49,9 @@ impl Pass {
         if is_nobody || !matches!(self.kernel, Kernel::Linux612 | Kernel::Linux612NoLsm) {
             lacks.push(Need::CheapProbes);
         }
+        if self.kernel == Kernel::Linux418 {
+            lacks.push(Need::IoUring);
+        }
         // Its security hooks are not for a pid namespace; `test-unit` tries them outside one.
         if self.kernel == Kernel::Linux61 {
             lacks.push(Need::HoldAtStart);

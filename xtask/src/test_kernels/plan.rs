@@ -4,7 +4,7 @@ use super::Options;
 use super::kernel::Kernel;
 use super::pass::{Pass, User};
 
-const ALL: &[&str] = &["collection::", "safety::", "daemon::"];
+const ALL: &[&str] = &["collection::", "safety::", "daemon::", "life::unseen::"];
 /// These bring their own filters and user, so one pass on the oldest kernel is enough.
 const FILTERS: &str = "old_kernel::";
 /// These need probes, and so root.

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use tracing::warn;
 
@@ -14,11 +15,15 @@ use crate::follow::life::{Life, Step};
 use crate::format::Reason;
 use crate::hold::{Call, Hold, Site, SiteKind, tracing_drops_privileges};
 use crate::module::{FileCache, HostFile};
-use crate::process::{Address, FileId, HostMemory, Thread, gains_privileges, to_trace_anything};
+use crate::process::{
+    Address, FileId, HostMemory, Process, Thread, gains_privileges, to_trace_anything,
+};
 use crate::text::Text;
 
 /// The kernel's limit on `#!` interpreters, then a program and its dynamic linker.
 const MAX_INTERPRETERS: usize = 7;
+/// An exec that has not ended the other threads by then has failed.
+const LONGEST_CALL: Duration = Duration::from_secs(1);
 
 pub(in crate::follow) fn await_exec(follower: &mut Follower, candidates: Vec<PathBuf>) {
     if follower.is_traced() {
@@ -47,7 +52,46 @@ pub(super) fn on_exec_call(follower: &mut Follower, call: Call, hold: Hold, thre
     }
     if !is_borrowing {
         follower.read_held(hold, thread, Reason::Exec);
+        if let Some(program) = follower.collector().program_mut() {
+            program.exec_called_at = Some(Instant::now());
+        }
     }
+}
+
+/// An exec ends the other threads before it drops the old memory. That catches one that no site has
+/// announced, such as Go's.
+pub(in crate::follow) fn on_ended_by_sibling(follower: &mut Follower, hold: Hold) {
+    let called_at = follower
+        .collector()
+        .program()
+        .and_then(|it| it.exec_called_at);
+    if follower.life() == Life::Running
+        && called_at.is_none_or(|it| it.elapsed() > LONGEST_CALL)
+        && follower.collector().is_of_interest()
+        && is_calling_exec(follower.process(), &hold)
+    {
+        let thread = follower.thread_of(&hold);
+        follower.read_held(hold, thread, Reason::Exec);
+    }
+}
+
+/// Each thread is about to come to rest: at its end, or in the exec, which waits for the others.
+fn is_calling_exec(process: &Process, hold: &Hold) -> bool {
+    let mut running = process.threads().unwrap_or_default();
+    let mut is_found = false;
+    while !(is_found || running.is_empty()) && hold.is_waiting() {
+        running.retain(|thread| {
+            let call = thread.read("syscall").unwrap_or_default();
+            let number = String::from_utf8_lossy(&call)
+                .split(' ')
+                .next()
+                .map(str::parse);
+            is_found |= matches!(number, Some(Ok(libc::SYS_execve | libc::SYS_execveat)));
+            call.starts_with(b"running")
+        });
+        std::thread::yield_now();
+    }
+    is_found
 }
 
 pub(in crate::follow) fn on_exec(follower: &mut Follower, by_leader: bool, hold: Hold) {

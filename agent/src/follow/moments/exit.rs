@@ -7,7 +7,7 @@ use crate::follow::follower::Follower;
 use crate::follow::gaps::Gap;
 use crate::follow::life::{Life, Step, Tracing};
 use crate::format::Reason;
-use crate::hold::{Call, Hold, SiteKind};
+use crate::hold::{Call, Ending, Hold, SiteKind};
 use crate::process::Thread;
 
 pub(super) fn on_exit_call(follower: &mut Follower, call: Call, hold: Hold, thread: Thread) {
@@ -49,11 +49,19 @@ pub(in crate::follow) fn on_leak_check(follower: &mut Follower, has_probes: bool
     follower.take_step(Step::LetGo);
 }
 
-pub(in crate::follow) fn on_ending(follower: &mut Follower, by_signal: bool, hold: Hold) {
+pub(in crate::follow) fn on_ending(follower: &mut Follower, ending: Ending) {
+    let Ending {
+        by_signal,
+        has_forked,
+        hold,
+    } = ending;
     if follower.life() == Life::Borrowing {
         return;
     }
     let thread = follower.thread_of(&hold);
+    if !has_forked {
+        follower.check_for_missed_children(thread);
+    }
     // A runtime merges as the process exits, and before that only if the program asks it to.
     let may_have_merged = follower.may_miss_merges() && !by_signal;
     follower.read_held(hold, thread, Reason::End);

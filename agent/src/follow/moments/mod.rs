@@ -14,6 +14,6 @@ pub(crate) use attach::Admission;
 pub(super) use attach::{admit, attach};
 pub(super) use birth::on_birth;
 pub(super) use calls::on_call;
-pub(super) use exec::{await_exec, on_exec};
+pub(super) use exec::{await_exec, on_ended_by_sibling, on_exec};
 pub(super) use exit::{on_ending, on_leak_check};
 pub(super) use running::read;

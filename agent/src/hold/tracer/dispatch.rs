@@ -1,6 +1,6 @@
 //! What the tracer does at each stop of a thread.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,23 +8,27 @@ use libc::user_regs_struct as Registers;
 use nix::unistd::Pid;
 use tokio::time::{Instant, sleep_until};
 
+use super::births::Births;
 use super::calls::{call, call_in_stub, is_at_patch, restricts_system_calls};
 use super::group::{Group, SyscallTracing};
 use super::pauses::{Message, Parked, Pauser, Pauses, Threads, Unparked};
 use super::ptrace::{self, Change};
 use super::seizing::seize_threads;
 use super::stops::{Stop, Stops};
-use super::traced::Traced;
+use super::traced::{Ending, Traced};
 use super::waits::Waits;
 use crate::hold::breakpoints::{Armed, Breakpoints};
 use crate::hold::{Call, Hold, SiteKind, Traps};
 use crate::process::{AccessError, Address, Process, Thread};
 use crate::sys::tasks;
 
+/// How long the seizing of a process may wait for its exec. All other targets wait meanwhile.
+const LONGEST_EXEC: Duration = Duration::from_secs(5);
+
 pub(crate) struct Tracer {
     groups: HashMap<Pid, Group>,
     process_of: HashMap<Thread, Pid>,
-    unborn: HashSet<Thread>,
+    births: Births,
     stops: Stops,
     waits: Waits,
     pauses: Pauses,
@@ -41,9 +45,9 @@ impl Tracer {
         Self {
             groups: HashMap::new(),
             process_of: HashMap::new(),
-            unborn: HashSet::new(),
+            births: Births::default(),
             stops: Stops::new(hold_timeout),
-            waits: Waits::default(),
+            waits: Waits::new(holds_at_patches),
             pauses: Pauses::new(hold_timeout),
             holds_at_patches,
             breakpoints: HashMap::new(),
@@ -61,12 +65,50 @@ impl Tracer {
         if let Some(group) = self.groups.get_mut(&pid) {
             group.stay();
         }
-        let seized = seize_threads(process, |thread| _ = self.add(thread, pid));
+        let began = Instant::now();
+        let seized = loop {
+            let seized = seize_threads(process, |thread| _ = self.add(thread, pid));
+            let is_in_exec = matches!(seized, Err(AccessError::InExec(_)));
+            self.drop_ended_threads(pid, is_in_exec);
+            if !is_in_exec || began.elapsed() > LONGEST_EXEC {
+                break seized;
+            }
+        };
         if seized.is_ok() && self.groups.contains_key(&pid) && !process.has_ended() {
             return Ok(());
         }
         self.let_go(pid);
         Err(seized.err().unwrap_or(AccessError::NoProcess(pid)))
+    }
+
+    /// Forgets the id that a thread had before its exec. While that `is_in_exec`, it waits until the
+    /// other threads have been let through their ends.
+    fn drop_ended_threads(&mut self, pid: Pid, is_in_exec: bool) {
+        let threads: Vec<_> = match is_in_exec {
+            true => (self
+                .process_of
+                .iter()
+                .filter(|it| *it.1 == pid)
+                .map(|it| *it.0))
+            .collect(),
+            false => self
+                .groups
+                .get(&pid)
+                .into_iter()
+                .flat_map(Group::running)
+                .collect(),
+        };
+        for thread in threads {
+            if is_in_exec && ptrace::pass_end_of_thread(thread) {
+                self.retire(thread, pid);
+            }
+            if thread.0 != pid
+                && (is_in_exec && ptrace::reap(thread) || !ptrace::is_awaited(thread))
+            {
+                self.process_of.remove(&thread);
+                self.retire(thread, pid);
+            }
+        }
     }
 
     /// Stops tracing a process. Each thread is interrupted, since only a stopped one can be detached.
@@ -138,6 +180,9 @@ impl Tracer {
     pub(crate) fn poll(&mut self) -> Option<Option<(Pid, Traced)>> {
         let (thread, change) = ptrace::next_change()?;
         let traced = self.handle(thread, change);
+        if !self.stops.holds(thread) {
+            self.births.note_free(thread);
+        }
         self.answer_pauses();
         Some(traced)
     }
@@ -169,6 +214,7 @@ impl Tracer {
 
     /// A thread that was killed meanwhile must not be resumed from its exit stop.
     fn end_hold(&mut self, stop: &Stop) {
+        self.births.note_free(stop.thread);
         if !ptrace::has_moved(stop.thread) {
             self.resume(stop.thread, stop.signal);
         }
@@ -177,7 +223,7 @@ impl Tracer {
     fn handle(&mut self, thread: Thread, change: Change) -> Option<(Pid, Traced)> {
         self.stops.forget(thread);
         self.pauses.forget(thread);
-        self.unborn.remove(&thread);
+        self.births.note_reported(thread);
         if let Change::Gone(status) = change {
             return self.bury(thread, status);
         }
@@ -206,8 +252,10 @@ impl Tracer {
                     .then_some((pid, Traced::Stopped(signal)));
             }
             Change::Cloned => {
-                self.expect_child_of(thread, pid);
-                self.resume(thread, 0);
+                let is_fork = self.expect_child_of(thread, pid);
+                if !(is_fork && self.births.hold_back(pid, || self.stops.hold(thread, 0))) {
+                    self.resume(thread, 0);
+                }
             }
             Change::Vforked => return self.vforked(thread, pid),
             Change::Exec => return self.exec(thread, pid),
@@ -218,24 +266,32 @@ impl Tracer {
     }
 
     /// Known before its parent goes on, a new thread keeps its process from seeming to end, and a
-    /// new process its family.
-    fn expect_child_of(&mut self, thread: Thread, parent: Pid) {
-        let Some(child) = ptrace::event_message(thread).map(Pid::from_raw).map(Thread) else {
-            return;
+    /// new process its family. Returns whether it is a process.
+    fn expect_child_of(&mut self, thread: Thread, parent: Pid) -> bool {
+        let child = ptrace::event_message(thread).map(Pid::from_raw).map(Thread);
+        let Some(child) = child.filter(|_| !self.groups[&parent].is_leaving()) else {
+            return false;
         };
-        if self.process_of.contains_key(&child) || self.groups[&parent].is_leaving() {
-            return;
+        match self.process_of.get(&child) {
+            Some(&pid) if pid == parent => return false,
+            Some(_) if self.stops.holds(child) => self.births.note_unread(child, parent),
+            Some(_) => {}
+            None if Thread(parent).path(&format!("task/{}", child.0)).exists() => {
+                self.add(child, parent);
+                return false;
+            }
+            None if ptrace::is_awaited(child) => self.births.expect(child, parent),
+            // It has come and gone.
+            None if ptrace::has_made_thread(thread) => return false,
+            None => {}
         }
-        if Thread(parent).path(&format!("task/{}", child.0)).exists() {
-            self.add(child, parent);
-        } else if ptrace::is_awaited(child) {
-            self.unborn.insert(child);
-        }
+        self.group(parent).note_fork();
+        true
     }
 
     /// Whether a process has been forked that has yet to be reported.
     pub(crate) fn expects_birth(&self) -> bool {
-        !self.unborn.is_empty()
+        self.births.are_expected()
     }
 
     /// The first sight of a thread or a process, which may come before its parent's report of it.
@@ -334,8 +390,15 @@ impl Tracer {
         let by_signal = ptrace::is_killed(thread);
         if by_signal || group.is_empty() || ptrace::ends_process(thread) {
             group.note_end_held();
-            let hold = self.stops.hold(thread, 0);
-            return Some((pid, Traced::Ending { by_signal, hold }));
+            let ending = Ending {
+                by_signal,
+                has_forked: group.has_forked(),
+                hold: self.stops.hold_end(thread),
+            };
+            return Some((pid, Traced::Ending(ending)));
+        }
+        if ptrace::is_ended_by_sibling(thread) && group.note_ended_by_sibling() {
+            return Some((pid, Traced::EndedBySibling(self.stops.hold(thread, 0))));
         }
         self.resume(thread, 0);
         (thread.0 == pid).then_some((pid, Traced::LeaderEnding))
@@ -373,7 +436,7 @@ impl Tracer {
         if signal != 0 {
             self.group(pid).note_signal_at(Address::new(registers.rip));
         }
-        self.waits.hide_interruption(thread, pid, &registers);
+        self.waits.hide_interruption(thread, pid, signal, registers);
         let deferred = self.deferred.remove(&thread);
         let call = self.breakpoints.get(&pid).and_then(|breakpoints| {
             if deferred.is_some_and(|call| call.address != Address::new(registers.rip)) {

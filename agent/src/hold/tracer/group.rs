@@ -34,6 +34,9 @@ pub(super) struct Group {
     stopped: HashSet<Thread>,
     departure: Departure,
     end_was_held: bool,
+    /// A thread that another one has ended was held, in case that was for an exec.
+    exec_was_held: bool,
+    has_forked: bool,
     /// How many more stops at system calls there are to be.
     syscall_stops: u64,
     signalled_at: SignalPlaces,
@@ -71,7 +74,8 @@ impl Group {
     /// After an exec, `thread` is the only one.
     pub(super) fn start_over(&mut self, thread: Thread) {
         self.running = HashSet::from([thread]);
-        (self.end_was_held, self.syscall_stops) = (false, 0);
+        (self.end_was_held, self.exec_was_held) = (false, false);
+        self.syscall_stops = 0;
         self.signalled_at = SignalPlaces::default();
     }
 
@@ -132,6 +136,19 @@ impl Group {
 
     pub(super) fn note_end_held(&mut self) {
         self.end_was_held = true;
+    }
+
+    /// Returns whether it is the first in this image.
+    pub(super) fn note_ended_by_sibling(&mut self) -> bool {
+        !std::mem::replace(&mut self.exec_was_held, true)
+    }
+
+    pub(super) fn note_fork(&mut self) {
+        self.has_forked = true;
+    }
+
+    pub(super) fn has_forked(&self) -> bool {
+        self.has_forked
     }
 
     pub(super) fn stops_at_system_calls(&self) -> bool {

@@ -1,6 +1,7 @@
 //! Holds at births and deaths, through ptrace. Every signal is passed on, and in the steady state
 //! no system call is stepped through. All of it runs on one thread, as ptrace demands.
 
+mod births;
 mod calls;
 mod dispatch;
 mod group;
@@ -13,6 +14,7 @@ mod stops;
 #[cfg(test)]
 mod tests;
 mod traced;
+mod uring;
 mod waits;
 
 pub(super) use calls::call_in_stub;
@@ -21,4 +23,4 @@ pub(crate) use group::SyscallTracing;
 pub(super) use one_thread::stop_one_thread;
 pub(super) use pauses::{Pauser, Position};
 pub(super) use signal_places::SignalPlaces;
-pub(crate) use traced::{Traced, tracing_drops_privileges};
+pub(crate) use traced::{Ending, Traced, tracing_drops_privileges};

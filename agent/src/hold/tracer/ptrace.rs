@@ -102,6 +102,26 @@ pub(super) fn has_moved(thread: Thread) -> bool {
     wait(libc::P_PID, thread.0.as_raw() as u32, flags).is_some()
 }
 
+/// Lets a thread go on if it is at an exit stop that does not end its process, and tells whether it was.
+pub(super) fn pass_end_of_thread(thread: Thread) -> bool {
+    let id = thread.0.as_raw() as u32;
+    let is_ending = wait(libc::P_PID, id, libc::WSTOPPED | libc::WNOWAIT)
+        .is_some_and(|(_, change)| change == Change::Exiting)
+        && !is_killed(thread)
+        && !ends_process(thread);
+    if is_ending {
+        resume(thread, 0);
+    }
+    is_ending
+}
+
+/// Returns false unless the thread has ended.
+pub(super) fn reap(thread: Thread) -> bool {
+    // A tracee's stops are reported whatever the flags.
+    let wait = |flags| wait(libc::P_PID, thread.0.as_raw() as u32, libc::WEXITED | flags);
+    matches!(wait(libc::WNOWAIT), Some((_, Change::Gone(_)))) && wait(0).is_some()
+}
+
 /// Whether a change of it is yet to come, because it is the agent's tracee or child.
 pub(super) fn is_awaited(thread: Thread) -> bool {
     let flags =
@@ -190,6 +210,15 @@ pub(super) fn set_result(thread: Thread, result: i64) {
     let _ = ptrace::write_user(thread.0, place, result);
 }
 
+pub(super) fn set_registers(thread: Thread, registers: Registers) -> bool {
+    ptrace::setregs(thread.0, registers).is_ok()
+}
+
+/// Only for the vDSO, whose pages are never read from a disk.
+pub(super) fn set_word(thread: Thread, address: u64, word: u64) -> bool {
+    ptrace::write(thread.0, address as ptrace::AddressType, word.cast_signed()).is_ok()
+}
+
 /// Only for memory that the kernel has just read for the thread, since a page fault would block.
 pub(super) fn word(thread: Thread, address: u64) -> Option<u64> {
     let word = ptrace::read(thread.0, address as ptrace::AddressType);
@@ -227,15 +256,30 @@ pub(super) fn ends_process(thread: Thread) -> bool {
         .is_ok_and(|registers| registers.orig_rax == libc::SYS_exit_group as u64)
 }
 
+/// At its exit stop, with no signal the cause: whether another thread has ended it, by an exec or by
+/// `exit_group(0)`.
+pub(super) fn is_ended_by_sibling(thread: Thread) -> bool {
+    let is_own_doing = |it: Registers| it.orig_rax == libc::SYS_exit as u64;
+    event_message(thread) == Some(0) && !registers(thread).is_none_or(is_own_doing)
+}
+
 /// At a new process's first stop: whether it runs in its parent's memory, as after `vfork`.
 pub(super) fn borrows_memory(child: Thread) -> nix::Result<bool> {
-    let registers = ptrace::getregs(child.0)?;
-    let flags = match registers.orig_rax as i64 {
+    Ok(clone_flags(child)? & i64::from(libc::CLONE_VM) != 0)
+}
+
+/// At the stop that reports a clone.
+pub(super) fn has_made_thread(thread: Thread) -> bool {
+    clone_flags(thread).is_ok_and(|flags| flags & i64::from(libc::CLONE_THREAD) != 0)
+}
+
+fn clone_flags(thread: Thread) -> nix::Result<i64> {
+    let registers = ptrace::getregs(thread.0)?;
+    Ok(match registers.orig_rax as i64 {
         libc::SYS_fork => 0,
         libc::SYS_vfork => libc::CLONE_VM.into(),
         libc::SYS_clone => registers.rdi as i64,
-        libc::SYS_clone3 => ptrace::read(child.0, registers.rdi as ptrace::AddressType)?,
+        libc::SYS_clone3 => ptrace::read(thread.0, registers.rdi as ptrace::AddressType)?,
         _ => return Err(Errno::EINVAL),
-    };
-    Ok(flags & i64::from(libc::CLONE_VM) != 0)
+    })
 }

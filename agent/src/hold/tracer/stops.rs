@@ -12,6 +12,9 @@ use crate::hold::Hold;
 use crate::hold::waiting::Waiting;
 use crate::process::Thread;
 
+/// The process is dead by then, so this delays only those who wait for its end.
+const LONGEST_AT_END: Duration = Duration::from_secs(30);
+
 pub(super) struct Stop {
     pub(super) thread: Thread,
     /// What the thread was about to be delivered, or 0.
@@ -23,8 +26,9 @@ pub(super) struct Stop {
 pub(super) struct Stops {
     timeout: Duration,
     held: HashMap<Thread, Arc<Stop>>,
-    /// Oldest first, and so in order of deadline. Released ones drop out at the front.
-    deadlines: VecDeque<Arc<Stop>>,
+    /// For each of the two timeouts. Oldest first, and so in order of deadline. Released ones drop out
+    /// at the front.
+    deadlines: [VecDeque<Arc<Stop>>; 2],
     release: UnboundedSender<Arc<Stop>>,
     released: UnboundedReceiver<Arc<Stop>>,
 }
@@ -35,21 +39,34 @@ impl Stops {
         Self {
             timeout,
             held: HashMap::new(),
-            deadlines: VecDeque::new(),
+            deadlines: Default::default(),
             release,
             released,
         }
     }
 
     pub(super) fn hold(&mut self, thread: Thread, signal: i32) -> Hold {
+        self.hold_for(thread, signal, false)
+    }
+
+    /// At the end of a process, which can wait for its turn.
+    pub(super) fn hold_end(&mut self, thread: Thread) -> Hold {
+        self.hold_for(thread, 0, true)
+    }
+
+    fn hold_for(&mut self, thread: Thread, signal: i32, is_at_end: bool) -> Hold {
+        let timeout = match is_at_end {
+            true => self.timeout.max(LONGEST_AT_END),
+            false => self.timeout,
+        };
         let stop = Arc::new(Stop {
             thread,
             signal,
-            deadline: Instant::now() + self.timeout,
+            deadline: Instant::now() + timeout,
             is_held: AtomicBool::new(true),
         });
         self.held.insert(thread, stop.clone());
-        self.deadlines.push_back(stop.clone());
+        self.deadlines[usize::from(is_at_end)].push_back(stop.clone());
         Hold::new(Stopped {
             stop,
             release: self.release.clone(),
@@ -68,7 +85,8 @@ impl Stops {
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
-        self.deadlines.front().map(|stop| stop.deadline)
+        let oldest = self.deadlines.iter().filter_map(VecDeque::front);
+        oldest.map(|stop| stop.deadline).min()
     }
 
     /// A stop whose time is up.
@@ -77,7 +95,7 @@ impl Stops {
             !stop.is_held.load(Ordering::SeqCst) || stop.deadline <= Instant::now()
         };
         loop {
-            let stop = self.deadlines.pop_front_if(is_over)?;
+            let stop = (self.deadlines.iter_mut()).find_map(|it| it.pop_front_if(is_over))?;
             if self.end(&stop) {
                 return Some(stop);
             }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use nix::unistd::Pid;
 use tokio::time::{Instant, advance};
 
+use super::births::Births;
 use super::group::Group;
 use super::pauses::{Message, Parked, Pauses};
 use super::stops::Stops;
@@ -59,6 +60,33 @@ async fn a_hold_whose_time_is_up_lets_go_and_tells_its_owner() {
     assert_eq!(resumed(&mut stops), [(FIRST, 0)]);
     assert_eq!(stops.next_deadline(), Some(Instant::now() + MOMENT));
     assert!(!early.release() && late.is_waiting());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_process_at_its_end_waits_longer_than_the_living_but_not_for_ever() {
+    let mut stops = Stops::new(TIMEOUT);
+    let (end, _living) = (stops.hold_end(FIRST), stops.hold(SECOND, 0));
+    assert_eq!(stops.next_deadline(), Some(Instant::now() + TIMEOUT));
+    advance(TIMEOUT).await;
+    assert_eq!(resumed(&mut stops), [(SECOND, 0)]);
+    advance(Duration::from_secs(30) - TIMEOUT).await;
+    assert_eq!(resumed(&mut stops), [(FIRST, 0)]);
+    assert!(!end.release());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_parent_with_four_unread_children_waits_until_one_is_read() {
+    let (mut stops, mut births) = (Stops::new(TIMEOUT), Births::default());
+    let children = [-1, -2, -3, -4].map(Pid::from_raw).map(Thread);
+    let waits = children.map(|child| {
+        births.expect(child, PID);
+        births.hold_back(PID, || stops.hold(FIRST, 0))
+    });
+    assert_eq!(waits, [false, false, false, true]);
+    assert!(!births.hold_back(SECOND.0, || stops.hold(SECOND, 0)));
+    assert_eq!(resumed(&mut stops), []);
+    births.note_free(children[2]);
+    assert_eq!(resumed(&mut stops), [(FIRST, 0)]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -8,9 +8,15 @@ use crate::process::may_trace_anything;
 /// What happened to a process.
 pub(crate) enum Traced {
     /// A followed process made this one, which has not run yet.
-    Born { borrows_memory: bool, hold: Hold },
+    Born {
+        borrows_memory: bool,
+        hold: Hold,
+    },
     /// It has a new image, which has not run yet.
-    Exec { by_leader: bool, hold: Hold },
+    Exec {
+        by_leader: bool,
+        hold: Hold,
+    },
     /// A thread is at a patch, at a breakpoint, or at a watched system call.
     Call(Call, Hold),
     /// It is about to trace itself, so it is being let go.
@@ -20,10 +26,19 @@ pub(crate) enum Traced {
     Stopped(i32),
     /// Its first thread is ending, and others go on.
     LeaderEnding,
-    /// No thread will run again, but the memory is still there.
-    Ending { by_signal: bool, hold: Hold },
+    /// Another thread has ended this one, perhaps for an exec. The old memory is still there.
+    EndedBySibling(Hold),
+    Ending(Ending),
     /// It is gone, with this status. Children of the agent are reported even if not traced.
     Ended(i32),
+}
+
+/// No thread of a process will run again, but its memory is still there.
+pub(crate) struct Ending {
+    pub(crate) by_signal: bool,
+    /// The tracer has seen it make a process.
+    pub(crate) has_forked: bool,
+    pub(crate) hold: Hold,
 }
 
 /// Whether a set-user-id program would run without its privileges under this agent's tracer.

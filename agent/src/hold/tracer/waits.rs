@@ -18,7 +18,7 @@ use nix::sys::time::{TimeVal, TimeValLike};
 use nix::unistd::Pid;
 use tokio::time::Instant;
 
-use super::ptrace;
+use super::{ptrace, uring};
 use crate::hold::filters::thread_has_filter_of_its_own;
 use crate::process::{Process, Thread};
 
@@ -58,13 +58,21 @@ impl Limit {
     }
 }
 
-#[derive(Default)]
 pub(super) struct Waits {
+    may_write_code: bool,
     of_thread: HashMap<Thread, Wait>,
     interrupts: BTreeSet<(Instant, Pid)>,
 }
 
 impl Waits {
+    pub(super) fn new(may_write_code: bool) -> Self {
+        Self {
+            may_write_code,
+            of_thread: HashMap::new(),
+            interrupts: BTreeSet::new(),
+        }
+    }
+
     /// Whether the thread's system calls must be watched.
     pub(super) fn has(&self, thread: Thread) -> bool {
         self.of_thread.contains_key(&thread)
@@ -76,7 +84,18 @@ impl Waits {
     }
 
     /// At a stop for a signal or an interrupt, from which the kernel goes on to restart calls.
-    pub(super) fn hide_interruption(&mut self, thread: Thread, pid: Pid, registers: &Registers) {
+    pub(super) fn hide_interruption(
+        &mut self,
+        thread: Thread,
+        pid: Pid,
+        signal: i32,
+        registers: Registers,
+    ) {
+        let is_cut_short = self.may_write_code
+            && uring::may_be_cut_short(&registers)
+            && (signal == 0 || ignores(thread, signal));
+        let restartable_call = is_cut_short.then(|| uring::make_restartable(thread, registers));
+        let registers = &restartable_call.flatten().unwrap_or(registers);
         let is_known = self.is_at_its_wait(thread, registers);
         match registers.rax as i64 {
             INTERRUPTED | RESTART_UNLESS_HANDLED | CONTINUE_UNLESS_HANDLED if is_known => {}
@@ -133,7 +152,8 @@ impl Waits {
         let is_spent = |wait: &Wait| matches!(wait.limit, Limit::Spent);
         let is_restart =
             ptrace::is_at_entry(registers) && !self.of_thread.get(&thread).is_some_and(is_spent);
-        if !(self.is_at_its_wait(thread, registers) && (is_interrupted || is_restart)) {
+        let may_go_on = is_interrupted || is_restart || uring::may_be_cut_short(registers);
+        if !(self.is_at_its_wait(thread, registers) && may_go_on) {
             self.forget(thread);
         }
     }
@@ -168,6 +188,13 @@ impl Waits {
         let wait = self.of_thread.get(&thread);
         wait.is_some_and(|wait| wait.place == place(registers))
     }
+}
+
+/// Whether the signal would not have woken the thread if that were not traced.
+fn ignores(thread: Thread, signal: i32) -> bool {
+    let by_default = [libc::SIGCHLD, libc::SIGCONT, libc::SIGURG, libc::SIGWINCH].contains(&signal);
+    let has = |set: u64| set >> (signal - 1) & 1 == 1;
+    (thread.status()).is_ok_and(|it| has(it.sigign) || by_default && !has(it.sigcgt))
 }
 
 fn place(registers: &Registers) -> [u64; 3] {

@@ -1,0 +1,70 @@
+//! Execs and forks that go round the C library or the tracer.
+
+use std::path::PathBuf;
+
+use profdrain_tests::*;
+
+fn raw_exec() -> Build {
+    let build = Build::new(Compiler::Clang22, "life/raw_exec.c");
+    build.coverage().link("-lpthread")
+}
+
+fn unseen_child() -> PathBuf {
+    (Build::new(Compiler::Clang22, "life/unseen_child.c").coverage()).executable()
+}
+
+/// The program works three times before its exec, and the next one once.
+fn exec_in(scratch: &Scratch, program: &Build, way: &str) -> Finished {
+    let words = [program.executable(), way.into(), unseen_child()];
+    scratch.profdrain_run_with(&["--strict"], words).finish()
+}
+
+#[test]
+fn an_exec_that_ends_other_threads_is_caught_however_it_is_called() {
+    for way in ["first-thread", "second-thread"] {
+        for scratch in each_user().into_iter().map(Scratch::for_user) {
+            exec_in(&scratch, &raw_exec(), way).assert_code(0);
+            assert_eq!(calls_by_file(scratch.out(), "work"), [1, 3], "{way}");
+        }
+    }
+}
+
+#[test]
+fn an_exec_that_nothing_announces_is_named_as_a_loss() {
+    for scratch in each_user().into_iter().map(Scratch::for_user) {
+        exec_in(&scratch, &raw_exec(), "unseen")
+            .assert_code(125)
+            .assert_stderr_has("it was gone (exec) before it could be read");
+    }
+}
+
+const MISSED: &str = "a child that was not followed";
+
+#[test]
+fn a_child_that_is_cloned_untraced_is_named_as_missed() {
+    for user in each_user() {
+        for end in ["waited", "left"] {
+            let scratch = Scratch::for_user(user);
+            let words = [unseen_child(), "untraced".into(), end.into()];
+            let run = scratch.profdrain_run_with(&["--strict"], words).finish();
+            run.assert_code(125).assert_stderr_has(MISSED);
+            assert_eq!(calls_by_file(scratch.out(), "work"), [1]);
+        }
+        let scratch = Scratch::for_user(user);
+        let words = [unseen_child(), "plain".into(), "waited".into()];
+        scratch.profdrain_run_with(&["--strict"], words).succeed();
+        assert_eq!(calls_by_file(scratch.out(), "work"), [1, 2]);
+    }
+}
+
+#[test]
+fn without_the_tracer_a_child_is_named_as_missed() {
+    require!(Need::Probes);
+    for arguments in [&["plain", "waited"][..], &["plain", "left"], &[]] {
+        let scratch = Scratch::new();
+        let mut command = scratch.profdrain_run_with(&["--no-trace"], [unseen_child()]);
+        let run = command.args(arguments).succeed();
+        assert_eq!(run.stderr.contains(MISSED), !arguments.is_empty(), "{run}");
+        assert_eq!(calls_by_file(scratch.out(), "work"), [1]);
+    }
+}
