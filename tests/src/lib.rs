@@ -30,6 +30,7 @@ mod skip;
 mod sqlite;
 mod steps;
 mod user;
+mod verdict;
 
 pub use both_users::{both_users, each_user};
 pub use build::{Build, source_path};
@@ -56,3 +57,4 @@ pub use skip::{
 pub use sqlite::sqlite;
 pub use steps::{calls, calls_by_file, plugin_build, steps, steps_build, steps_of, steps_program};
 pub use user::User;
+pub use verdict::{LOST, calls_so_far, judge};

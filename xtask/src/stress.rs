@@ -1,9 +1,13 @@
-//! `cargo xtask stress`: SIGKILL at random instants, for the agent and for its target.
+//! `cargo xtask stress`: SIGKILL at random instants, for the agent and for its target, and
+//! then runs under pressure.
+
+mod pressure;
 
 use std::fs;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
@@ -12,7 +16,7 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use fastrand::Rng;
 use profdrain_tests::{
-    Build, Compiler, Need, Process, Scratch, Signal, Start, User, counters, profiles,
+    Build, BusyCores, Compiler, Need, Process, Scratch, Signal, Start, User, counters, profiles,
 };
 
 use crate::workspace::{self, Run};
@@ -61,7 +65,10 @@ pub struct Options {
     /// How often to kill the target
     #[arg(long, default_value_t = 1000)]
     target_kills: u64,
-    /// Chooses the instants
+    /// How often to run with busy cores and tight limits
+    #[arg(long, default_value_t = 1000)]
+    pressed_runs: u64,
+    /// Chooses the instants and the limits
     #[arg(long, default_value_t = 1)]
     seed: u64,
     /// Rounds that run at once
@@ -97,8 +104,10 @@ pub fn run(options: &Options) -> Result<()> {
         build("safety/stress.c").executable(),
         build("safety/plugin.c").shared_library(),
     ];
-    let rounds = options.agent_kills + options.target_kills;
-    let [next, agents, targets, failures] = [0; 4].map(AtomicU64::new);
+    let kills = options.agent_kills + options.target_kills;
+    let rounds = kills + options.pressed_runs;
+    let [next, agents, targets, pressed, exact, failures] = [0; 6].map(AtomicU64::new);
+    let busy = OnceLock::new();
     let job = || {
         let mut benches = Vec::from_iter(modes.iter().map(|mode| {
             let (user, mode) = mode.user_and_flag();
@@ -119,9 +128,13 @@ pub fn run(options: &Options) -> Result<()> {
             let random = &mut Rng::with_seed(options.seed << 32 | round);
             let bench = &mut benches[random.usize(..modes.len())];
             // The two kinds are spread evenly over the rounds.
-            let target_kills_by = |round| round * options.target_kills / rounds;
+            let target_kills_by = |round| round * options.target_kills / kills.max(1);
             let kills_target = target_kills_by(round + 1) > target_kills_by(round);
             let passed = catch_unwind(AssertUnwindSafe(|| match random.u8(..5) {
+                _ if round >= kills => {
+                    busy.get_or_init(BusyCores::start);
+                    exact.fetch_add(bench.run_pressed(random).into(), Ordering::Relaxed);
+                }
                 _ if kills_target => bench.kill_target(random),
                 0 => bench.kill_attaching_agent(random),
                 1 => bench.kill_parent_agent(random),
@@ -133,7 +146,12 @@ pub fn run(options: &Options) -> Result<()> {
                 failures.fetch_add(1, Ordering::Relaxed);
             }
             let _ = fs::remove_dir_all(bench.scratch.out());
-            [&agents, &targets][usize::from(kills_target)].fetch_add(1, Ordering::Relaxed);
+            let done = match round {
+                _ if round >= kills => &pressed,
+                _ if kills_target => &targets,
+                _ => &agents,
+            };
+            done.fetch_add(1, Ordering::Relaxed);
             if (round + 1).is_multiple_of(500) || round + 1 == rounds {
                 eprintln!("round {} of {rounds}, {failures:?} failed", round + 1);
             }
@@ -141,7 +159,8 @@ pub fn run(options: &Options) -> Result<()> {
     };
     thread::scope(|scope| (0..options.jobs).for_each(|_| drop(scope.spawn(job))));
     println!(
-        "killed the agent {agents:?} times and the target {targets:?} times; {failures:?} failed"
+        "killed the agent {agents:?} times and the target {targets:?} times; ran under pressure \
+         {pressed:?} times, {exact:?} of them with no loss; {failures:?} failed"
     );
     ensure!(failures.into_inner() == 0, "not every round passed");
     Ok(())

@@ -18,12 +18,26 @@ thread_local! {
 }
 
 pub(crate) fn noted<T>(result: Result<T, impl Into<io::Error>>) -> io::Result<T> {
+    #[cfg(debug_assertions)]
+    panic_for_a_test();
     result.map_err(Into::into).inspect_err(|cause| {
         let errno = cause.raw_os_error().map(Errno::from_raw);
         if let Some(errno @ (Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM)) = errno {
             note(errno);
         }
     })
+}
+
+/// In a debug build, `PROFDRAIN_TEST_PANIC=N` makes the Nth access to a target panic.
+#[cfg(debug_assertions)]
+fn panic_for_a_test() {
+    use std::sync::LazyLock;
+    use std::sync::atomic::{AtomicUsize, Ordering};
+    static MADE: AtomicUsize = AtomicUsize::new(0);
+    static FAILING: LazyLock<Option<usize>> =
+        LazyLock::new(|| std::env::var("PROFDRAIN_TEST_PANIC").ok()?.parse().ok());
+    let index = MADE.fetch_add(1, Ordering::Relaxed);
+    assert!(*FAILING != Some(index), "a test has asked for this panic");
 }
 
 pub(crate) fn note(errno: Errno) {

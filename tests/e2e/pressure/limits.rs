@@ -1,8 +1,8 @@
 //! Many children, under the limits that a shell or a scheduler sets.
 
-use profdrain_tests::{Build, Compiler, Finished, Scratch, Start, each_user, patience};
-
-use super::{LOST, calls, judge};
+use profdrain_tests::{
+    Build, Compiler, Finished, LOST, Scratch, Start, calls_so_far, each_user, judge, patience,
+};
 
 const WORKERS: u64 = 175;
 const TRUTH: [u64; 1] = [10 + 6 * WORKERS];
@@ -28,7 +28,7 @@ fn run_workers(scratch: &Scratch, descriptors: u32) -> Finished {
 fn waiting_workers_are_counted_exactly_with_the_usual_limit_on_descriptors() {
     for scratch in each_user().into_iter().map(Scratch::for_user) {
         run_workers(&scratch, 1024).assert_code(0);
-        assert_eq!(calls(&scratch.out(), ["work"]), TRUTH);
+        assert_eq!(calls_so_far(&scratch.out(), ["work"]), TRUTH);
     }
 }
 
@@ -37,7 +37,7 @@ fn with_too_few_descriptors_the_workers_end_and_the_loss_is_named() {
     for scratch in each_user().into_iter().map(Scratch::for_user) {
         let run = run_workers(&scratch, 64);
         assert_eq!(
-            judge(&run, calls(&scratch.out(), ["work"]), TRUTH),
+            judge(&run, 0, calls_so_far(&scratch.out(), ["work"]), TRUTH),
             Ok(()),
             "{run}"
         );

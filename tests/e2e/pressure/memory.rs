@@ -4,10 +4,9 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use profdrain_tests::{
-    Build, BusyCores, Compiler, Finished, Scratch, Start, counters, each_user, profiles,
+    Build, BusyCores, Compiler, Finished, LOST, Scratch, Start, counters, each_user, judge,
+    profiles,
 };
-
-use super::{LOST, judge};
 
 /// Each has 20,000 functions with ten counters, under the same names.
 const COPIES: u64 = 10;
@@ -85,7 +84,7 @@ fn large_children_are_counted_exactly_in_300_megabytes_of_addresses() {
 fn what_does_not_fit_into_the_memory_limit_is_refused_by_name() {
     for scratch in each_user().into_iter().map(Scratch::for_user) {
         let run = run_workers(scratch.profdrain(), &["--memory-limit", "1MB"], 4);
-        assert_eq!(judge(&run, calls(&scratch), truth(4)), Ok(()), "{run}");
+        assert_eq!(judge(&run, 0, calls(&scratch), truth(4)), Ok(()), "{run}");
         run.assert_code(LOST).assert_stderr_has("--memory-limit");
     }
 }

@@ -53,7 +53,8 @@ int main(int count, char **words) {
 
   struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
   struct timespec pause = {0, 300000};
-  for (int round = 0; ppoll(&input, 1, &pause, NULL) <= 0; round++) {
+  int round = 0;
+  for (; ppoll(&input, 1, &pause, NULL) <= 0; round++) {
     vary_sigurg(round);
     pthread_t sender;
     require(!pthread_create(&sender, NULL, send_signals, NULL), "a thread");
@@ -78,6 +79,7 @@ int main(int count, char **words) {
   sigset_t blocked;
   sigprocmask(SIG_BLOCK, NULL, &blocked);
   require(sigisemptyset(&blocked), "the signal mask");
+  fprintf(stderr, "rounds %d\n", round);
   puts("right");
   return STATUS;
 }
