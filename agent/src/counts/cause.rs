@@ -15,6 +15,8 @@ pub(crate) enum Refusal {
     MergeBeforeAttach,
     #[error("profdrain could not look at it in time, for lack of descriptors or memory")]
     SeenTooLate,
+    #[error("it has its runtime merge profiles into the counters, and cannot be held there")]
+    MergesUnwatched,
     /// The counters before a merge could not be used.
     #[error(transparent)]
     BeforeMerge(BadReading),

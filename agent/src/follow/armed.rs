@@ -3,7 +3,7 @@
 use super::sites;
 use crate::counts::Ledger;
 use crate::hold::{Site, SiteKind};
-use crate::image::Change;
+use crate::image::{Change, HostModule};
 use crate::process::Address;
 
 #[derive(Default)]
@@ -32,6 +32,11 @@ impl Armed {
     /// The address of the dynamic linker's own `munmap`, if that is armed.
     pub(super) fn unmap(&self) -> Option<Address> {
         self.addresses_of(SiteKind::Unmap).next()
+    }
+
+    /// Whether the module's merge function is armed, which shows each of its merges.
+    pub(super) fn has_merge_in(&self, module: &HostModule) -> bool {
+        (self.addresses_of(SiteKind::Merge)).any(|address| module.contains(address))
     }
 
     pub(super) fn is_stale(&self) -> bool {

@@ -130,8 +130,16 @@ impl Arming {
         let armed = Armed::new(wanted, lacking.iter().any(|(site, _)| site.needed));
         let resets = armed.addresses_of(SiteKind::Reset);
         let resets = resets.filter_map(|address| Some(image.host().at(address)?.key));
+        let unwatched = (image.host().iter())
+            .filter(|module| module.merges_by_itself() && !armed.has_merge_in(module))
+            // One that has gone meanwhile cannot be armed either.
+            .filter(|_| !collector.process().has_ended() && !image.is_gone());
+        let unwatched: Vec<_> = unwatched.map(|module| module.key).collect();
         for key in resets.collect::<Vec<_>>() {
             collector.apply(key, Event::ResetsAreSeen);
+        }
+        for key in unwatched {
+            collector.apply(key, Event::Refused(Refusal::MergesUnwatched));
         }
         collector.program_mut().expect("it has an image").armed = armed;
         if is_under_valgrind {

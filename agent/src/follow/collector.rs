@@ -17,7 +17,7 @@ use crate::counts::{Event, Incomplete, Ledger, LoadKey, Reading, Taken};
 use crate::events::ProcessEvents;
 use crate::format::Reason;
 use crate::hold::Hold;
-use crate::image::Image;
+use crate::image::{Change, Image};
 use crate::process::{AccessError, Process, Thread, identity_of};
 use crate::reading::ReadError;
 use crate::store::Profiles;
@@ -41,10 +41,16 @@ pub(super) struct Collector {
     recorder: Recorder,
     program: Option<Program>,
     claim: Claim,
+    /// The process is read once and never held, so what it will do later does not matter.
+    is_snapshot: bool,
 }
 
 impl Collector {
-    pub(super) fn new(context: Arc<Context>, process: Arc<Process>) -> Result<Self, AccessError> {
+    pub(super) fn new(
+        context: Arc<Context>,
+        process: Arc<Process>,
+        is_snapshot: bool,
+    ) -> Result<Self, AccessError> {
         let thread = process.live_thread().unwrap_or(process.leader());
         let identity = (identity_of(&process, thread))
             .map_err(|it| AccessError::explain(process.pid(), it))?;
@@ -53,6 +59,7 @@ impl Collector {
             process,
             program: None,
             claim: Claim::new(Reader::Running),
+            is_snapshot,
         })
     }
 
@@ -167,6 +174,11 @@ impl Collector {
             self.recorder.see_image(image);
         }
         for change in changes {
+            if let Change::FileLoaded(module) = &change
+                && !self.is_snapshot
+            {
+                module.find_runtime_use(thread);
+            }
             armed.note(&change, self.recorder.profiles().ledger());
             self.recorder.record(change, image, thread);
         }

@@ -65,7 +65,11 @@ impl Follower {
         Ok(Self {
             life: Life::Running,
             tracing,
-            collector: Collector::new(context, process)?,
+            collector: Collector::new(
+                context,
+                process,
+                traps.is_none() && tracing == Tracing::Off,
+            )?,
             arming: Arming::new(traps),
             children: Children::default(),
             doubt: Doubt::None,

@@ -137,8 +137,8 @@ impl Image {
 
     /// The loads whose runtimes are set to merge a pool into their counters.
     pub(crate) fn merging_loads(&self) -> impl Iterator<Item = LoadKey> {
-        let merging = self.host.iter().filter(|module| self.launch.merges(module));
-        merging.map(|module| module.key)
+        let merges = |module: &&HostModule| self.launch.merges(module) || module.merges_by_itself();
+        self.host.iter().filter(merges).map(|module| module.key)
     }
 
     /// Brings the host loads up to date.

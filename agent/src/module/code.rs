@@ -4,7 +4,7 @@ use iced_x86::{Code, Decoder, DecoderOptions, Instruction};
 use memchr::memmem;
 use object::{I32Bytes, LittleEndian as LE, elf};
 
-use super::elf::Elf;
+use super::elf::{Elf, Segment};
 use crate::format::Region;
 
 const WINDOW_BYTES: u64 = 128 << 10;
@@ -15,30 +15,50 @@ const FRAME_INDEX_FORMAT: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
 /// The addresses of `needle` in the executable segments, from the highest down, because libraries
 /// are linked after the program's own code.
 pub(super) fn find<'a>(elf: &'a Elf<'_>, needle: &'a [u8]) -> impl Iterator<Item = u64> {
-    let mut segments: Vec<_> = elf.segments.iter().filter(|it| it.executable).collect();
+    find_in(elf, |it| it.executable, needle)
+}
+
+/// The same in other segments.
+pub(super) fn find_in<'a>(
+    elf: &'a Elf<'_>,
+    is_wanted: fn(&Segment) -> bool,
+    needle: &'a [u8],
+) -> impl Iterator<Item = u64> {
+    windows(elf, is_wanted, needle.len() as u64 - 1).flat_map(move |(start, bytes)| {
+        let hits = memmem::find_iter(&bytes, needle).map(|at| start + at as u64);
+        hits.collect::<Vec<_>>().into_iter().rev()
+    })
+}
+
+/// The bytes of some segments in pieces, each with its address, from the highest down.
+pub(super) fn windows(
+    elf: &Elf<'_>,
+    is_wanted: impl Fn(&Segment) -> bool,
+    overlap: u64,
+) -> impl Iterator<Item = (u64, Vec<u8>)> {
+    let mut segments: Vec<_> = elf.segments.iter().filter(|it| is_wanted(it)).collect();
     // Segments that share bytes would have them searched many times.
     segments.sort_by_key(|segment| segment.file_offset);
     segments.dedup_by(|next, last| next.file_offset - last.file_offset < last.file_len);
-    let windows = segments.into_iter().rev().flat_map(|segment| {
+    let starts = segments.into_iter().rev().flat_map(|segment| {
         let code = segment.in_file();
         let count = (code.end() - code.address).div_ceil(WINDOW_BYTES);
         (0..count)
             .rev()
             .map(move |it| code.address + it * WINDOW_BYTES)
     });
-    let overlap = needle.len() as u64 - 1;
-    windows
-        .map_while(move |start| Some((start, elf.bytes_from(start, WINDOW_BYTES + overlap)?)))
-        .flat_map(move |(start, bytes)| {
-            let hits = memmem::find_iter(&bytes, needle).map(|at| start + at as u64);
-            hits.collect::<Vec<_>>().into_iter().rev()
-        })
+    starts.map_while(move |start| Some((start, elf.bytes_from(start, WINDOW_BYTES + overlap)?)))
+}
+
+/// The bytes within `reach` of `target`, and their address.
+pub(super) fn near(elf: &Elf<'_>, target: u64, reach: u64) -> Option<(u64, Vec<u8>)> {
+    let start = (elf.segment_at(target)?.address).max(target.saturating_sub(reach));
+    Some((start, elf.bytes_from(start, target - start + reach)?))
 }
 
 /// Where the bytes within `reach` of `target` look like a direct call of it.
 pub(super) fn calls_near(elf: &Elf<'_>, target: u64, reach: u64) -> Option<Vec<u64>> {
-    let start = (elf.segment_at(target)?.address).max(target.saturating_sub(reach));
-    let bytes = elf.bytes_from(start, target - start + reach)?;
+    let (start, bytes) = near(elf, target, reach)?;
     let calls = memchr::memchr_iter(0xe8, &bytes).filter_map(|at| {
         let distance = i32::from_le_bytes(*bytes[at + 1..].first_chunk()?);
         let address = start + at as u64;

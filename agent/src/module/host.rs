@@ -12,6 +12,7 @@ use object::{LittleEndian as LE, elf};
 
 use super::dynamic::{Dynamic, Symbol};
 use super::elf::{Elf, Form, ReadAt, string_in};
+use super::runtime_use::{Requests, RuntimeUse};
 use super::sections::{SectionTable, read_layout};
 use super::{Digest, Function, PatchPlan, Segment, StatedVersion, runtime};
 use crate::format::{Layout, LayoutError, Region, Sections, VersionWord};
@@ -36,6 +37,7 @@ const PROFILE_RUNTIME: [(&str, SiteKind); 2] = [
     ("__llvm_profile_merge_from_buffer", SiteKind::Merge),
     ("__llvm_profile_reset_counters", SiteKind::Reset),
 ];
+const SET_FILE_OBJECT: &str = "__llvm_profile_set_file_object";
 pub(super) const VERSION_WORD: &str = "__llvm_profile_raw_version";
 const HOST_LIST: &str = "_r_debug";
 const DEVICE_LIST: &str = "_amdgpu_r_debug";
@@ -44,7 +46,8 @@ const COUNTER_BIAS: &str = "__llvm_profile_counter_bias";
 const NO_COUNTER_BIAS: &str = "__llvm_profile_counter_bias_default";
 /// A static executable has the linker's code too, but not this.
 pub(super) const GLIBC_LINKER: &str = "_rtld_global";
-const VARIABLES: [&str; 7] = [
+const OTHER_NAMES: [&str; 8] = [
+    SET_FILE_OBJECT,
     GLIBC_LINKER,
     VERSION_WORD,
     HOST_LIST,
@@ -81,6 +84,9 @@ pub(crate) struct HostFile {
     pub(crate) default_name_merges: bool,
     segments: Vec<Segment>,
     runtime_functions: OnceLock<Vec<Function>>,
+    /// None in a stripped file.
+    requests: Option<Requests>,
+    runtime_use: OnceLock<RuntimeUse>,
     /// Without the HSA runtime's notifier, and with the first that a process has named.
     patch_plans: [OnceLock<(Option<u64>, Arc<PatchPlan>)>; 2],
 }
@@ -122,6 +128,11 @@ impl HostFile {
             layout,
             functions,
             runtime_functions,
+            requests: symbols.has_runtime().then(|| Requests {
+                merge: symbols.address(PROFILE_RUNTIME[0].0),
+                set_file_object: symbols.address(SET_FILE_OBJECT),
+            }),
+            runtime_use: OnceLock::new(),
             patch_plans: Default::default(),
             segments: elf.segments.clone(),
         })
@@ -182,6 +193,20 @@ impl HostFile {
         shortage::once(&self.runtime_functions, || search().unwrap_or_default())
     }
 
+    /// None until [`Self::find_runtime_use`] has been called.
+    pub(crate) fn runtime_use(&self) -> Option<RuntimeUse> {
+        self.runtime_use.get().copied()
+    }
+
+    /// Searches all of the code, once. A snapshot can do without.
+    pub(crate) fn find_runtime_use(&self, file: &File) {
+        let search = |elf: &Elf<'_>, _| {
+            let requests = self.requests.or_else(|| runtime::requests(elf));
+            RuntimeUse::of(elf, requests.unwrap_or_default())
+        };
+        (self.runtime_use).get_or_init(|| self.examine(file, search).unwrap_or_default());
+    }
+
     /// Roughly the bytes that this keeps allocated.
     pub(super) fn weight(&self) -> u64 {
         let layout = self.layout.as_ref().and_then(|it| it.as_ref().ok());
@@ -198,7 +223,7 @@ impl Symbols {
     fn of(elf: &Elf<'_>, table: &SectionTable<'_>, is_instrumented: bool) -> Self {
         let dynamic = Dynamic::of(elf);
         let functions = PROBED.iter().chain(&PROFILE_RUNTIME).map(|it| it.0);
-        let names: Vec<_> = functions.chain(VARIABLES).collect();
+        let names: Vec<_> = functions.chain(OTHER_NAMES).collect();
         let mut found = Vec::new();
         if is_instrumented || !dynamic.needs_libraries() {
             found = table.definitions(&names).unwrap_or_default();

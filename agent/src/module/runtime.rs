@@ -8,6 +8,7 @@ use super::Function;
 use super::code::{self, FunctionStarts};
 use super::dynamic::Dynamic;
 use super::elf::{Elf, string_in};
+use super::runtime_use::Requests;
 use crate::format::Region;
 use crate::format::profraw::MAGIC;
 
@@ -26,6 +27,8 @@ const MAX_CANDIDATES: usize = 1 << 14;
 
 /// Part of an error message that only `__llvm_profile_merge_from_buffer` prints.
 const MERGE_MESSAGE: &[u8] = b"not support profile merging at runtime";
+/// Part of a warning that only `__llvm_profile_set_file_object` prints.
+const FILE_OBJECT_MESSAGE: &[u8] = b"__llvm_profile_set_file_object(fd=";
 
 const WRAPPED_CALLS: [i64; 4] = [
     libc::SYS_execve,
@@ -67,6 +70,16 @@ pub(super) fn functions(elf: &Elf<'_>) -> Vec<Function> {
     }
     found.sort();
     found
+}
+
+/// Every address is a function's start according to the unwinder's index.
+pub(super) fn requests(elf: &Elf<'_>) -> Option<Requests> {
+    let starts = FunctionStarts::of(elf)?;
+    let getter = starts.onwards(version_getter(elf)?.body).next()?.address;
+    Some(Requests {
+        merge: merge(elf, &starts, getter),
+        set_file_object: set_file_object(elf, &starts, getter),
+    })
 }
 
 /// glibc's dynamic linker has a `munmap` of its own, which does nothing but the system call.
@@ -161,6 +174,22 @@ fn merge(elf: &Elf<'_>, starts: &FunctionStarts, get_version: u64) -> Option<u64
             && code.iter().filter_map(code::constant).any(is_message)
     });
     merge.map(|function| function.address)
+}
+
+/// The function that takes the address of its warning, which has a prefix of some length.
+fn set_file_object(elf: &Elf<'_>, starts: &FunctionStarts, get_version: u64) -> Option<u64> {
+    const MAX_PREFIX: u64 = 32;
+    let message = code::find_in(elf, |it| !it.writable, FILE_OBJECT_MESSAGE).next()?;
+    let before = elf.bytes_at(message.checked_sub(MAX_PREFIX)?, MAX_PREFIX)?;
+    let text = message - before.iter().rev().take_while(|&&it| it != 0).count() as u64;
+    let (start, bytes) = code::near(elf, get_version, RUNTIME_REACH)?;
+    let lea = memchr::memchr_iter(0x8d, &bytes).find_map(|at| {
+        let distance = i32::from_le_bytes(*bytes.get(at + 2..)?.first_chunk()?);
+        let address = start + at as u64;
+        let target = address.wrapping_add(6).wrapping_add_signed(distance.into());
+        (bytes[at + 1] & 0xc7 == 0x05 && (text..=message).contains(&target)).then_some(address)
+    });
+    Some(starts.onwards(lea?).next()?.address)
 }
 
 /// It follows `__llvm_profile_get_version` unless the linker dropped it. It asks for the bounds of

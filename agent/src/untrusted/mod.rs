@@ -33,6 +33,7 @@ pub fn elf(bytes: &[u8]) -> bool {
     let host = FileCache::new(stated).get(&file).ok().flatten();
     if let Some(host) = &host {
         host.runtime_functions(&file);
+        host.find_runtime_use(&file);
         let plan = host.patch_plan(&file, None);
         for edit in plan.iter().flat_map(|plan| &plan.stubs) {
             assert_eq!(edit.patched.len(), edit.original.len());

@@ -207,3 +207,81 @@ fn two_agents_do_not_both_count_one_continuous_pool() {
     first.finish();
     assert_eq!(calls_by_file(scratch.out(), "work"), [110]);
 }
+
+/// Three runs, one after another, that each call `work` 10 times and add to one file.
+#[track_caller]
+fn assert_own_merges_are_kept_out(words: Vec<OsString>) {
+    let thrice = ["sh", "-c", r#""$@" && "$@" && "$@""#, "sh"].map(OsString::from);
+    let words = [thrice.into(), words].concat();
+    with_each_user(None, &words, |scratch| {
+        assert_eq!(counters(&profiles(scratch.path(), "own"))["work"], [30]);
+        let ours = profiles(scratch.out(), "host.own_merge");
+        let ours = [ours, profiles(scratch.out(), "host.libown_merge")].concat();
+        assert_eq!(counters(&ours)["work"], [30], "{words:?}");
+    });
+}
+
+fn own_merge(compiler: Compiler, way: &str) -> Build {
+    let build = Build::new(compiler, "life/own_merge.c").coverage();
+    build.flags([format!("-D{way}")])
+}
+
+#[test]
+fn a_file_object_that_is_merged_is_kept_out() {
+    for compiler in Compiler::CLANGS {
+        let build = own_merge(compiler, "FILE_OBJECT");
+        for build in [build.clone(), build.stripped()] {
+            assert_own_merges_are_kept_out(vec![build.executable().into()]);
+        }
+    }
+}
+
+#[test]
+fn every_way_to_ask_for_a_merge_is_kept_out() {
+    let build = |way| own_merge(Compiler::Clang22, way);
+    for build in [
+        build("DESCRIPTOR"),
+        build("BUFFER"),
+        build("POINTER"),
+        build("POINTER").flags(["-fuse-ld=lld"]),
+        build("POINTER").flags(["-fno-pie", "-no-pie"]),
+        build("FILE_OBJECT").flags(["-static"]),
+        build("FILE_OBJECT").flags(["-O2", "-Wl,--gc-sections"]),
+    ] {
+        for build in [build.clone(), build.stripped()] {
+            assert_own_merges_are_kept_out(vec![build.executable().into()]);
+        }
+    }
+}
+
+#[test]
+fn a_plugins_own_merge_is_kept_out() {
+    let build = own_merge(Compiler::Clang22, "FILE_OBJECT");
+    for build in [build.clone(), build.stripped()] {
+        let script = format!("open {} call 1 close", build.shared_library().display());
+        assert_own_merges_are_kept_out(steps(&script));
+    }
+}
+
+#[test]
+fn the_tracer_alone_refuses_a_program_that_asks_for_a_merge() {
+    let scratch = Scratch::new();
+    let program = own_merge(Compiler::Clang22, "FILE_OBJECT").executable();
+    let mut run = scratch.profdrain_run_with(&["--mode", "tracer"], [program]);
+    run.succeed().assert_stderr_has("gets no profile");
+    assert_eq!(profiles(scratch.out(), ""), [] as [PathBuf; 0]);
+}
+
+/// Without `--gc-sections` every program has the runtime's functions, whether it calls them or not.
+#[test]
+fn a_program_that_asks_for_no_merge_is_not_taken_for_one() {
+    for compiler in Compiler::CLANGS {
+        let build = steps_build(compiler).coverage();
+        for build in [build.clone(), build.stripped()] {
+            let scratch = Scratch::new();
+            let words = steps_of(build.executable(), "work 3");
+            (scratch.profdrain_run_with(&["--mode", "tracer"], words)).succeed();
+            assert_eq!(calls(scratch.out(), "work"), 3);
+        }
+    }
+}

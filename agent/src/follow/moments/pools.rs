@@ -1,5 +1,6 @@
 //! Merge pools (`%m`). Before it writes, a runtime adds the pool's file into the live counters.
-//! Those counts are other runs', so they are noted as the runtime opens the file.
+//! Those counts are other runs', so they are noted as the runtime opens the file. A program can also
+//! hand it a file or a buffer, and is then held at the merge itself.
 
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
@@ -33,7 +34,8 @@ pub(super) fn on_merge(follower: &mut Follower, call: Call, hold: Hold, thread: 
         collector.apply(key, Event::HadNotMerged);
     }
     let file = read_pool(call, thread);
-    let merge = (file.as_ref().ok()).and_then(|file| whose(collector.image()?, file, caller?));
+    let merge =
+        (file.as_ref().ok()).and_then(|file| whose(collector.image()?, call, file, caller?));
     let merge = merge.map(|(key, pool)| (key, pool, collector.copy(key, thread)));
     if let (SiteKind::PoolOpen, Ok(file)) = (call.kind, &file)
         && (file.is_empty() || merge.is_some())
@@ -45,8 +47,19 @@ pub(super) fn on_merge(follower: &mut Follower, call: Call, hold: Hold, thread: 
         if !hold.release() || file.is_err() {
             collector.apply_to_merging_loads(missed);
         }
+        // The merge function adds whatever it is given.
+        let merger = (collector.image()).and_then(|it| it.host().at(call.address));
+        if let Some(module) =
+            merger.filter(|it| call.kind == SiteKind::Merge && it.merges_by_itself())
+        {
+            collector.apply(module.key, Event::Refused(Refusal::MergesUnwatched));
+        }
         return;
     };
+    // The program's own `fdopen` may come long before the merge, or without one.
+    if call.kind == SiteKind::PoolOpen && is_held_at_merge(collector, key) {
+        return;
+    }
     before.iter().for_each(|it| collector.keep_frame(key, it));
     collector.apply(
         key,
@@ -99,14 +112,22 @@ fn read_pool(call: Call, thread: Thread) -> io::Result<Vec<u8>> {
 }
 
 /// The load that will merge `pool`. Look-alike modules share a pool, and then the caller tells.
-fn whose(image: &Image, pool: &[u8], caller: Address) -> Option<(LoadKey, Counts)> {
-    let mut modules = (image.host().at(caller).into_iter()).chain(image.host().iter());
+fn whose(image: &Image, call: Call, pool: &[u8], caller: Address) -> Option<(LoadKey, Counts)> {
+    let others = (image.host().iter()).filter(|_| call.kind == SiteKind::PoolOpen);
+    let mut modules = image.host().at(caller).into_iter().chain(others);
     modules.find_map(|module| {
         let layout = image
             .loads()
             .layout(module.key)
             .filter(|it| it.merges_pools())?;
         Some((module.key, profraw::decode(layout, pool)?))
+    })
+}
+
+fn is_held_at_merge(collector: &Collector, key: LoadKey) -> bool {
+    collector.program().is_some_and(|program| {
+        let mut modules = program.image.host().iter();
+        modules.any(|module| module.key == key && program.armed.has_merge_in(module))
     })
 }
 
