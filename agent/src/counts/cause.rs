@@ -25,6 +25,13 @@ pub(crate) enum Refusal {
          LLVM_PROFILE_FILE, or start them all under one `profdrain run`"
     )]
     SharedWithOtherRuns,
+    #[error(
+        "some of its code does not count in its file (%c); build all of the module with \
+         -mllvm -runtime-counter-relocation, or leave out %c"
+    )]
+    PartlyContinuous,
+    #[error("its counters have moved from one file (%c) to a second file")]
+    SecondFile,
     #[error("it has {0}, which cannot be subtracted; take a snapshot without --since")]
     Unsubtractable(&'static str),
     #[error(

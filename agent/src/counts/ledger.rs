@@ -144,6 +144,7 @@ impl Ledger {
         }
         match moment {
             Reason::End | Reason::Snapshot | Reason::Detach => self.mark_incomplete(name, cause),
+            _ if self.accounts[name].refusal().is_some() => {}
             _ => self.notices.push(Notice::NoReading(moment, cause)),
         }
     }

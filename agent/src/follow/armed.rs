@@ -66,7 +66,7 @@ impl Armed {
                     || self.sites.iter().any(|site| module.contains(site.address))
             }
             Change::NewNotifiers => true,
-            Change::CountsInFile { .. } | Change::Overwritten(_) => false,
+            Change::CountsInFile { .. } | Change::Overwritten(_) | Change::SecondFile(_) => false,
         };
     }
 }

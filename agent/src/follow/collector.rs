@@ -336,6 +336,7 @@ impl Collector {
     pub(super) fn enter_held(&mut self, copies: Copies, hold: Hold, moment: Reason, taken: Taken) {
         let was_held = self.release(hold, &moment);
         for (key, copied) in copies {
+            self.note_refusal(key, &copied);
             let reading = match copied {
                 Ok(_) if !was_held => Err(Incomplete::HoldRanOut),
                 copied => copied.map_err(unreadable),
@@ -373,7 +374,14 @@ impl Collector {
 
     pub(super) fn enter_running(&mut self, copies: Copies, moment: Reason) {
         for (key, copied) in copies {
+            self.note_refusal(key, &copied);
             self.enter(key, copied.map_err(unreadable), moment, Taken::Running);
+        }
+    }
+
+    fn note_refusal(&mut self, key: LoadKey, copied: &Result<Reading, ReadError>) {
+        if let Err(ReadError::Refused(refusal)) = copied {
+            self.apply(key, Event::Refused(refusal.clone()));
         }
     }
 

@@ -66,6 +66,9 @@ impl Recorder {
             } => {
                 self.share(&module, &mapping, is_own, image, thread);
             }
+            Change::SecondFile(key) => {
+                (self.profiles).apply(key, Event::Refused(Refusal::SecondFile));
+            }
             Change::Overwritten(key) => {
                 (self.profiles).apply(key, Event::Lost(Incomplete::Overwritten));
                 self.unload(key, Reason::End);

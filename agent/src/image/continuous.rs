@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::loads::Loads;
 use crate::counts::LoadKey;
 use crate::format::profraw::{self, Continuous};
-use crate::process::{Address, HostMemory, Mapping, Memory};
+use crate::process::{Address, FileId, HostMemory, Mapping, Memory};
 
 type Header = [u8; profraw::HEADER_BYTES];
 
@@ -23,6 +23,8 @@ pub(super) struct CounterFiles {
     claimed: HashSet<Address>,
     /// The headers that are checked for being overwritten.
     headers: HashMap<LoadKey, Address>,
+    /// The file that each load was found to count in.
+    files: HashMap<LoadKey, FileId>,
 }
 
 impl CounterFiles {
@@ -42,7 +44,7 @@ impl CounterFiles {
             if !loads.counts_in_memory(key) {
                 continue;
             }
-            let headers = headers.get_or_insert_with(|| mapped_headers(memory, mappings));
+            let headers = headers.get_or_insert_with(|| self.unclaimed_headers(memory, mappings));
             let unclaimed = (headers.iter()).filter(|(it, _)| !self.claimed.contains(&it.start));
             let fitting = unclaimed.filter_map(|(mapping, header)| {
                 Some((
@@ -57,6 +59,7 @@ impl CounterFiles {
                     same_load,
                 } = offsets;
                 self.claimed.insert(mapping.start);
+                self.files.insert(key, mapping.file);
                 loads.move_counters(
                     key,
                     mapping.start + counters_offset,
@@ -78,6 +81,43 @@ impl CounterFiles {
 
     pub(super) fn forget(&mut self, key: LoadKey) {
         self.headers.remove(&key);
+        self.files.remove(&key);
+    }
+
+    /// `__llvm_profile_set_file_object` maps another file and leaves the first mapped. Nothing tells
+    /// which of the two is in use. Call this after [`Self::find`].
+    pub(super) fn take_with_second_file(
+        &mut self,
+        loads: &Loads,
+        memory: HostMemory,
+        mappings: &[Mapping],
+    ) -> Vec<LoadKey> {
+        if self.files.is_empty() {
+            return Vec::new();
+        }
+        let headers = self.unclaimed_headers(memory, mappings);
+        let moved = self.files.extract_if(|&key, &mut file| {
+            let mut others = headers.iter().filter(|(mapping, _)| mapping.file != file);
+            loads.layout(key).is_some_and(|layout| {
+                others.any(|(_, it)| profraw::continuous_offsets(layout, key.bias, it).is_some())
+            })
+        });
+        moved.map(|(key, _)| key).collect()
+    }
+
+    /// The first bytes of each mapping that may be a runtime's file.
+    fn unclaimed_headers<'a>(
+        &self,
+        memory: HostMemory,
+        mappings: &'a [Mapping],
+    ) -> Vec<(&'a Mapping, Header)> {
+        mappings
+            .iter()
+            .filter(|mapping| mapping.shared && mapping.writable && mapping.offset == 0)
+            .filter(|mapping| !self.claimed.contains(&mapping.start))
+            .filter(|it| !it.path.starts_with("/dev") || it.path.starts_with("/dev/shm"))
+            .filter_map(|mapping| Some((mapping, read_header(memory, mapping.start)?)))
+            .collect()
     }
 
     /// Without `%m`, a later run with the same file name starts the file afresh, under the earlier one.
@@ -96,14 +136,4 @@ impl CounterFiles {
 fn read_header(memory: HostMemory, address: Address) -> Option<Header> {
     let mut header = [0; profraw::HEADER_BYTES];
     memory.read(address, &mut header).ok().map(|()| header)
-}
-
-/// The first bytes of each mapping that may be a runtime's file.
-fn mapped_headers(memory: HostMemory, mappings: &[Mapping]) -> Vec<(&Mapping, Header)> {
-    mappings
-        .iter()
-        .filter(|mapping| mapping.shared && mapping.writable && mapping.offset == 0)
-        .filter(|mapping| !mapping.path.starts_with("/dev") || mapping.path.starts_with("/dev/shm"))
-        .filter_map(|mapping| Some((mapping, read_header(memory, mapping.start)?)))
-        .collect()
 }

@@ -34,6 +34,8 @@ pub(crate) enum Change {
     },
     /// Another run has started that file afresh, so the load is read no more.
     Overwritten(LoadKey),
+    /// The load's runtime has mapped another such file.
+    SecondFile(LoadKey),
 }
 
 /// Takes each instrumented code object as it is found, since each has a copy of its file.
@@ -247,6 +249,8 @@ impl Image {
                 module,
             });
         }
+        let moved = files.take_with_second_file(&self.loads, memory, mappings);
+        (self.changes).extend(moved.into_iter().map(Change::SecondFile));
     }
 
     /// From now on, [`Change::Overwritten`] tells when the header at this address is another run's.

@@ -170,7 +170,7 @@ impl View {
             Change::CountsInFile { module, .. } => {
                 (self.loads.entry(module.key)).and_modify(|it| it.counters = None);
             }
-            Change::NewNotifiers | Change::Overwritten(_) => {}
+            Change::NewNotifiers | Change::Overwritten(_) | Change::SecondFile(_) => {}
         }
     }
 }

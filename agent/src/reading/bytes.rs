@@ -2,6 +2,7 @@
 
 use std::io;
 
+use crate::counts::Refusal;
 use crate::format::Region;
 use crate::process::{Address, Memory};
 use crate::sys::pages;
@@ -13,6 +14,9 @@ pub(crate) enum ReadError {
     Unreadable(#[from] io::Error),
     #[error("its memory contradicts its file: {0}")]
     Contradiction(&'static str),
+    /// No reading of this load can be right.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
 }
 
 impl ReadError {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::bytes::{ReadError, read_bytes, read_region};
 use super::lists;
-use crate::format::{Counts, Frame, Layout, Region};
+use crate::counts::Refusal;
+use crate::format::{Counts, Frame, Layout, Region, word_at};
 use crate::process::{Address, Memory};
 use crate::sys::buffers;
 
@@ -77,10 +78,17 @@ pub(crate) fn read_counts(
     frame: &Frame,
 ) -> Result<Counts, ReadError> {
     let sections = layout.sections();
+    // Counters only rise, so the file must be read second.
+    let left_behind = (place.counters.is_some())
+        .then(|| read_region(memory, sections.counters, place.bias))
+        .transpose()?;
     let mut counters = buffers::take(sections.counters.len as usize);
     if !counters.is_empty() {
         let linked = Address::loaded(place.bias, sections.counters.address);
         memory.read(place.counters.unwrap_or(linked), &mut counters)?;
+    }
+    if left_behind.is_some_and(|section| has_more(layout, &section, &counters)) {
+        return Err(Refusal::PartlyContinuous.into());
     }
     // Before LLVM 19, `%c` leaves the bitmap in its section.
     let mut bitmap = read_region(memory, sections.bitmap, place.bias)?;
@@ -99,6 +107,16 @@ pub(crate) fn read_counts(
         values: lists::read(memory, layout, later_frame.as_ref().unwrap_or(frame))?,
         later_frame,
     })
+}
+
+/// Under `%c`, code that was built without relocation goes on counting in the section. That cannot be
+/// added to the file, which began as a copy of what had been counted there by then.
+fn has_more(layout: &Layout, section: &[u8], file: &[u8]) -> bool {
+    if layout.version.has_byte_counters() {
+        return (section.iter().zip(file)).any(|(&section, &file)| section == 0 && file == 0xff);
+    }
+    let mut pairs = section.chunks_exact(8).zip(file.chunks_exact(8));
+    pairs.any(|(section, file)| word_at(section, 0) > word_at(file, 0))
 }
 
 /// A module is announced before it is relocated, and with `-vp-static-alloc=false` the runtime

@@ -75,7 +75,7 @@ fn a_frame_read_before_relocation_still_gives_the_final_file() {
 
 #[test]
 fn continuous_counters_are_read_where_they_are_mapped() {
-    let mut sample = sample(0).with_counters([9; 4]);
+    let mut sample = sample(0).with_counters([1, 0, 0, 2]);
     sample.put_words(0xe00, &[1, 2, 3, 4, 0b10]);
     sample.put(BITMAP, &[0b01]);
     let place = Place {

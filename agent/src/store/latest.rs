@@ -9,6 +9,9 @@ use crate::format::Name;
 /// No reading waits this long to be published.
 const FORGET_AFTER: Duration = Duration::from_secs(600);
 
+/// Later than any reading.
+const NEVER: Duration = Duration::from_secs(1 << 32);
+
 /// When the reading in each shared profile began.
 #[derive(Default)]
 pub(super) struct LatestReadings(Mutex<HashMap<Name, Instant>>);
@@ -24,5 +27,15 @@ impl LatestReadings {
             latest.insert(name.clone(), began);
             publish();
         }
+    }
+
+    /// Publishes something that no reading replaces.
+    pub(super) fn for_good(&self, name: &Name, publish: impl FnOnce()) {
+        self.if_latest(name, Instant::now() + NEVER, publish);
+    }
+
+    pub(super) fn is_final(&self, name: &Name) -> bool {
+        let latest = self.0.lock().expect("no holder panics");
+        latest.get(name).is_some_and(|&it| it > Instant::now())
     }
 }

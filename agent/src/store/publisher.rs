@@ -96,7 +96,9 @@ impl Publisher {
         let changed = self.take_changed(ledger, manifest);
         for (name, account) in ledger.accounts() {
             let file = &self.files[name];
-            if let Some(kept) = file.kept().filter(|_| !changed.contains(name)) {
+            if let Some(kept) = file.kept().filter(|_| !changed.contains(name))
+                && !self.store.is_withdrawn(name)
+            {
                 let content = profile(kept.clone(), account, manifest.process());
                 self.store.put_if_missing(name.clone(), content);
             }
@@ -188,14 +190,18 @@ impl Publisher {
         is_last: bool,
     ) {
         let file = self.files.get_mut(name).expect("each account has a file");
-        let Some(total) = total else {
+        let account = account(ledger, name);
+        if account.is_shared() && account.refusal().is_some() {
+            self.store.withdraw_shared(name);
+        }
+        let is_withdrawn = account.is_shared() && self.store.is_withdrawn(name);
+        let Some(total) = total.filter(|_| !is_withdrawn) else {
             file.set_content(None);
             if manifest.unlist(name) {
                 self.store.put(name.clone(), Content::Nothing);
             }
             return;
         };
-        let account = account(ledger, name);
         let has_changed = !file.holds(&total, account.layout());
         let content = profile(total.clone(), account, manifest.process());
         if account.is_shared() {

@@ -138,6 +138,15 @@ impl Store {
         (self.latest).if_latest(name, began, || self.put(name.clone(), content));
     }
 
+    /// A shared profile that one process refuses is wrong for all of them.
+    pub(super) fn withdraw_shared(&self, name: &Name) {
+        (self.latest).for_good(name, || self.put(name.clone(), Content::Nothing));
+    }
+
+    pub(super) fn is_withdrawn(&self, name: &Name) -> bool {
+        self.latest.is_final(name)
+    }
+
     /// The first `listener` is called on the writer's thread after each profile.
     pub(crate) fn on_profile_written(&self, listener: impl Fn(&Name) + Send + Sync + 'static) {
         self.listener.get_or_init(|| Box::new(listener));

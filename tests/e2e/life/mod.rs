@@ -1,6 +1,7 @@
 //! Every execution is counted exactly once, whatever a process does in its life.
 
 mod children;
+mod continuous;
 mod drafts;
 mod libraries;
 mod places;
