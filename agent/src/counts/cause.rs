@@ -32,6 +32,8 @@ pub(crate) enum Refusal {
     PartlyContinuous,
     #[error("its counters have moved from one file (%c) to a second file")]
     SecondFile,
+    #[error("it has changed its functions' value sites while it ran")]
+    ValueSitesChanged,
     #[error("it has {0}, which cannot be subtracted; take a snapshot without --since")]
     Unsubtractable(&'static str),
     #[error(

@@ -131,10 +131,15 @@ impl Image {
 
     /// Copies a load's counters.
     pub(crate) fn read(&self, key: LoadKey, thread: Thread) -> Result<Reading, ReadError> {
-        match key.is_on_device() {
-            true => self.loads.read(key, &self.memory),
-            false => self.loads.read(key, &HostMemory(thread)),
+        if key.is_on_device() {
+            return self.loads.read(key, &self.memory, false);
         }
+        let counters = (self.loads.layout(key)).map(|it| it.counter_region().address);
+        let module = counters.and_then(|it| self.host.at(Address::loaded(key.bias, it)));
+        let runtime_use = module.and_then(|it| it.file.runtime_use());
+        let may_change_records = runtime_use.is_some_and(|it| it.sets_value_sites);
+        self.loads
+            .read(key, &HostMemory(thread), may_change_records)
     }
 
     /// The loads whose runtimes are set to merge a pool into their counters.

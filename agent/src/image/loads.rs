@@ -86,11 +86,18 @@ impl Loads {
 
     /// Freed GPU memory can read as zeros, so there the records are read after the counters, each
     /// time: if they are still whole, the counters were too.
-    pub(super) fn read(&self, key: LoadKey, memory: &dyn Memory) -> Result<Reading, ReadError> {
+    pub(super) fn read(
+        &self,
+        key: LoadKey,
+        memory: &dyn Memory,
+        may_change_records: bool,
+    ) -> Result<Reading, ReadError> {
         let load = self.by_key.get(&key).ok_or_else(ReadError::gone)?;
         let (began, time) = (Instant::now(), SystemTime::now());
         let mut frame = match &load.frame {
-            Some(frame) if frame.is_settled || key.is_on_device() => frame.clone(),
+            Some(frame) if frame.is_settled && !may_change_records || key.is_on_device() => {
+                frame.clone()
+            }
             _ => load.read_frame(memory)?,
         };
         let counters = reading::read_counts(memory, &load.layout, &load.place, &frame)?;

@@ -38,6 +38,7 @@ const PROFILE_RUNTIME: [(&str, SiteKind); 2] = [
     ("__llvm_profile_reset_counters", SiteKind::Reset),
 ];
 const SET_FILE_OBJECT: &str = "__llvm_profile_set_file_object";
+const SET_VALUE_SITES: &str = "__llvm_profile_set_num_value_sites";
 pub(super) const VERSION_WORD: &str = "__llvm_profile_raw_version";
 const HOST_LIST: &str = "_r_debug";
 const DEVICE_LIST: &str = "_amdgpu_r_debug";
@@ -46,8 +47,9 @@ const COUNTER_BIAS: &str = "__llvm_profile_counter_bias";
 const NO_COUNTER_BIAS: &str = "__llvm_profile_counter_bias_default";
 /// A static executable has the linker's code too, but not this.
 pub(super) const GLIBC_LINKER: &str = "_rtld_global";
-const OTHER_NAMES: [&str; 8] = [
+const OTHER_NAMES: [&str; 9] = [
     SET_FILE_OBJECT,
+    SET_VALUE_SITES,
     GLIBC_LINKER,
     VERSION_WORD,
     HOST_LIST,
@@ -131,6 +133,7 @@ impl HostFile {
             requests: symbols.has_runtime().then(|| Requests {
                 merge: symbols.address(PROFILE_RUNTIME[0].0),
                 set_file_object: symbols.address(SET_FILE_OBJECT),
+                set_value_sites: symbols.address(SET_VALUE_SITES),
             }),
             runtime_use: OnceLock::new(),
             patch_plans: Default::default(),

@@ -79,6 +79,7 @@ pub(super) fn requests(elf: &Elf<'_>) -> Option<Requests> {
     Some(Requests {
         merge: merge(elf, &starts, getter),
         set_file_object: set_file_object(elf, &starts, getter),
+        set_value_sites: set_value_sites(elf, &starts, getter),
     })
 }
 
@@ -190,6 +191,23 @@ fn set_file_object(elf: &Elf<'_>, starts: &FunctionStarts, get_version: u64) -> 
         (bytes[at + 1] & 0xc7 == 0x05 && (text..=message).contains(&target)).then_some(address)
     });
     Some(starts.onwards(lea?).next()?.address)
+}
+
+/// It only stores its third argument in a record's array of two-byte numbers.
+fn set_value_sites(elf: &Elf<'_>, starts: &FunctionStarts, get_version: u64) -> Option<u64> {
+    const STORE_DX_INDEXED: [u8; 3] = [0x66, 0x89, 0x54];
+    let is_setter = |function: &Region| {
+        let code = instructions(elf, *function);
+        let mut parts = code.split(|it| it.mnemonic() == Mnemonic::Ret).map(essence);
+        matches!(parts.next().as_deref(), Some([_, store])
+            if store.op1_register() == Register::DX
+                && (store.memory_base(), store.memory_index_scale()) == (Register::RDI, 2))
+    };
+    let (start, bytes) = code::near(elf, get_version, RUNTIME_REACH)?;
+    let stores = memmem::find_iter(&bytes, &STORE_DX_INDEXED).take(MAX_CANDIDATES);
+    let holders = stores.filter_map(|at| starts.onwards(start + at as u64).next());
+    let setters = holders.filter(is_setter).map(|it| it.address);
+    setters.min_by_key(|address| address.abs_diff(get_version))
 }
 
 /// It follows `__llvm_profile_get_version` unless the linker dropped it. It asks for the bounds of

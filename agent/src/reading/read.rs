@@ -67,6 +67,9 @@ fn read_records(memory: &dyn Memory, layout: &Layout, bias: u64) -> Result<Vec<u
     if !pairs.all(|(index, (bytes, own))| layout.parse_record(index, bytes) == Some(*own)) {
         return Err(ReadError::Contradiction("the function records differ"));
     }
+    if !layout.has_value_sites_of(&records) {
+        return Err(Refusal::ValueSitesChanged.into());
+    }
     Ok(records)
 }
 

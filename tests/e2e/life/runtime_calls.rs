@@ -33,3 +33,36 @@ fn a_reset_is_seen_even_if_no_counter_ends_lower_for_it() {
         });
     }
 }
+
+#[test]
+fn value_sites_that_are_added_at_run_time_are_refused() {
+    for compiler in Compiler::CLANGS {
+        let build = Build::new(compiler, "life/value_sites.c");
+        for build in [build.clone().coverage(), build.pgo().stripped()] {
+            for user in each_user() {
+                let scratch = Scratch::for_user(user);
+                let run = scratch.profdrain_run([build.executable()]).succeed();
+                run.assert_stderr_has("value sites");
+                assert!(profiles(scratch.out(), "").is_empty());
+            }
+        }
+    }
+}
+
+#[test]
+fn value_sites_that_are_added_after_a_reading_are_refused() {
+    let build = Build::new(Compiler::Clang22, "life/value_sites.c").coverage();
+    for user in each_user() {
+        let scratch = Scratch::for_user(user);
+        let mut target = scratch.command(build.executable()).start();
+        target.wait_for_stdout("up");
+        let agent = scratch.attach(&[], target.pid());
+        target.write_line("");
+        target.wait_for_stdout("added");
+        let snapshot = scratch.snapshot("snapshot", target.pid()).finish();
+        snapshot.assert_code(1).assert_stderr_has("value sites");
+        target.finish();
+        agent.wait().assert_code(1).assert_stderr_has("value sites");
+        assert!(profiles(scratch.out(), "").is_empty());
+    }
+}

@@ -220,6 +220,14 @@ impl Layout {
         })
     }
 
+    /// Whether a load's records have the value sites that the file gives them.
+    pub(crate) fn has_value_sites_of(&self, records: &[u8]) -> bool {
+        let shape = self.record_shape();
+        let sites = (records.chunks_exact(shape.bytes)).map(|it| shape.value_sites(it));
+        let found = sites.enumerate().filter(|(_, sites)| *sites != [0; 3]);
+        found.eq(self.value_functions.iter().map(|it| (it.record, it.sites)))
+    }
+
     /// Zero under correlation, which keeps the records out of memory.
     pub(crate) fn functions(&self) -> usize {
         self.records.len()
