@@ -50,6 +50,11 @@ pub(crate) trait Traps: Send {
     /// gone when this returns.
     fn forget_files(&mut self) {}
 
+    /// Whether its traps are part of a file's mapping, so that a copy of the code cannot have them.
+    fn needs_mapped_code(&self) -> bool {
+        false
+    }
+
     /// Whether it must hear of [`SiteKind::Sandbox`].
     fn minds_sandbox(&self) -> bool {
         false

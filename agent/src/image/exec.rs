@@ -66,7 +66,7 @@ impl Image {
             memory,
             launch,
             stated: files.stated(),
-            host: HostModules::new(id, files.clone()),
+            host: HostModules::new(id, thread, files.clone()),
             linker: Linker::default(),
             code_objects: CodeObjects::default(),
             loads: Loads::default(),
@@ -79,6 +79,8 @@ impl Image {
     pub(crate) fn glance(thread: Thread, files: &Arc<FileCache>) -> io::Result<HostModules> {
         let mut host = Self::open(thread, files)?.host;
         host.update(thread, Address::ALL, &thread.mappings()?);
+        host.add_moved_executable(thread);
+        host.add_moved_libraries(thread);
         Ok(host)
     }
 
@@ -156,6 +158,12 @@ impl Image {
             return Err(nix::Error::ESRCH.into());
         }
         self.update_range(thread, Address::ALL, &mappings);
+        let mut moved = Vec::from_iter(self.host.add_moved_executable(thread));
+        // The linker announces a library before that can run, and so before it can move.
+        if !self.linker.is_followed() {
+            moved.extend(self.host.add_moved_libraries(thread));
+        }
+        self.add_files(moved);
         self.code_objects.note_mappings(&mappings);
         self.update_counter_files(thread, &mappings);
         Ok(())
@@ -222,7 +230,11 @@ impl Image {
             (self.counter_files.iter_mut()).for_each(|files| files.forget(module.key));
             self.changes.push(Change::FileUnloaded(module));
         }
-        for module in changes.loaded {
+        self.add_files(changes.loaded);
+    }
+
+    fn add_files(&mut self, modules: Vec<HostModule>) {
+        for module in modules {
             if let Some(layout) = module.layout() {
                 self.loads.add(module.key, layout.clone());
                 if layout.has_counter_bias() {

@@ -2,6 +2,7 @@
 //! static executables and every `dlmopen` namespace.
 
 use std::collections::{BTreeMap, HashSet};
+use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use tracing::warn;
 
 use super::host_module::HostModule;
+use super::moved::{self, is_anonymous, is_in_memory};
 use crate::counts::LoadKey;
 use crate::module::{FileCache, HostFile};
 use crate::process::{Address, FileId, Mapping, Thread, shortage};
@@ -18,6 +20,8 @@ const PAGE: u64 = 4096;
 
 pub(crate) struct HostModules {
     image: u64,
+    /// The executable's entry point.
+    entry: Option<Address>,
     files: Arc<FileCache>,
     /// By the address of their first byte.
     loaded: BTreeMap<Address, HostModule>,
@@ -32,9 +36,13 @@ pub(super) struct HostChanges {
 }
 
 impl HostModules {
-    pub(super) fn new(image: u64, files: Arc<FileCache>) -> Self {
+    pub(super) fn new(image: u64, thread: Thread, files: Arc<FileCache>) -> Self {
         Self {
             image,
+            entry: thread
+                .auxiliary_value(libc::AT_ENTRY)
+                .ok()
+                .map(Address::new),
             files,
             loaded: BTreeMap::new(),
             passed_over: HashSet::new(),
@@ -96,11 +104,18 @@ impl HostModules {
         self.passed_over
             .retain(|&(start, file)| !range.contains(&start) || is_mapped(start, file));
         let unloaded = self.loaded.extract_if(range.clone(), |&start, module| {
-            !is_mapped(start, module.mapping.file)
+            // Where another file is, only the executable cannot have been unloaded to make room.
+            let may_have_moved = || {
+                mapping_at(mappings, start).is_none_or(is_anonymous)
+                    || self.entry.is_some_and(|entry| module.contains(entry))
+            };
+            !(is_mapped(start, module.mapping.file)
+                || may_have_moved()
+                    && is_in_memory(&module.file, module.key.bias, thread) != Some(false))
         });
         let unloaded = unloaded.map(|(_, module)| module).collect();
 
-        let private = || mappings.iter().filter(|mapping| !mapping.shared);
+        let private = || mappings.iter().filter(|it| !it.shared && !is_anonymous(it));
         let in_use: HashSet<FileId> = private()
             .filter(|mapping| mapping.executable || mapping.writable)
             .map(|mapping| mapping.file)
@@ -111,6 +126,42 @@ impl HostModules {
             unloaded,
             loaded: loaded.collect(),
         }
+    }
+
+    /// The executable, if it has moved out of sight of [`Self::update`].
+    pub(super) fn add_moved_executable(&mut self, thread: Thread) -> Option<HostModule> {
+        let entry = self.entry.filter(|&entry| self.at(entry).is_none())?;
+        let opened = thread.open_executable().ok()?;
+        let bias = entry.linked(self.files.get(&opened).ok()??.entry);
+        self.add_moved(thread, &opened, bias)
+    }
+
+    /// The same for libraries.
+    pub(super) fn add_moved_libraries(&mut self, thread: Thread) -> Vec<HostModule> {
+        let lists = (self.iter()).filter_map(|it| Some(it.address_of(it.file.host_list?)));
+        let unknown =
+            moved::unknown_libraries(lists, |it| self.at(it).is_some(), thread).into_iter();
+        (unknown.filter_map(|(opened, bias)| self.add_moved(thread, &opened, bias))).collect()
+    }
+
+    fn add_moved(&mut self, thread: Thread, opened: &File, bias: u64) -> Option<HostModule> {
+        let file = self.files.get(opened).ok()??;
+        let start = Address::loaded(bias, file.first_load.address & !(PAGE - 1));
+        let span = start..Address::loaded(bias, file.span.end());
+        if self.at(start).is_some() || self.within(span.clone()).next().is_some() {
+            return None;
+        }
+        // A library may have come since the last listing, and must get the name that the next gives.
+        let mut own = thread.mappings().ok()?;
+        own.retain(|it| span.contains(&it.start) && !is_anonymous(it));
+        let mapping = moved::mapping_of(opened, start, &own)?;
+        // The path on the linker's list may lead to a newer build by now.
+        let is_its_file = own.iter().all(|it| it.file == mapping.file)
+            || self.entry.is_some_and(|entry| span.contains(&entry));
+        (is_its_file
+            && is_in_memory(&file, bias, thread) == Some(true)
+            && is_loaded(&file, bias, mapping.file, &own, thread))
+        .then(|| self.insert(start, mapping, file, bias))
     }
 
     /// The module that starts with `mapping`, if there is one and it is new.
@@ -126,21 +177,29 @@ impl HostModules {
         }
         let file = self.analyse(thread, mapping, all)?;
         let bias = (mapping.start).linked(file.first_load.address & !(PAGE - 1));
-        if !is_loaded(&file, bias, mapping.file, all) {
-            return None;
-        }
+        is_loaded(&file, bias, mapping.file, all, thread)
+            .then(|| self.insert(mapping.start, mapping.clone(), file, bias))
+    }
+
+    fn insert(
+        &mut self,
+        start: Address,
+        mapping: Mapping,
+        file: Arc<HostFile>,
+        bias: u64,
+    ) -> HostModule {
         let module = HostModule {
-            mapping: mapping.clone(),
-            file,
             key: LoadKey {
                 image: self.image,
                 bias,
                 file: Some((mapping.file.device, mapping.file.inode)),
             },
+            mapping,
+            file,
             is_permanent: false,
         };
-        self.loaded.insert(mapping.start, module.clone());
-        Some(module)
+        self.loaded.insert(start, module.clone());
+        module
     }
 
     fn analyse(
@@ -179,9 +238,9 @@ fn mapping_at(mappings: &[Mapping], address: Address) -> Option<&Mapping> {
         .filter(|mapping| mapping.start <= address)
 }
 
-/// Tells a loaded file from one that is mapped as data, or is still being mapped. Code may have
-/// been moved to anonymous huge pages.
-fn is_loaded(file: &HostFile, bias: u64, id: FileId, mappings: &[Mapping]) -> bool {
+/// Tells a loaded file from one that is mapped as data, or is still being mapped. Code and data
+/// may have been moved to anonymous huge pages.
+fn is_loaded(file: &HostFile, bias: u64, id: FileId, mappings: &[Mapping], thread: Thread) -> bool {
     let mut segments = file.segments().iter().filter(|it| it.file_len > 0);
     segments.all(|segment| {
         let last = segment.file_len - 1;
@@ -194,7 +253,7 @@ fn is_loaded(file: &HostFile, bias: u64, id: FileId, mappings: &[Mapping]) -> bo
                     == segment.file_offset.wrapping_add(last)
                     && (mapping.executable || !segment.executable)
             }
-            None => !segment.writable,
+            None => !segment.writable || is_in_memory(file, bias, thread) == Some(true),
         }
     })
 }

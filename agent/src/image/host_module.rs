@@ -13,7 +13,7 @@ use crate::process::{Address, Mapping, Thread, file_uri};
 /// A loaded file, instrumented or not.
 #[derive(Clone)]
 pub(crate) struct HostModule {
-    /// The one that holds the ELF header.
+    /// The one that holds the ELF header, unless the module has moved that.
     pub(crate) mapping: Mapping,
     pub(crate) file: Arc<HostFile>,
     pub(crate) key: LoadKey,

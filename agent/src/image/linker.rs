@@ -22,6 +22,8 @@ pub(crate) struct Linker {
     leaving: Vec<Range<Address>>,
     /// It has removed a library without passing its own `munmap`.
     has_other_unmap: bool,
+    /// A change of its list has been seen at a hold.
+    is_followed: bool,
 }
 
 /// The parts of the address space that a change has touched.
@@ -41,6 +43,10 @@ impl Linker {
 
     pub(crate) fn is_removing(&self) -> bool {
         self.is_removing
+    }
+
+    pub(super) fn is_followed(&self) -> bool {
+        self.is_followed
     }
 
     pub(super) fn has_other_unmap(&self) -> bool {
@@ -77,6 +83,7 @@ impl Linker {
 
     /// The linker has finished a change. `None` if that needs a look at everything.
     pub(super) fn end_change(&mut self, sees_unmaps: bool, memory: HostMemory) -> Option<Touched> {
+        self.is_followed = true;
         let ranges = std::mem::take(&mut self.leaving);
         let has_removed = std::mem::take(&mut self.is_removing);
         self.has_other_unmap |= has_removed && ranges.is_empty() && sees_unmaps;

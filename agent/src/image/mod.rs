@@ -10,6 +10,7 @@ mod launch;
 mod linker;
 mod listed;
 mod loads;
+mod moved;
 mod unsupported;
 mod view;
 

@@ -14,7 +14,7 @@ use super::dynamic::{Dynamic, Symbol};
 use super::elf::{Elf, Form, ReadAt, string_in};
 use super::runtime_use::{Requests, RuntimeUse};
 use super::sections::{SectionTable, read_layout};
-use super::{Digest, Function, PatchPlan, Segment, StatedVersion, runtime};
+use super::{Digest, Function, PatchPlan, Segment, StatedVersion, remap, runtime};
 use crate::format::{Layout, LayoutError, Region, Sections, VersionWord};
 use crate::process::shortage;
 
@@ -69,6 +69,9 @@ const SAMPLED_SEGMENTS: usize = 8;
 pub(crate) struct HostFile {
     pub(crate) span: Region,
     pub(crate) first_load: Region,
+    pub(crate) entry: u64,
+    /// A few bytes with their addresses, by which a copy of the file is known in memory.
+    pub(crate) landmarks: Option<[(u64, Vec<u8>); 2]>,
     pub(crate) interpreter: Option<PathBuf>,
     /// None if the file is not instrumented.
     pub(crate) layout: Option<Result<Arc<Layout>, LayoutError>>,
@@ -89,6 +92,7 @@ pub(crate) struct HostFile {
     /// None in a stripped file.
     requests: Option<Requests>,
     runtime_use: OnceLock<RuntimeUse>,
+    may_move_code: OnceLock<bool>,
     /// Without the HSA runtime's notifier, and with the first that a process has named.
     patch_plans: [OnceLock<(Option<u64>, Arc<PatchPlan>)>; 2],
 }
@@ -120,6 +124,8 @@ impl HostFile {
         Some(Self {
             span: elf.span(),
             first_load: elf.segments.first()?.in_memory(),
+            entry: elf.header.e_entry.get(LE),
+            landmarks: landmarks(&elf),
             digest: digest(&elf, layout.as_ref()),
             // An executable's own `_r_debug` is a copy that the dynamic linker does not update.
             host_list: symbols.address(HOST_LIST).filter(|_| interpreter.is_none()),
@@ -136,6 +142,7 @@ impl HostFile {
                 set_value_sites: symbols.address(SET_VALUE_SITES),
             }),
             runtime_use: OnceLock::new(),
+            may_move_code: OnceLock::new(),
             patch_plans: Default::default(),
             segments: elf.segments.clone(),
         })
@@ -210,6 +217,12 @@ impl HostFile {
         (self.runtime_use).get_or_init(|| self.examine(file, search).unwrap_or_default());
     }
 
+    /// Whether it looks able to replace its code with a copy. Its code is searched, once.
+    pub(crate) fn may_move_code(&self, file: &File) -> bool {
+        let search = || self.examine(file, |elf, _| remap::remaps_in_place(elf));
+        *(self.may_move_code).get_or_init(|| search().unwrap_or_default())
+    }
+
     /// Roughly the bytes that this keeps allocated.
     pub(super) fn weight(&self) -> u64 {
         let layout = self.layout.as_ref().and_then(|it| it.as_ref().ok());
@@ -273,6 +286,20 @@ fn host_layout(
     };
     let version = word.map(VersionWord::try_from).transpose()?.or(stated.host);
     read_layout(elf, sections, version.ok_or(LayoutError::NoHostVersion)?)
+}
+
+/// The ELF header and the end of the code, which no relocation, patch or probe changes.
+fn landmarks(elf: &Elf<'_>) -> Option<[(u64, Vec<u8>); 2]> {
+    const CODE_BYTES: u64 = 16;
+    let code = elf.segments.iter().find(|it| it.executable)?.in_file();
+    let mark = |address, len| Some((address, elf.bytes_at(address, len)?));
+    Some([
+        mark(
+            elf.segments.first()?.address,
+            size_of_val(&elf.header) as u64,
+        )?,
+        mark(code.end().checked_sub(CODE_BYTES)?, CODE_BYTES)?,
+    ])
 }
 
 fn interpreter(elf: &Elf<'_>) -> Option<PathBuf> {

@@ -14,6 +14,7 @@ mod gpu_name;
 mod host;
 mod patch;
 mod references;
+mod remap;
 mod runtime;
 mod runtime_use;
 mod sections;

@@ -34,6 +34,7 @@ pub fn elf(bytes: &[u8]) -> bool {
     if let Some(host) = &host {
         host.runtime_functions(&file);
         host.find_runtime_use(&file);
+        host.may_move_code(&file);
         let plan = host.patch_plan(&file, None);
         for edit in plan.iter().flat_map(|plan| &plan.stubs) {
             assert_eq!(edit.patched.len(), edit.original.len());

@@ -3,6 +3,7 @@
 mod children;
 mod continuous;
 mod drafts;
+mod huge_pages;
 mod libraries;
 mod places;
 mod pools;

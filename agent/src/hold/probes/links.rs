@@ -186,6 +186,10 @@ pub(super) fn as_it_sees_itself(thread: Thread) -> io::Result<Followed> {
 }
 
 impl Traps for Links {
+    fn needs_mapped_code(&self) -> bool {
+        true
+    }
+
     fn arm(
         &mut self,
         wanted: &[Site],
