@@ -63,6 +63,15 @@ impl<'a> SectionTable<'a> {
         })
     }
 
+    /// Empty if there is none.
+    pub(super) fn got(&self) -> Region {
+        let header = (self.headers.iter()).find(|header| self.name(header) == b".got");
+        header.map_or_else(Region::default, |header| Region {
+            address: header.sh_addr.get(LE),
+            len: header.sh_size.get(LE),
+        })
+    }
+
     /// The names of the compilers and the linker.
     pub(super) fn comment(&self) -> Option<Vec<u8>> {
         let header = (self.headers.iter()).find(|header| self.name(header) == b".comment")?;

@@ -43,9 +43,16 @@ fn assert_stripped_files_are_counted(linker: &str) {
             let build = Build::new(Compiler::Clang22, source).coverage();
             build.flags(&flags).stripped().executable()
         };
+        assert_counted(&[build_of("life/own_merge.c")], "work", 10);
+
         let scratch = Scratch::new();
         patient_run(&scratch, [build_of("life/reset_in_child.c")]).succeed();
         assert_eq!(calls_by_file(scratch.out(), "work"), [5, 8], "{flags:?}");
+
+        // This mode refuses a program that seems to ask for a merge.
+        let scratch = Scratch::new();
+        (scratch.profdrain_run_with(&["--mode", "tracer"], [build.executable()])).succeed();
+        assert_eq!(calls(scratch.out(), "step"), 30, "{flags:?}");
     }
 }
 

@@ -285,3 +285,12 @@ fn a_program_that_asks_for_no_merge_is_not_taken_for_one() {
         }
     }
 }
+
+/// rustc calls through the GOT, where clang's calls become direct.
+#[test]
+fn a_merge_that_rust_asks_for_is_kept_out() {
+    let build = Build::new(Compiler::Rustc, "life/own_merge.rs").coverage();
+    for build in [build.clone(), build.stripped()] {
+        assert_own_merges_are_kept_out(vec![build.executable().into()]);
+    }
+}
