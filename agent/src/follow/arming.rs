@@ -13,9 +13,6 @@ use crate::counts::{Event, Refusal};
 use crate::hold::{Site, SiteKind, Traps};
 use crate::process::{Thread, to_trace_anything};
 
-const MOVES_CODE: &str =
-    "it may move its code, which a probe would not survive; use --mode patches";
-
 /// What announces a leak check, before which the tracer must let go.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum LeakChecks {
@@ -124,15 +121,10 @@ impl Arming {
             false => sites::wanted(image, thread, collector.ledger(), is_traced),
         };
         wanted.retain(|site| site.kind != SiteKind::Sandbox || traps.minds_sandbox());
-        let movable = match traps.needs_mapped_code() {
-            true => sites::take_movable(&mut wanted, image.host(), thread),
-            false => Vec::new(),
-        };
-        let mut lacking = traps.arm(&wanted, &|site| {
+        let lacking = traps.arm(&wanted, &|site| {
             let module = image.host().at(site.address);
             thread.open_mapped(&module.ok_or(io::ErrorKind::NotFound)?.mapping)
         });
-        lacking.extend(movable.into_iter().map(|site| (site, MOVES_CODE.into())));
         let lacking_addresses: HashSet<_> = lacking.iter().map(|(site, _)| site.address).collect();
         wanted.retain(|site| !lacking_addresses.contains(&site.address));
         let armed = Armed::new(wanted, lacking.iter().any(|(site, _)| site.needed));

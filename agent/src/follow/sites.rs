@@ -1,12 +1,10 @@
 //! Which functions of a process are worth a hold.
 
-use std::cell::LazyCell;
-
 use crate::counts::Ledger;
 use crate::hold::{Site, SiteKind, tracing_drops_privileges};
 use crate::image::{HostModule, HostModules, Image};
 use crate::module::Function;
-use crate::process::{Mapping, Thread};
+use crate::process::Thread;
 
 /// For a mechanism that cannot arm them all: what loses the most comes first.
 const PRIORITY: [SiteKind; 13] = [
@@ -111,22 +109,6 @@ fn site_in(module: &HostModule, kind: SiteKind, linked: u64, needed: bool) -> Op
         offset: module.file.file_offset(linked)?,
         needed,
     })
-}
-
-/// Takes out the sites in an instrumented module's code that has moved, or may yet. A probe there
-/// would never fire, and a copy of its breakpoint would kill the process.
-pub(super) fn take_movable(sites: &mut Vec<Site>, host: &HostModules, thread: Thread) -> Vec<Site> {
-    let mappings = LazyCell::new(|| thread.mappings());
-    let is_movable = |site: &mut Site| {
-        let Some(module) = host.at(site.address).filter(|it| it.file.layout.is_some()) else {
-            return false;
-        };
-        let holds_it =
-            |it: &Mapping| it.file == site.file && (it.start..it.end).contains(&site.address);
-        (mappings.as_ref()).is_ok_and(|all| !all.iter().any(holds_it))
-            || (thread.open_mapped(&module.mapping)).is_ok_and(|it| module.file.may_move_code(&it))
-    };
-    sites.extract_if(.., is_movable).collect()
 }
 
 /// LeakSanitizer traces its own process, which fails while the agent does.

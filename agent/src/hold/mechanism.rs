@@ -189,7 +189,8 @@ impl Mechanisms {
         tracer: Option<&mut Tracer>,
         files: &Arc<FileCache>,
     ) -> Option<Box<dyn Traps>> {
-        let probes = (self.probes.as_ref()).map(|probes| probes.traps(key, process.clone()));
+        let probes =
+            (self.probes.as_ref()).map(|probes| probes.traps(key, process.clone(), files.clone()));
         let Some(tracer) = tracer else {
             return probes;
         };

@@ -24,6 +24,7 @@ pub(crate) struct Call {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Site {
     pub(crate) kind: SiteKind,
+    /// Null in a file that the process has yet to map.
     pub(crate) address: Address,
     pub(crate) file: FileId,
     pub(crate) offset: u64,
@@ -49,11 +50,6 @@ pub(crate) trait Traps: Send {
     /// Takes out what an earlier image has left for the files that this one is yet to map. It is
     /// gone when this returns.
     fn forget_files(&mut self) {}
-
-    /// Whether its traps are part of a file's mapping, so that a copy of the code cannot have them.
-    fn needs_mapped_code(&self) -> bool {
-        false
-    }
 
     /// Whether it must hear of [`SiteKind::Sandbox`].
     fn minds_sandbox(&self) -> bool {

@@ -73,6 +73,8 @@ pub(crate) struct HostFile {
     /// A few bytes with their addresses, by which a copy of the file is known in memory.
     pub(crate) landmarks: Option<[(u64, Vec<u8>); 2]>,
     pub(crate) interpreter: Option<PathBuf>,
+    /// It has its own C library, and so the sites that are otherwise in libc.
+    pub(crate) is_static_executable: bool,
     /// None if the file is not instrumented.
     pub(crate) layout: Option<Result<Arc<Layout>, LayoutError>>,
     /// Means nothing for a file that is not instrumented.
@@ -132,6 +134,9 @@ impl HostFile {
             device_list: symbols.address(DEVICE_LIST),
             leak_checker: functions.iter().any(|it| it.kind == SiteKind::LeakCheck),
             default_name_merges: layout.is_some() && default_name_merges(&elf, &symbols),
+            is_static_executable: interpreter.is_none()
+                && symbols.address(GLIBC_LINKER).is_none()
+                && !Dynamic::of(&elf).needs_libraries(),
             interpreter,
             layout,
             functions,
@@ -220,7 +225,10 @@ impl HostFile {
     /// Whether it looks able to replace its code with a copy. Its code is searched, once.
     pub(crate) fn may_move_code(&self, file: &File) -> bool {
         let search = || self.examine(file, |elf, _| remap::remaps_in_place(elf));
-        *(self.may_move_code).get_or_init(|| search().unwrap_or_default())
+        let known = self.may_move_code.get().copied();
+        let found = known.or_else(|| shortage::or_fail(search).ok()?);
+        // A search that has failed rules nothing out.
+        found.is_none_or(|found| *self.may_move_code.get_or_init(|| found))
     }
 
     /// Roughly the bytes that this keeps allocated.

@@ -116,6 +116,36 @@ fn a_static_program_that_has_moved_is_unharmed_and_counted() {
 }
 
 #[test]
+fn probes_that_stand_in_for_patches_stay_out_of_code_that_is_copied() {
+    let sandbox = Build::new(Compiler::Clang22, "safety/forbid.c").executable();
+    let as_child = ["sh", "-c", r#""$@"; exit $?"#, "sh"].map(OsString::from);
+    for program in static_programs() {
+        let words = steps_of(&program, "work 1 bad-exec work 20");
+        for user in each_user() {
+            // A young process gets patches, until it has a seccomp filter.
+            let scratch = Scratch::for_user(user);
+            let sandboxed = [&as_child[..], &[sandbox.clone().into()], &words].concat();
+            scratch.profdrain_run(sandboxed).env("MOVE", "t").succeed();
+            assert_eq!(calls(scratch.out(), "work"), 21);
+        }
+    }
+}
+
+/// Such a program's probes would be set before its exec.
+#[test]
+fn a_static_program_that_moves_is_unharmed_without_the_tracer() {
+    require!(Need::Ebpf);
+    let plain = steps_build(Compiler::Clang22).flags(["-static", "-DNO_PLUGINS", "-DNO_RUNTIME"]);
+    let plain = moving(plain, LAYOUTS[1]).executable();
+    for program in static_programs().into_iter().chain([plain]) {
+        let scratch = Scratch::new();
+        let mut run = scratch.profdrain_run_with(&["--no-trace"], steps_of(program, "work 1"));
+        let run = run.env("MOVE", "t").succeed();
+        run.assert_stderr_has("it may move its code");
+    }
+}
+
+#[test]
 fn patches_move_with_the_code() {
     for program in static_programs() {
         let scratch = Scratch::new();

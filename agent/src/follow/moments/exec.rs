@@ -147,7 +147,7 @@ fn arm_ahead(follower: &mut Follower, thread: Thread, program: PathBuf) {
     let sites = functions.iter().filter_map(|function| {
         Some(Site {
             kind: function.kind,
-            address: Address::loaded(0, function.address),
+            address: Address::NULL,
             file: id,
             offset: file.file_offset(function.address)?,
             needed: true,

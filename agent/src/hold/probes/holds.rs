@@ -9,6 +9,7 @@ use super::uprobe::{Reach, Way};
 use super::wait::{InProbe, Tickets};
 use super::{ProbesError, events, watch};
 use crate::hold::{Call, Hold, ProcessKey, Traps};
+use crate::module::FileCache;
 use crate::process::{Address, Process};
 use crate::sys::{read_record, when_readable};
 use aya::maps::{Array, MapData, RingBuf};
@@ -76,8 +77,13 @@ impl Probes {
         !self.loaded.program.uses_perf_events()
     }
 
-    pub(crate) fn traps(&self, key: ProcessKey, process: Arc<Process>) -> Box<dyn Traps> {
-        Box::new(Links::new(self.loaded.clone(), key, process))
+    pub(crate) fn traps(
+        &self,
+        key: ProcessKey,
+        process: Arc<Process>,
+        files: Arc<FileCache>,
+    ) -> Box<dyn Traps> {
+        Box::new(Links::new(self.loaded.clone(), key, process, files))
     }
 
     /// The next thread to reach a site.

@@ -13,8 +13,10 @@ use procfs::process::StatFlags;
 
 use super::keeper::{Keeper, LinkId};
 use super::lock;
+use super::movable::ensure_code_stays;
 use super::uprobe::Uprobe;
 use crate::hold::{ProcessKey, Site, SiteKind, Traps};
+use crate::module::FileCache;
 use crate::process::{FileId, Process, Thread};
 use crate::sys::Plain;
 
@@ -46,6 +48,7 @@ pub(super) struct Links {
     loaded: Arc<Loaded>,
     key: ProcessKey,
     process: Arc<Process>,
+    files: Arc<FileCache>,
     is_listed: bool,
     links: Vec<Link>,
     /// The kernel ties a link to the leader's memory. Once the leader has ended, a new site can
@@ -57,13 +60,19 @@ pub(super) struct Links {
 }
 
 impl Links {
-    pub(super) fn new(loaded: Arc<Loaded>, key: ProcessKey, process: Arc<Process>) -> Self {
+    pub(super) fn new(
+        loaded: Arc<Loaded>,
+        key: ProcessKey,
+        process: Arc<Process>,
+        files: Arc<FileCache>,
+    ) -> Self {
         Self {
             loaded,
             key,
             owner: process.leader(),
             were_silent: false,
             process,
+            files,
             is_listed: false,
             links: Vec::new(),
             leader_is_gone: false,
@@ -99,6 +108,7 @@ impl Links {
             .map(|site| (site.offset, Cookie::new(self.key.0, site.kind).0))
             .collect();
         let file = open(sites[0])?;
+        ensure_code_stays(sites, &file, &self.files, &self.process)?;
         self.links.push(Link {
             id: self.place(&file, &places)?,
             file: sites[0].file,
@@ -186,10 +196,6 @@ pub(super) fn as_it_sees_itself(thread: Thread) -> io::Result<Followed> {
 }
 
 impl Traps for Links {
-    fn needs_mapped_code(&self) -> bool {
-        true
-    }
-
     fn arm(
         &mut self,
         wanted: &[Site],

@@ -8,6 +8,7 @@ mod keeper;
 mod kernel_types;
 mod links;
 mod maps;
+mod movable;
 mod object;
 mod priority;
 pub(super) mod stalls;

@@ -12,6 +12,7 @@ use tokio::time::timeout;
 
 use super::{Probes, ProbesError};
 use crate::hold::{ProcessKey, Site, SiteKind};
+use crate::module::{FileCache, StatedVersion};
 use crate::process::{Address, Process};
 
 /// The highest that a cookie has room for, which no followed process reaches.
@@ -45,7 +46,8 @@ async fn hold_own_thread(probes: &mut Probes) -> anyhow::Result<()> {
         offset: address.offset_from(mapping.start) + mapping.offset,
         needed: true,
     };
-    let mut traps = probes.traps(KEY, agent.clone());
+    let files = Arc::new(FileCache::new(StatedVersion::default()));
+    let mut traps = probes.traps(KEY, agent.clone(), files);
     let refused = traps.arm(&[site], &|_| agent.leader().open_executable());
     if let Some((_, cause)) = refused.into_iter().next() {
         return Err(anyhow!(cause));
