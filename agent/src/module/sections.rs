@@ -72,6 +72,14 @@ impl<'a> SectionTable<'a> {
         })
     }
 
+    /// Some linkers put constants in the segment of the code.
+    pub(super) fn is_code(&self, address: u64) -> bool {
+        self.headers.iter().any(|header| {
+            header.sh_flags.get(LE) & u64::from(elf::SHF_EXECINSTR) != 0
+                && address.wrapping_sub(header.sh_addr.get(LE)) < header.sh_size.get(LE)
+        })
+    }
+
     /// The names of the compilers and the linker.
     pub(super) fn comment(&self) -> Option<Vec<u8>> {
         let header = (self.headers.iter()).find(|header| self.name(header) == b".comment")?;

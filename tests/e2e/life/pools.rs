@@ -245,6 +245,9 @@ fn every_way_to_ask_for_a_merge_is_kept_out() {
         build("POINTER"),
         build("POINTER").flags(["-fuse-ld=lld"]),
         build("POINTER").flags(["-fno-pie", "-no-pie"]),
+        build("LOCAL_POINTER"),
+        build("LOCAL_POINTER").flags(["-O2", "-fno-pie", "-no-pie"]),
+        build("FILE_OBJECT").flags(["-fno-asynchronous-unwind-tables", "-fno-unwind-tables"]),
         build("FILE_OBJECT").flags(["-static"]),
         build("FILE_OBJECT").flags(["-O2", "-Wl,--gc-sections"]),
     ] {
@@ -282,6 +285,22 @@ fn a_program_that_asks_for_no_merge_is_not_taken_for_one() {
             let words = steps_of(build.executable(), "work 3");
             (scratch.profdrain_run_with(&["--mode", "tracer"], words)).succeed();
             assert_eq!(calls(scratch.out(), "work"), 3);
+        }
+    }
+}
+
+#[test]
+fn stray_bytes_are_not_taken_for_a_call_of_the_merge_function() {
+    let build = steps_build(Compiler::Clang22).coverage();
+    let build = build.source("life/stray_bytes.c");
+    // With this layout the constants are in the segment of the code.
+    let build = build.flags(["-fno-pie", "-no-pie", "-Wl,-z,noseparate-code"]);
+    for build in [build.clone(), build.stripped()] {
+        for user in each_user() {
+            let scratch = Scratch::for_user(user);
+            let words = steps_of(build.executable(), "work 3");
+            (scratch.profdrain_run_with(&["--mode", "tracer"], words)).succeed();
+            assert_eq!(calls_by_file(scratch.out(), "work"), [3]);
         }
     }
 }

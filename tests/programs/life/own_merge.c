@@ -1,5 +1,5 @@
 // Calls work() 10 times, and has the runtime merge the file "own.profraw" in a way that the macro
-// chooses: FILE_OBJECT, DESCRIPTOR, POINTER or BUFFER.
+// chooses: FILE_OBJECT, DESCRIPTOR, POINTER, LOCAL_POINTER or BUFFER.
 #include <fcntl.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -14,11 +14,14 @@ __attribute__((noinline)) void work(void) { sink = 1; }
 
 #ifdef POINTER
 static int (*volatile set_file_object)(FILE *, int) = __llvm_profile_set_file_object;
-#else
+#elif !defined(LOCAL_POINTER)
 #define set_file_object __llvm_profile_set_file_object
 #endif
 
 int plugin_work(void) {
+#ifdef LOCAL_POINTER
+  int (*volatile set_file_object)(FILE *, int) = __llvm_profile_set_file_object;
+#endif
   int descriptor = open("own.profraw", O_RDWR | O_CREAT, 0666);
 #if defined(BUFFER)
   static _Alignas(8) char profile[1 << 16];
