@@ -82,7 +82,12 @@ impl Session {
             Mechanism::Auto | Mechanism::Probes
         );
         let events = Stream::start(events, access, may_probe)?;
-        let context = Context::new(writer.store(), stated, events.as_ref().map(Stream::events));
+        let context = Context::new(
+            writer.store(),
+            stated,
+            events.as_ref().map(Stream::events),
+            Some(settings.holds.hold_timeout),
+        );
         Ok(Self {
             supervisor: Supervisor::new(context, signals, settings)?,
             outcome: Outcome::new(folder),

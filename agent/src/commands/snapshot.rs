@@ -55,7 +55,7 @@ pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
         "--since names the output folder, whose snapshot would be replaced; choose another with -o"
     );
     let writer = Writer::start(folder)?;
-    let context = Context::new(writer.store(), args.versions.stated(), None);
+    let context = Context::new(writer.store(), args.versions.stated(), None, None);
     if let Ok(folder) = daemon::ask::<PathBuf>(&args.socket, Request::Folder)
         && let Ok(folder) = Folder::open(&folder)
     {

@@ -17,6 +17,11 @@ pub(crate) enum Refusal {
     SeenTooLate,
     #[error("it has its runtime merge profiles into the counters, and cannot be held there")]
     MergesUnwatched,
+    #[error(
+        "it has its runtime merge profiles into the counters, and ran before profdrain had found \
+         that out; a longer --hold-timeout avoids this"
+    )]
+    SearchedTooLate,
     /// The counters before a merge could not be used.
     #[error(transparent)]
     BeforeMerge(BadReading),

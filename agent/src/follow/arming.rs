@@ -131,7 +131,7 @@ impl Arming {
         let resets = armed.addresses_of(SiteKind::Reset);
         let resets = resets.filter_map(|address| Some(image.host().at(address)?.key));
         let unwatched = (image.host().iter())
-            .filter(|module| module.merges_by_itself() && !armed.has_merge_in(module))
+            .filter(|module| module.file.merges_by_itself() && !armed.has_merge_in(module))
             // One that has gone meanwhile cannot be armed either.
             .filter(|_| !collector.process().has_ended() && !image.is_gone());
         let unwatched: Vec<_> = unwatched.map(|module| module.key).collect();

@@ -13,6 +13,7 @@ use super::claim::{self, Claim, Reader};
 use super::context::Context;
 use super::gaps::{Gap, Gaps};
 use super::recorder::Recorder;
+use super::searches::LateSearches;
 use crate::counts::{Event, Incomplete, Ledger, LoadKey, Reading, Taken};
 use crate::events::ProcessEvents;
 use crate::format::Reason;
@@ -41,16 +42,11 @@ pub(super) struct Collector {
     recorder: Recorder,
     program: Option<Program>,
     claim: Claim,
-    /// The process is read once and never held, so what it will do later does not matter.
-    is_snapshot: bool,
+    late_searches: LateSearches,
 }
 
 impl Collector {
-    pub(super) fn new(
-        context: Arc<Context>,
-        process: Arc<Process>,
-        is_snapshot: bool,
-    ) -> Result<Self, AccessError> {
+    pub(super) fn new(context: Arc<Context>, process: Arc<Process>) -> Result<Self, AccessError> {
         let thread = process.live_thread().unwrap_or(process.leader());
         let identity = (identity_of(&process, thread))
             .map_err(|it| AccessError::explain(process.pid(), it))?;
@@ -59,7 +55,7 @@ impl Collector {
             process,
             program: None,
             claim: Claim::new(Reader::Running),
-            is_snapshot,
+            late_searches: LateSearches::default(),
         })
     }
 
@@ -173,15 +169,38 @@ impl Collector {
         if !changes.is_empty() {
             self.recorder.see_image(image);
         }
+        let loaded = changes.iter().filter_map(|change| match change {
+            Change::FileLoaded(module) => Some(module),
+            _ => None,
+        });
+        // What a process will do later does not matter to a snapshot.
+        let unanswered = (self.recorder.context().hold_timeout())
+            .map(|timeout| self.late_searches.search(loaded, thread, timeout));
         for change in changes {
-            if let Change::FileLoaded(module) = &change
-                && !self.is_snapshot
-            {
-                module.find_runtime_use(thread);
-            }
             armed.note(&change, self.recorder.profiles().ledger());
             self.recorder.record(change, image, thread);
         }
+        for (key, file) in unanswered.into_iter().flatten() {
+            if let Some(profile) = self.recorder.profiles().ledger().profile_of(key) {
+                self.late_searches.add(profile.clone(), file);
+            }
+        }
+    }
+
+    /// Nothing may be published meanwhile.
+    pub(super) fn awaits_searches(&self) -> bool {
+        self.late_searches.are_open()
+    }
+
+    pub(super) fn hear_searches(&mut self) {
+        for (profile, refusal) in self.late_searches.take_refusals() {
+            (self.profiles_mut()).update(|ledger| ledger.refuse(&profile, refusal));
+        }
+    }
+
+    pub(super) fn finish_searches(&mut self) {
+        self.late_searches.wait();
+        self.hear_searches();
     }
 
     pub(super) fn update_host(&mut self, thread: Thread) -> io::Result<()> {

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
 use collector_common::watch::{EVENT_SOURCE, GPU_RUNTIME, INSTRUMENTED};
 use indexmap::IndexSet;
@@ -23,6 +24,8 @@ pub(crate) struct Context {
     files: Arc<FileCache>,
     store: Arc<Store>,
     events: Option<Arc<Events>>,
+    /// A snapshot holds nobody.
+    hold_timeout: Option<Duration>,
     pools: SharedPools,
     /// Only a daemon has one.
     policy: OnceLock<Policy>,
@@ -36,6 +39,7 @@ impl Context {
         store: Arc<Store>,
         stated: StatedVersion,
         events: Option<Arc<Events>>,
+        hold_timeout: Option<Duration>,
     ) -> Arc<Self> {
         if let Some(events) = events.clone() {
             store.on_profile_written(move |name| events.profile_written(name));
@@ -44,6 +48,7 @@ impl Context {
             files: Arc::new(FileCache::new(stated)),
             store,
             events,
+            hold_timeout,
             pools: SharedPools::default(),
             policy: OnceLock::new(),
             daemon_folder: OnceLock::new(),
@@ -62,6 +67,10 @@ impl Context {
 
     pub(super) fn events(&self) -> Option<Arc<Events>> {
         self.events.clone()
+    }
+
+    pub(super) fn hold_timeout(&self) -> Option<Duration> {
+        self.hold_timeout
     }
 
     pub(super) fn pools(&self) -> &SharedPools {

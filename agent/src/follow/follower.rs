@@ -65,11 +65,7 @@ impl Follower {
         Ok(Self {
             life: Life::Running,
             tracing,
-            collector: Collector::new(
-                context,
-                process,
-                traps.is_none() && tracing == Tracing::Off,
-            )?,
+            collector: Collector::new(context, process)?,
             arming: Arming::new(traps),
             children: Children::default(),
             doubt: Doubt::None,
@@ -292,10 +288,14 @@ impl Follower {
 
     /// Whether a [`Job::Publish`](super::Job::Publish) is needed before long.
     pub(crate) fn has_postponed(&self) -> bool {
-        self.collector.profiles().has_postponed()
+        self.collector.profiles().has_postponed() || self.collector.awaits_searches()
     }
 
     pub(super) fn publish(&mut self, is_near_end: bool) {
+        self.collector.hear_searches();
+        if self.collector.awaits_searches() {
+            return;
+        }
         let may_evict = self.collector.context().evicts_readings(self.is_traced());
         let is_tight = budget::is_tight();
         if is_tight && !is_near_end {
@@ -328,6 +328,7 @@ impl Follower {
         let was_killed = matches!(end, Some(End::Signaled { .. }));
         let was_killed_unheld = was_killed && !self.is_traced() && self.life.is_followed();
         let collector = &mut self.collector;
+        collector.finish_searches();
         if moment != Reason::Snapshot {
             collector.report_gaps();
         }

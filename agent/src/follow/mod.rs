@@ -15,6 +15,7 @@ mod job;
 mod life;
 mod moments;
 mod recorder;
+mod searches;
 mod shared;
 mod sites;
 mod snapshot;

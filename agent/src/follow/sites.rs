@@ -44,7 +44,7 @@ pub(super) fn wanted(image: &Image, thread: Thread, ledger: &Ledger, is_traced: 
         let mut functions = module.file.functions.clone();
         // Finding these in a stripped file takes a search of its code.
         if module.layout().is_some()
-            && (has_foreign_counts || !has_libc || module.merges_by_itself())
+            && (has_foreign_counts || !has_libc || module.file.merges_by_itself())
             && let Ok(file) = thread.open_mapped(&module.mapping)
         {
             functions.extend(module.file.runtime_functions(&file));
@@ -67,7 +67,7 @@ pub(super) fn wanted(image: &Image, thread: Thread, ledger: &Ledger, is_traced: 
                 SiteKind::HsaShutDown => (is_of_interest, !has_hip),
                 SiteKind::HsaFreeze => (notifiers.is_empty(), true),
                 SiteKind::PoolOpen => (counts_on_host && opens_pools(module), merges),
-                SiteKind::Merge => (!has_libc || module.merges_by_itself(), merges),
+                SiteKind::Merge => (!has_libc || module.file.merges_by_itself(), merges),
                 SiteKind::Reset => (has_foreign_counts, false),
                 SiteKind::Unmap => (counts_on_host, false),
                 SiteKind::Sandbox => (true, false),
@@ -121,7 +121,7 @@ pub(super) fn are_shaped_by(module: &HostModule, ledger: &Ledger) -> bool {
     !module.file.functions.is_empty()
         || module.file.device_list.is_some()
         || is_hip(module)
-        || module.merges_by_itself()
+        || module.file.merges_by_itself()
         || has_foreign_counts(module, ledger)
 }
 

@@ -139,14 +139,15 @@ impl Image {
         let counters = (self.loads.layout(key)).map(|it| it.counter_region().address);
         let module = counters.and_then(|it| self.host.at(Address::loaded(key.bias, it)));
         let runtime_use = module.and_then(|it| it.file.runtime_use());
-        let may_change_records = runtime_use.is_some_and(|it| it.sets_value_sites);
+        let may_change_records = runtime_use.is_none_or(|it| it.sets_value_sites);
         self.loads
             .read(key, &HostMemory(thread), may_change_records)
     }
 
     /// The loads whose runtimes are set to merge a pool into their counters.
     pub(crate) fn merging_loads(&self) -> impl Iterator<Item = LoadKey> {
-        let merges = |module: &&HostModule| self.launch.merges(module) || module.merges_by_itself();
+        let merges =
+            |module: &&HostModule| self.launch.merges(module) || module.file.merges_by_itself();
         self.host.iter().filter(merges).map(|module| module.key)
     }
 

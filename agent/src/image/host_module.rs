@@ -8,7 +8,7 @@ use collector_common::SiteKind;
 use crate::counts::LoadKey;
 use crate::format::{HOST, Layout, ModuleEntry};
 use crate::module::HostFile;
-use crate::process::{Address, Mapping, Thread, file_uri};
+use crate::process::{Address, Mapping, file_uri};
 
 /// A loaded file, instrumented or not.
 #[derive(Clone)]
@@ -37,22 +37,6 @@ impl HostModule {
 
     pub(crate) fn defines(&self, kind: SiteKind) -> bool {
         (self.file.functions.iter()).any(|function| function.kind == kind)
-    }
-
-    /// Only the first load of an instrumented file pays for this.
-    pub(crate) fn find_runtime_use(&self, thread: Thread) {
-        if self.layout().is_some()
-            && self.file.runtime_use().is_none()
-            && let Ok(file) = thread.open_mapped(&self.mapping)
-        {
-            self.file.find_runtime_use(&file);
-        }
-    }
-
-    /// Whether its code is known to ask for merges that no `fdopen` announces.
-    pub(crate) fn merges_by_itself(&self) -> bool {
-        self.layout().is_some_and(|it| it.merges_pools())
-            && self.file.runtime_use().is_some_and(|it| it.merges)
     }
 
     pub(crate) fn file_name(&self) -> &[u8] {

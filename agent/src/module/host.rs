@@ -5,7 +5,7 @@ use std::fs::File;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use collector_common::SiteKind;
 use object::{LittleEndian as LE, elf};
@@ -94,6 +94,8 @@ pub(crate) struct HostFile {
     /// None in a stripped file.
     requests: Option<Requests>,
     runtime_use: OnceLock<RuntimeUse>,
+    /// So that the processes which load a large file together search it once.
+    searching: Mutex<()>,
     may_move_code: OnceLock<bool>,
     /// Without the HSA runtime's notifier, and with the first that a process has named.
     patch_plans: [OnceLock<(Option<u64>, Arc<PatchPlan>)>; 2],
@@ -147,6 +149,7 @@ impl HostFile {
                 set_value_sites: symbols.address(SET_VALUE_SITES),
             }),
             runtime_use: OnceLock::new(),
+            searching: Mutex::default(),
             may_move_code: OnceLock::new(),
             patch_plans: Default::default(),
             segments: elf.segments.clone(),
@@ -213,13 +216,22 @@ impl HostFile {
         self.runtime_use.get().copied()
     }
 
-    /// Searches all of the code, once. A snapshot can do without.
+    /// Searches all of the code, once. Nothing is found out in a shortage.
     pub(crate) fn find_runtime_use(&self, file: &File) {
         let search = |elf: &Elf<'_>, _| {
             let requests = self.requests.or_else(|| runtime::requests(elf));
             RuntimeUse::of(elf, requests.unwrap_or_default())
         };
-        (self.runtime_use).get_or_init(|| self.examine(file, search).unwrap_or_default());
+        let _turn = self.searching.lock();
+        shortage::once(&self.runtime_use, || {
+            self.examine(file, search).unwrap_or_default()
+        });
+    }
+
+    /// Whether its code is known to ask for merges that no `fdopen` announces.
+    pub(crate) fn merges_by_itself(&self) -> bool {
+        matches!(&self.layout, Some(Ok(layout)) if layout.merges_pools())
+            && self.runtime_use().is_some_and(|it| it.merges)
     }
 
     /// Whether it looks able to replace its code with a copy. Its code is searched, once.

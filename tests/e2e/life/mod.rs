@@ -4,6 +4,7 @@ mod children;
 mod continuous;
 mod drafts;
 mod huge_pages;
+mod large_files;
 mod libraries;
 mod places;
 mod pools;

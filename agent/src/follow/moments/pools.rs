@@ -50,7 +50,7 @@ pub(super) fn on_merge(follower: &mut Follower, call: Call, hold: Hold, thread: 
         // The merge function adds whatever it is given.
         let merger = (collector.image()).and_then(|it| it.host().at(call.address));
         if let Some(module) =
-            merger.filter(|it| call.kind == SiteKind::Merge && it.merges_by_itself())
+            merger.filter(|it| call.kind == SiteKind::Merge && it.file.merges_by_itself())
         {
             collector.apply(module.key, Event::Refused(Refusal::MergesUnwatched));
         }
