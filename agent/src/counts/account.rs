@@ -53,6 +53,8 @@ pub(crate) struct Account {
     /// What `--since` takes off.
     baseline: Option<Total>,
     refusal: Option<Refusal>,
+    /// It has had [`Refusal::PartlyContinuous`], though perhaps not as its first.
+    is_wrong_for_all: bool,
     /// It came with a fork, and is not worth a profile unless this process runs it.
     is_inherited: bool,
     history: History,
@@ -71,6 +73,7 @@ impl Account {
             lacks_evicted: false,
             baseline: None,
             refusal: None,
+            is_wrong_for_all: false,
             is_inherited: false,
             history: History {
                 last_read: None,
@@ -101,6 +104,12 @@ impl Account {
 
     pub(crate) fn is_shared(&self) -> bool {
         self.counters == Counters::Shared
+    }
+
+    /// Whether the counters that it shares have zeros for code that has run. Any other refusal leaves
+    /// them right for the other processes.
+    pub(crate) fn is_wrong_for_all(&self) -> bool {
+        self.is_wrong_for_all
     }
 
     /// Whether an agent has followed the process from its fork.
@@ -174,6 +183,7 @@ impl Account {
 
     /// The first refusal stands.
     pub(super) fn refuse(&mut self, refusal: Refusal) {
+        self.is_wrong_for_all |= self.is_shared() && refusal == Refusal::PartlyContinuous;
         self.refusal.get_or_insert(refusal);
     }
 

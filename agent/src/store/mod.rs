@@ -3,7 +3,7 @@
 mod budget;
 mod drafts;
 mod folder;
-mod latest;
+
 mod listing;
 mod process_manifest;
 mod profile_file;
@@ -11,6 +11,7 @@ mod profiles;
 mod publisher;
 mod resume;
 mod saved;
+mod shared;
 mod sums;
 mod writer;
 

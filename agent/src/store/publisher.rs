@@ -10,7 +10,7 @@ use super::process_manifest::ProcessManifest;
 use super::profile_file::ProfileFile;
 use super::saved;
 use super::writer::{Content, Profile, Store};
-use crate::counts::{Account, Incomplete, Ledger, Total};
+use crate::counts::{Account, Incomplete, Ledger, Refusal, Total};
 use crate::format::{Identity, ModuleEntry, Name, Reason};
 
 /// What is expected of a process after its changes are published.
@@ -96,11 +96,10 @@ impl Publisher {
         let changed = self.take_changed(ledger, manifest);
         for (name, account) in ledger.accounts() {
             let file = &self.files[name];
-            if let Some(kept) = file.kept().filter(|_| !changed.contains(name))
-                && !self.store.is_withdrawn(name)
-            {
+            if let Some(kept) = file.kept().filter(|_| !changed.contains(name)) {
                 let content = profile(kept.clone(), account, manifest.process());
-                self.store.put_if_missing(name.clone(), content);
+                let restore = || self.store.put_if_missing(name.clone(), content);
+                self.store.shared().unless_withdrawn(name, restore);
             }
             if let Some(cause) = &account.history().incomplete
                 && !file.is_written()
@@ -127,6 +126,7 @@ impl Publisher {
         ledger: &mut Ledger,
         manifest: &mut ProcessManifest,
     ) -> IndexSet<Name> {
+        self.refuse_withdrawn(ledger);
         let mut changed = ledger.take_changed();
         changed.retain(|name| {
             let account = ledger.account_mut(name);
@@ -135,6 +135,18 @@ impl Publisher {
                 || self.read_back(name, account, manifest)
         });
         changed
+    }
+
+    /// Tells the ledger of the shared profiles that another process has shown to be wrong.
+    fn refuse_withdrawn(&self, ledger: &mut Ledger) {
+        let withdrawn = ledger.accounts().filter(|(name, account)| {
+            account.is_shared()
+                && account.refusal().is_none()
+                && self.store.shared().is_withdrawn(name)
+        });
+        for name in withdrawn.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            ledger.refuse(&name, Refusal::PartlyContinuous);
+        }
     }
 
     /// Gets back what only a profile on disk has. If that fails the file must stay as it is: this
@@ -191,14 +203,19 @@ impl Publisher {
     ) {
         let file = self.files.get_mut(name).expect("each account has a file");
         let account = account(ledger, name);
-        if account.is_shared() && account.refusal().is_some() {
-            self.store.withdraw_shared(name);
+        let store = &self.store;
+        let remove = || store.put(name.clone(), Content::Nothing);
+        if account.is_wrong_for_all() {
+            store.shared().withdraw(name, remove);
         }
-        let is_withdrawn = account.is_shared() && self.store.is_withdrawn(name);
-        let Some(total) = total.filter(|_| !is_withdrawn) else {
+        let Some(total) = total else {
             file.set_content(None);
-            if manifest.unlist(name) {
-                self.store.put(name.clone(), Content::Nothing);
+            match manifest.unlist(name) {
+                true if account.is_shared() => {
+                    store.shared().leave(name, manifest.process(), remove);
+                }
+                true => remove(),
+                false => {}
             }
             return;
         };
@@ -206,7 +223,8 @@ impl Publisher {
         let content = profile(total.clone(), account, manifest.process());
         if account.is_shared() {
             if let Some((began, _)) = account.history().last_read {
-                self.store.put_if_latest(name, began, content);
+                let publish = || store.put(name.clone(), content);
+                (store.shared()).offer(name, manifest.process(), began, publish);
             }
         } else if has_changed {
             self.store.put(name.clone(), content);

@@ -12,7 +12,7 @@ use tracing::{debug, error, info};
 
 use super::Folder;
 use super::budget::Budget;
-use super::latest::LatestReadings;
+use super::shared::SharedProfiles;
 use crate::format::profraw;
 use crate::format::{Counts, Frame, Layout, Manifest, Name};
 use crate::process::budget as memory;
@@ -102,7 +102,7 @@ pub(crate) struct Store {
     changed: Condvar,
     listener: OnceLock<Listener>,
     attempted: Condvar,
-    latest: LatestReadings,
+    shared: SharedProfiles,
 }
 
 type Listener = Box<dyn Fn(&Name) + Send + Sync>;
@@ -133,18 +133,8 @@ impl Store {
         self.changed.notify_one();
     }
 
-    /// For counters that several processes share, from a reading that `began` then.
-    pub(super) fn put_if_latest(&self, name: &Name, began: Instant, content: Content) {
-        (self.latest).if_latest(name, began, || self.put(name.clone(), content));
-    }
-
-    /// A shared profile that one process refuses is wrong for all of them.
-    pub(super) fn withdraw_shared(&self, name: &Name) {
-        (self.latest).for_good(name, || self.put(name.clone(), Content::Nothing));
-    }
-
-    pub(super) fn is_withdrawn(&self, name: &Name) -> bool {
-        self.latest.is_final(name)
+    pub(super) fn shared(&self) -> &SharedProfiles {
+        &self.shared
     }
 
     /// The first `listener` is called on the writer's thread after each profile.
@@ -404,7 +394,7 @@ impl Writer {
             changed: Condvar::new(),
             listener: OnceLock::new(),
             attempted: Condvar::new(),
-            latest: LatestReadings::default(),
+            shared: SharedProfiles::default(),
         });
         let drained = store.clone();
         let thread = thread::Builder::new()

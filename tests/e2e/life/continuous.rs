@@ -57,7 +57,7 @@ fn they_are_counted_without_continuous_mode() {
 
 fn family() -> PathBuf {
     let unit = plugin_build(Compiler::Clang22).flags(["-c"]);
-    let build = Build::new(Compiler::Clang22, "life/unrelocated_child.c").coverage();
+    let build = Build::new(Compiler::Clang22, "life/straying_child.c").coverage();
     (build
         .flags(RELOCATED)
         .link(unit.named("unit.o").executable()))
@@ -85,4 +85,21 @@ fn counters_that_move_on_to_a_second_file_are_refused() {
     let build = Build::new(Compiler::Clang22, "life/own_merge.c").coverage();
     let words = steps_of(build.flags(RELOCATED).executable(), "");
     assert_refused("%c%p.profraw", &words, "a second file");
+}
+
+#[test]
+fn a_child_that_moves_on_to_a_second_file_leaves_its_parent_the_first() {
+    let build = Build::new(Compiler::Clang22, "life/straying_child.c").coverage();
+    let build = build.source("life/plugin.c").flags(RELOCATED);
+    let program = build.flags(["-DSECOND_FILE"]).executable();
+    for order in ["child-first", "parent-first"] {
+        for user in each_user() {
+            let scratch = Scratch::for_user(user);
+            let mut run = scratch.profdrain_run_with(&["--wait"], steps_of(&program, order));
+            let run = run.env("LLVM_PROFILE_FILE", "%c%p.profraw").succeed();
+            run.assert_stderr_has("a second file");
+            assert_eq!(calls_by_file(scratch.out(), "main"), [1], "{order}");
+            assert_eq!(calls(scratch.out(), "plugin_work"), 0, "{order}");
+        }
+    }
 }
