@@ -81,6 +81,8 @@ pub(crate) enum Incomplete {
     Overwritten,
     #[error("it was unloaded while no agent followed the process, so what it last ran is missing")]
     UnloadedUnfollowed,
+    #[error("an earlier load of it got no profile, so what that ran is missing")]
+    EarlierLoadRefused,
     #[error("its earlier file in {folder} is missing or damaged")]
     EarlierFileLost { folder: String },
     #[error("its file was removed, and had the only copy of an earlier reading")]

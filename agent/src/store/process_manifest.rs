@@ -18,6 +18,8 @@ pub(crate) struct ProcessManifest {
     listed: IndexMap<Name, Arc<ProfileEntry>>,
     /// By the module's digest.
     refused: IndexMap<String, RefusedModule>,
+    /// The same for those that an earlier agent refused, and that this one has yet to see loaded.
+    refused_earlier: IndexMap<String, RefusedModule>,
     /// Why code objects may have come and gone unseen.
     device_loss: Option<String>,
     has_changed: bool,
@@ -30,6 +32,7 @@ impl ProcessManifest {
             end: None,
             listed: IndexMap::new(),
             refused: IndexMap::new(),
+            refused_earlier: IndexMap::new(),
             device_loss: None,
             has_changed: false,
         }
@@ -76,9 +79,21 @@ impl ProcessManifest {
         self.has_changed = true;
     }
 
-    /// Goes on from what an earlier agent has listed.
-    pub(super) fn take_over(&mut self, listed: IndexMap<Name, Arc<ProfileEntry>>) {
+    /// Goes on from what an earlier agent has listed, and has `refused` of modules that are gone.
+    pub(super) fn take_over(
+        &mut self,
+        listed: IndexMap<Name, Arc<ProfileEntry>>,
+        refused: IndexMap<String, RefusedModule>,
+    ) {
         self.listed = listed;
+        self.refused_earlier = refused;
+    }
+
+    /// For a module that is loaded again. Returns whether an earlier agent had refused it.
+    pub(super) fn lift_earlier_refusal(&mut self, module: &ModuleEntry) -> bool {
+        let was_refused = self.refused_earlier.shift_remove(&module.digest).is_some();
+        self.has_changed |= was_refused;
+        was_refused
     }
 
     /// Returns whether it was listed.
@@ -134,7 +149,9 @@ impl ProcessManifest {
         let mut manifest = Manifest::new(self.process.clone());
         manifest.end = self.end;
         manifest.profiles = self.listed.values().cloned().collect();
-        manifest.refused = self.refused.values().cloned().collect();
+        let mut refused = self.refused_earlier.clone();
+        refused.extend(self.refused.clone());
+        manifest.refused = refused.into_values().collect();
         let short =
             (manifest.profiles.iter()).filter_map(|it| Some((&it.module, it.incomplete.as_ref()?)));
         let refused = manifest.refused.iter().map(|it| (&it.module, &it.cause));

@@ -116,6 +116,7 @@ impl Profiles {
         layout: Arc<Layout>,
     ) -> bool {
         let is_first = self.ledger.account(name).is_none();
+        let was_refused = is_first && self.manifest.lift_earlier_refusal(&module);
         if is_first {
             debug!(
                 "{}: raw version {}, {} functions, {} counters",
@@ -133,6 +134,9 @@ impl Profiles {
             if let Some(total) = resume::read_total(name, file, &folder, &mut self.ledger) {
                 self.ledger.account_mut(name).add_unloaded(total);
             }
+        }
+        if was_refused {
+            self.apply(key, Event::Lost(Incomplete::EarlierLoadRefused));
         }
         is_first
     }

@@ -47,7 +47,7 @@ pub(super) fn resume(
         let is_unknown = earlier.is_some()
             && total.is_none()
             && entry.is_none()
-            && saved.refused.contains(&file.module().digest);
+            && saved.refused.contains_key(&file.module().digest);
         if (as_baseline || !goes_on)
             && let Some(total) =
                 total.or_else(|| entry.and_then(|_| read_total(&name, file, &saved.folder, ledger)))
@@ -81,7 +81,10 @@ pub(super) fn resume(
         }
     }
     if !as_baseline {
-        manifest.take_over(listed);
+        for (name, _) in ledger.accounts() {
+            (saved.refused).shift_remove(&publisher.file(name).module().digest);
+        }
+        manifest.take_over(listed, saved.refused);
         if has_state {
             publisher.note_state_file();
         }

@@ -1,21 +1,22 @@
 //! What a folder has of a process that is still running: its manifest and its state.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Context;
+use indexmap::IndexMap;
 
 use super::Folder;
 use crate::counts::{Foreign, LoadKey, Packable, SavedAccount, Total};
-use crate::format::{Counts, Identity, Manifest, Name, ProfileEntry, state};
+use crate::format::{Counts, Identity, Manifest, Name, ProfileEntry, RefusedModule, state};
 use crate::text::Text;
 
 pub(crate) struct Saved {
     pub(super) folder: Arc<Folder>,
     /// `None` without a manifest.
     pub(super) entries: Option<Vec<(Name, Arc<ProfileEntry>)>>,
-    /// The digests of the modules that the manifest says were refused.
-    pub(super) refused: HashSet<String>,
+    /// The modules that the manifest says were refused, by their digests.
+    pub(super) refused: IndexMap<String, RefusedModule>,
     /// `None` without a state.
     pub(super) accounts: Option<HashMap<Name, SavedAccount>>,
 }
@@ -28,7 +29,9 @@ impl Saved {
         let named = |entry: Arc<ProfileEntry>| Some((Name::parse(&entry.file)?, entry));
         let refused = manifest.iter().flat_map(|it| &it.refused);
         Ok(Self {
-            refused: refused.map(|it| it.module.digest.clone()).collect(),
+            refused: refused
+                .map(|it| (it.module.digest.clone(), it.clone()))
+                .collect(),
             entries: manifest.map(|it| it.profiles.into_iter().filter_map(named).collect()),
             accounts: read_with(&folder, &Name::state(process), decode)?.map(HashMap::from_iter),
             folder,

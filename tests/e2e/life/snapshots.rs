@@ -160,6 +160,39 @@ fn step(target: &mut Process, next: &str) {
     target.wait_for_stdout(next);
 }
 
+/// The tracer alone refuses a plugin that asks for a merge.
+#[test]
+fn a_module_that_was_refused_and_closed_is_incomplete_when_a_later_agent_sees_it_again() {
+    let plugin = Build::new(Compiler::Clang22, "life/own_merge.c").coverage();
+    let script = format!(
+        "open {0} call 1 say up read close say closed read open {0} call 1",
+        plugin.shared_library().display()
+    );
+    for user in each_user() {
+        let scratch = Scratch::for_user(user);
+        let mut target = server(&scratch, &steps_program(), &script);
+        let first = scratch.attach(&["--mode", "tracer"], target.pid());
+        step(&mut target, "closed");
+        first.signal(Signal::SIGTERM);
+        first.wait().assert_stderr_has("gets no profile");
+        // This one must hand the refusal on.
+        scratch
+            .snapshot("out", target.pid())
+            .finish()
+            .assert_code(1);
+
+        let last = scratch.attach(&[], target.pid());
+        target.finish().assert_code(0);
+        (last.wait().assert_code(1)).assert_stderr_has("an earlier load of it got no profile");
+        let plugins = profiles(scratch.out(), "host.libown_merge");
+        assert_eq!(counters(&plugins)["work"], [10]);
+        let manifest = &manifests(scratch.out())[0];
+        let listed = manifest["profiles"].as_array().unwrap().iter();
+        assert_eq!(listed.filter(|it| it["incomplete"].is_string()).count(), 1);
+        assert_eq!(manifest["refused"], serde_json::json!([]));
+    }
+}
+
 #[test]
 fn a_refusal_by_since_removes_the_older_file_and_binds_no_later_snapshot() {
     let scratch = Scratch::new();
