@@ -7,7 +7,7 @@ mod targets;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use profdrain_tests::{Build, Compiler, Need, Scratch, Start, Toolchain, require, tool};
@@ -63,9 +63,14 @@ fn manifest(scratch: &Scratch) -> Value {
 /// A binary's functions by name, as `llvm-profdata show --sample` reads them.
 #[track_caller]
 fn functions(scratch: &Scratch, binary: &str) -> BTreeMap<String, Value> {
+    functions_in(&profile_of(scratch, binary))
+}
+
+#[track_caller]
+fn functions_in(profile: &Path) -> BTreeMap<String, Value> {
     let shown = Command::new(tool(Toolchain::Llvm22, "llvm-profdata"))
         .args(["show", "--sample", "--show-format=json"])
-        .arg(profile_of(scratch, binary))
+        .arg(profile)
         .succeed();
     assert!(shown.stderr.is_empty(), "{shown}");
     let functions: Vec<Value> = serde_json::from_str(&shown.stdout).unwrap();

@@ -30,14 +30,24 @@ fn the_profile_shows_the_split_and_the_inlined_callee_without_privileges() {
         .join(manifest["samples"][0]["file"].as_str().unwrap());
     assert_eq!(listed, profile_of(&scratch, "split"));
 
-    let count = |name: &str| run[name].as_f64().unwrap();
-    let totals = functions(&scratch, "split").into_values();
-    let total: f64 = totals.map(|it| it["total"].as_f64().unwrap()).sum();
-    let attributed = count("samples") - count("unattributed");
-    assert!(
-        (total / 1000.0 - attributed).abs() < attributed / 100.0,
-        "{total} for {run}"
-    );
+    // Now and then a sample falls in libc, which has a profile too if its debug files are installed.
+    let mut attributed = 0;
+    for profile in manifest["samples"].as_array().unwrap() {
+        let samples = attributed_in(profile);
+        attributed += samples;
+        // A cycle counter's samples differ in weight, and a timer's do not.
+        if run["clock"] == "cpu_clock" {
+            let path = scratch.out().join(profile["file"].as_str().unwrap());
+            let totals = functions_in(&path).into_values();
+            let total: f64 = totals.map(|it| it["total"].as_f64().unwrap()).sum();
+            assert_eq!((total / 1000.0).round() as u64, samples, "{profile}");
+        }
+    }
+    assert_eq!(attributed, attributed_in(run), "{manifest}");
+}
+
+fn attributed_in(counts: &Value) -> u64 {
+    counts["samples"].as_u64().unwrap() - counts["unattributed"].as_u64().unwrap()
 }
 
 #[test]
