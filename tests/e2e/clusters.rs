@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use profdrain_tests::*;
 use serde_json::json;
@@ -60,16 +61,30 @@ fn four_ranks_merge_to_four_times_one_and_name_their_job_rank_and_host() {
     }
 }
 
-/// `mpirun` may kill an agent before it has written, so not every rank need leave a file.
 #[test]
-fn an_aborted_job_leaves_only_whole_and_exact_files() {
-    let scratch = Scratch::new();
-    four_ranks(&scratch, [ranks_program(), "abort".into()])
-        .finish()
-        .assert_code(7);
-    let mut calls = calls_by_file(scratch.out(), "work");
-    calls.dedup();
-    assert_eq!(calls, [1000]);
+fn an_aborted_job_keeps_the_counts_of_all_four_ranks() {
+    for user in each_user() {
+        let scratch = Scratch::for_user(user);
+        let mut job = four_ranks(&scratch, [ranks_program(), "abort".into()]);
+        let job = job.finish().assert_code(7);
+        assert_eq!(calls_by_file(scratch.out(), "work"), [1000; 4], "{job}");
+    }
+}
+
+/// The test stands for `mpirun`, whose wait before its SIGKILL ends when any of its children does.
+#[test]
+fn a_ranks_agent_outlasts_the_wait_that_follows_sigterm() {
+    for user in each_user() {
+        let scratch = Scratch::for_user(user);
+        let mut run = scratch.profdrain_run(steps("work 7 say up read"));
+        let mut run = run.env("OMPI_COMM_WORLD_RANK", "0").start();
+        run.wait_for_stdout("up");
+        let signalled = Instant::now();
+        run.signal_group(Signal::SIGTERM);
+        run.wait().assert_code(143);
+        assert!(signalled.elapsed() > Duration::from_millis(500));
+        assert_eq!(calls_by_file(scratch.out(), "work"), [7]);
+    }
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod daemon;
 mod doctor;
 mod generate;
 mod inspect;
+mod mpirun;
 mod options;
 mod outcome;
 mod print;

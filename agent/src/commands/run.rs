@@ -2,10 +2,12 @@
 
 use std::ffi::OsString;
 use std::process::ExitCode;
+use std::rc::Rc;
 
 use tracing::{error, warn};
 
 use super::Global;
+use super::mpirun::JobAbort;
 use super::options::{Following, Output, Versions};
 use super::session::{self, Session, asks_to_stop};
 use crate::image::{HOW_TO_INSTRUMENT, Unsupported};
@@ -44,15 +46,18 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
-    let status = session::block_on(follow(args, global)).unwrap_or_else(|cause| {
+    let abort = Rc::new(JobAbort::default());
+    let status = session::block_on(follow(args, global, abort.clone())).unwrap_or_else(|cause| {
         error!("{cause:#}");
         AGENT_FAILED
     });
+    abort.sit_out();
     Ok(status.into())
 }
 
-async fn follow(args: Args, global: &Global) -> anyhow::Result<u8> {
+async fn follow(args: Args, global: &Global, abort: Rc<JobAbort>) -> anyhow::Result<u8> {
     let mut session = Session::of_options(&args.output, &args.versions, &args.following)?;
+    session.on_signal(move |signal| abort.note(signal));
     if !args.wait {
         session.mind_survivors();
     }

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use nix::sys::signalfd::siginfo;
 use nix::unistd::Pid;
 use tokio::time::Instant;
 use tracing::{debug, warn};
@@ -46,6 +47,7 @@ pub(super) struct Session {
     minds_survivors: bool,
     /// The processes that the user has asked for by pid.
     named: Vec<Pid>,
+    signal_listener: Box<dyn Fn(&siginfo)>,
     writer: Writer,
     events: Option<Stream>,
 }
@@ -93,6 +95,7 @@ impl Session {
             outcome: Outcome::new(folder),
             minds_survivors: false,
             named: Vec::new(),
+            signal_listener: Box::new(|_| ()),
             writer,
             events,
         })
@@ -116,6 +119,11 @@ impl Session {
         self.minds_survivors = true;
     }
 
+    /// `listener` also hears of the signals that come during [`Self::finish`].
+    pub(super) fn on_signal(&mut self, listener: impl Fn(&siginfo) + 'static) {
+        self.signal_listener = Box::new(listener);
+    }
+
     /// The supervisor's next notification, with each finished process entered in the outcome.
     pub(super) async fn next(&mut self) -> Notification {
         match self.supervisor.next().await {
@@ -137,6 +145,10 @@ impl Session {
                     Err(cause) => self.outcome.fail(cause),
                 }
                 Notification::Finished(pid, Ok(None))
+            }
+            Notification::Signal(signal) => {
+                (self.signal_listener)(&signal);
+                Notification::Signal(signal)
             }
             other => other,
         }
@@ -194,8 +206,13 @@ impl Session {
         loop {
             tokio::select! {
                 unwritten = &mut written => break self.outcome.note_unwritten(unwritten.expect("the writer does not panic")),
-                notification = self.supervisor.next() => if is_urged(notification) {
-                    break self.outcome.fail(cut_short());
+                notification = self.supervisor.next() => {
+                    if let Notification::Signal(signal) = &notification {
+                        (self.signal_listener)(signal);
+                    }
+                    if is_urged(notification) {
+                        break self.outcome.fail(cut_short());
+                    }
                 }
             }
         }
