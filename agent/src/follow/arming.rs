@@ -6,10 +6,10 @@ use std::io;
 use tracing::warn;
 
 use super::armed::Armed;
-use super::collector::Collector;
+use super::collector::{Collector, Program};
 use super::gaps::Gap;
 use super::sites;
-use crate::counts::{Event, Refusal};
+use crate::counts::{Event, LoadKey, Refusal};
 use crate::hold::{Site, SiteKind, Traps};
 use crate::process::{Thread, to_trace_anything};
 
@@ -25,12 +25,15 @@ pub(super) enum LeakChecks {
 pub(super) struct Arming {
     /// `None` if nothing can hold the process at its own calls.
     traps: Option<Box<dyn Traps>>,
+    /// There have never been any.
+    lacks_traps: bool,
     warned_of: HashSet<&'static str>,
 }
 
 impl Arming {
     pub(super) fn new(traps: Option<Box<dyn Traps>>) -> Self {
         Self {
+            lacks_traps: traps.is_none(),
             traps,
             warned_of: HashSet::new(),
         }
@@ -67,7 +70,11 @@ impl Arming {
             || !collector.program().is_some_and(|it| is_settled(&it.armed))
     }
 
+    /// After each reading.
     pub(super) fn check_for_misses(&mut self, collector: &mut Collector) {
+        if self.lacks_traps && collector.context().hold_timeout().is_some() {
+            refuse_unwatched_merges(collector);
+        }
         if !self.may_have_missed() {
             return;
         }
@@ -130,18 +137,14 @@ impl Arming {
         let armed = Armed::new(wanted, lacking.iter().any(|(site, _)| site.needed));
         let resets = armed.addresses_of(SiteKind::Reset);
         let resets = resets.filter_map(|address| Some(image.host().at(address)?.key));
-        let unwatched = (image.host().iter())
-            .filter(|module| module.file.merges_by_itself() && !armed.has_merge_in(module))
-            // One that has gone meanwhile cannot be armed either.
-            .filter(|_| !collector.process().has_ended() && !image.is_gone());
-        let unwatched: Vec<_> = unwatched.map(|module| module.key).collect();
         for key in resets.collect::<Vec<_>>() {
             collector.apply(key, Event::ResetsAreSeen);
         }
-        for key in unwatched {
-            collector.apply(key, Event::Refused(Refusal::MergesUnwatched));
-        }
         collector.program_mut().expect("it has an image").armed = armed;
+        // What has gone meanwhile cannot be armed either.
+        if unwatched(collector).next().is_some() && !is_gone(collector) {
+            refuse_unwatched_merges(collector);
+        }
         if is_under_valgrind {
             collector.note_gap(Gap::UnderValgrind);
             if self.warned_of.insert("Valgrind") {
@@ -152,10 +155,7 @@ impl Arming {
     }
 
     fn report_lack(&mut self, collector: &mut Collector, lacking: &[(Site, String)]) -> LeakChecks {
-        if lacking.is_empty()
-            || collector.process().has_ended()
-            || collector.image().is_none_or(|image| image.is_gone())
-        {
+        if lacking.is_empty() || is_gone(collector) {
             return LeakChecks::Guarded;
         }
         let is_leak_check = |(site, _): &&(Site, String)| site.kind == SiteKind::LeakCheck;
@@ -172,6 +172,26 @@ impl Arming {
             }
         }
         LeakChecks::unguarded_if(lacking.iter().any(|it| is_leak_check(&it)))
+    }
+}
+
+fn is_gone(collector: &Collector) -> bool {
+    collector.process().has_ended() || collector.image().is_none_or(|image| image.is_gone())
+}
+
+/// The loads that may ask for a merge at any time, and would not be held there. A merge does not
+/// reach the counters in a file (`%c`).
+fn unwatched(collector: &Collector) -> impl Iterator<Item = LoadKey> {
+    (collector.program().into_iter()).flat_map(|Program { image, armed, .. }| {
+        let modules = image.host().iter();
+        let merging = modules.filter(|it| it.file.merges_by_itself() && !armed.has_merge_in(it));
+        (merging.map(|module| module.key)).filter(|&key| image.loads().counts_in_memory(key))
+    })
+}
+
+fn refuse_unwatched_merges(collector: &mut Collector) {
+    for key in unwatched(collector).collect::<Vec<_>>() {
+        collector.apply(key, Event::Refused(Refusal::MergesUnwatched));
     }
 }
 

@@ -24,7 +24,7 @@ pub(crate) struct Context {
     files: Arc<FileCache>,
     store: Arc<Store>,
     events: Option<Arc<Events>>,
-    /// A snapshot holds nobody.
+    /// `None` for a snapshot, which holds nobody.
     hold_timeout: Option<Duration>,
     pools: SharedPools,
     /// Only a daemon has one.

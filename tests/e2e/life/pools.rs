@@ -275,6 +275,22 @@ fn the_tracer_alone_refuses_a_program_that_asks_for_a_merge() {
     assert_eq!(profiles(scratch.out(), ""), [] as [PathBuf; 0]);
 }
 
+/// Its merge is not at its exit, so a kill does not rule that out.
+#[test]
+fn the_tracer_alone_refuses_a_killed_program_that_has_merged() {
+    let plugin = own_merge(Compiler::Clang22, "BUFFER").shared_library();
+    let script = format!("open {} call 1", plugin.display());
+    for user in each_user() {
+        let scratch = Scratch::for_user(user);
+        scratch.command_line(steps(&script)).succeed();
+        let words = steps(&format!("{script} raise 9"));
+        let run = (scratch.profdrain_run_with(&["--mode", "tracer"], words)).finish();
+        let plugins = profiles(scratch.out(), "host.libown_merge");
+        assert_eq!(plugins, [] as [PathBuf; 0]);
+        run.assert_code(137).assert_stderr_has("gets no profile");
+    }
+}
+
 /// Without `--gc-sections` every program has the runtime's functions, whether it calls them or not.
 #[test]
 fn a_program_that_asks_for_no_merge_is_not_taken_for_one() {
