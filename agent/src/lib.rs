@@ -8,6 +8,7 @@
 mod amounts;
 mod commands;
 mod counts;
+mod coverage;
 mod daemon;
 mod doctor;
 mod events;

@@ -15,8 +15,8 @@ pub(crate) use manifest::{
 };
 pub(crate) use names::{HOST, Name, short_hash};
 pub(crate) use profraw::{
-    Contents, Counts, Format, Frame, Layout, LayoutError, NamedFunction, Region, Sections,
-    VersionWord, function_names, word_at,
+    Contents, CounterPlace, Counts, Format, Frame, Layout, LayoutError, NamedFunction, Region,
+    Sections, VersionWord, function_names, word_at,
 };
 pub(crate) use samples::{Clock, SampleProfile, Sampling, SkippedBinary};
 pub(crate) use sum_plan::SumPlan;

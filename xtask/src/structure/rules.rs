@@ -9,17 +9,40 @@ use petgraph::graphmap::DiGraphMap;
 use super::sources::{Path, Sources};
 
 const HOME_OF_UNSAFE: &str = "sys";
-const PURE: &str = "counts";
-/// All that the pure folder may name outside itself.
-const PURE_MAY_USE: [&str; 8] = [
-    "crate::counts",
-    "crate::format",
-    "indexmap",
-    "std::collections",
-    "std::mem",
-    "std::sync::Arc",
-    "std::time",
-    "thiserror",
+/// The pure folders, each with all that it may name.
+const PURE: [(&str, &[&str]); 2] = [
+    (
+        "counts",
+        &[
+            "crate::counts",
+            "crate::format",
+            "indexmap",
+            "std::collections",
+            "std::mem",
+            "std::sync::Arc",
+            "std::time",
+            "thiserror",
+        ],
+    ),
+    (
+        "coverage",
+        &[
+            "crate::coverage",
+            "crate::format",
+            "indexmap",
+            "leb128",
+            "miniz_oxide",
+            "serde",
+            "std::cmp",
+            "std::collections",
+            "std::ffi",
+            "std::ops",
+            "std::os::unix::ffi",
+            "std::path",
+            "std::sync::Arc",
+            "thiserror",
+        ],
+    ),
 ];
 /// What reads a clock.
 const CLOCKS: [&str; 2] = ["now", "elapsed"];
@@ -67,7 +90,10 @@ pub fn violations(sources: &Sources, layers: &Layers) -> Vec<String> {
                     "{file} imports `{other}`, which is not in a lower layer"
                 ));
             }
-            if top == PURE && !is_pure(path) {
+            if PURE
+                .iter()
+                .any(|(folder, allowed)| top == *folder && !is_pure(path, allowed))
+            {
                 found.insert(format!(
                     "{file} must be pure, and uses `{}`",
                     path.join("::")
@@ -83,12 +109,12 @@ pub fn violations(sources: &Sources, layers: &Layers) -> Vec<String> {
     found.into_iter().chain(circles(sources)).collect()
 }
 
-fn is_pure(path: &Path) -> bool {
+fn is_pure(path: &Path, allowed: &[&str]) -> bool {
     let text = path.join("::");
-    let is_module =
-        path[0].starts_with(char::is_lowercase) && !["u64", "usize"].contains(&&*path[0]);
+    let is_module = path[0].starts_with(char::is_lowercase)
+        && !["i64", "u32", "u64", "usize"].contains(&&*path[0]);
     !CLOCKS.contains(&&*path[path.len() - 1])
-        && (!is_module || PURE_MAY_USE.iter().any(|allowed| text.starts_with(allowed)))
+        && (!is_module || allowed.iter().any(|it| text.starts_with(it)))
 }
 
 /// Within a folder, each file is one node, and so is each folder in it.

@@ -48,7 +48,7 @@ pub(crate) fn complete_names<'a>(
     let mut missing = names_by_hash(layout);
     missing.retain(|_, name| name.is_empty());
     if !missing.is_empty() {
-        let found = candidates.filter(|name| missing.remove(&hash(name)).is_some());
+        let found = candidates.filter(|name| missing.remove(&name_hash(name)).is_some());
         let text = found.collect::<Vec<_>>().join(&SEPARATOR);
         let mut run = Vec::new();
         for len in [text.len() as u64, 0] {
@@ -63,19 +63,25 @@ pub(crate) fn complete_names<'a>(
 fn names_by_hash(layout: &Layout) -> HashMap<u64, Vec<u8>> {
     let wanted = layout.records().iter().map(|it| (it.hashes[0], Vec::new()));
     let mut names: HashMap<_, _> = wanted.collect();
-    let (mut rest, mut budget) = (layout.names(), MAX_SECTION_BYTES as usize);
-    while let Some(run) = next_run(&mut rest, budget) {
-        budget = budget.saturating_sub(run.len());
-        for name in run.split(|&it| it == SEPARATOR).filter(|it| !it.is_empty()) {
-            if let Some(slot) = names.get_mut(&hash(name)) {
-                name.clone_into(slot);
-            }
+    each_name(layout.names(), |name| {
+        if let Some(slot) = names.get_mut(&name_hash(name)) {
+            name.clone_into(slot);
         }
-    }
+    });
     names
 }
 
-fn hash(name: &[u8]) -> u64 {
+/// Calls `visit` with each name of a names section, up to any damage.
+pub(crate) fn each_name(mut section: &[u8], mut visit: impl FnMut(&[u8])) {
+    let mut budget = MAX_SECTION_BYTES as usize;
+    while let Some(run) = next_run(&mut section, budget) {
+        budget = budget.saturating_sub(run.len());
+        (run.split(|&it| it == SEPARATOR).filter(|it| !it.is_empty())).for_each(&mut visit);
+    }
+}
+
+/// How records refer to a function's name, and a coverage mapping to a list of files.
+pub(crate) fn name_hash(name: &[u8]) -> u64 {
     word_at(&Md5::digest(name), 0)
 }
 

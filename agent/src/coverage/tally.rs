@@ -1,0 +1,159 @@
+//! Adding up the builds of one compilation target. Each is evaluated on its own counters, so that
+//! two programs' functions with one name stay apart.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+
+use super::files::{Coverage, FileCoverage};
+use super::function::{Function, FunctionId, RegionCounts};
+use super::instance::Instance;
+use super::mapping::Mapping;
+use crate::format::{CounterPlace, VersionWord};
+
+/// What to add to the counts of a function's regions, before they are stopped at zero.
+pub(crate) type Corrections = HashMap<FunctionId, Vec<RegionCounts>>;
+
+/// One build, and the sum of its profiles. One that never ran has no places.
+#[derive(Clone, Copy)]
+pub(crate) struct Build<'a> {
+    pub(crate) mapping: &'a Arc<Mapping>,
+    pub(crate) version: VersionWord,
+    pub(crate) places: &'a [CounterPlace],
+    pub(crate) counters: &'a [u64],
+    pub(crate) bitmap: &'a [u8],
+    pub(crate) corrections: &'a Corrections,
+}
+
+#[derive(Default)]
+pub(crate) struct Tally {
+    files: IndexSet<PathBuf>,
+    instances: Vec<Instance>,
+    /// By the hash of the name and the main file.
+    namesakes: HashMap<(u64, usize), Vec<usize>>,
+}
+
+impl Tally {
+    /// `locate` says where a source file is now. Returns the functions that are left out because
+    /// their counters do not fit their mapping.
+    pub(crate) fn add<'a>(
+        &mut self,
+        build: Build<'a>,
+        locate: impl Fn(&Path) -> PathBuf,
+    ) -> Vec<&'a Function> {
+        let files: Vec<_> = (build.mapping.files.iter())
+            .map(|path| self.files.insert_full(locate(path)).0)
+            .collect();
+        let mut places = HashMap::<_, Vec<_>>::new();
+        for place in build.places {
+            places.entry(place.name_hash).or_default().push(place);
+        }
+        let mut misfits = Vec::new();
+        let mut fitted = HashSet::new();
+        for (index, function) in build.mapping.functions.iter().enumerate() {
+            let named = places
+                .get(&function.id.name_hash)
+                .map_or(&[][..], Vec::as_slice);
+            let is_own = |place: &&CounterPlace| place.hash == function.id.hash;
+            let own: Vec<_> = named.iter().copied().filter(is_own).collect();
+            let instance = match function.is_placeholder() {
+                true => evaluate(build, index, Vec::new(), &files),
+                false if own.is_empty() && !named.is_empty() => None,
+                false => evaluate(build, index, own, &files),
+            };
+            match instance {
+                Some(instance) => {
+                    fitted.extend((!function.is_placeholder()).then_some(function.id.name_hash));
+                    self.insert(instance);
+                }
+                None => misfits.push(function),
+            }
+        }
+        misfits.retain(|it| !fitted.contains(&it.id.name_hash));
+        misfits
+    }
+
+    fn insert(&mut self, new: Instance) {
+        let (id, is_placeholder) = (new.function().id, new.function().is_placeholder());
+        let namesakes = (self.namesakes.entry((id.name_hash, new.main_file()))).or_default();
+        let same = namesakes.iter().copied().find(|&index| {
+            let known = &self.instances[index];
+            known.function().is_placeholder() == is_placeholder && known.has_shape_of(&new)
+        });
+        match same {
+            Some(index) => self.instances[index].add(new),
+            None => {
+                namesakes.push(self.instances.len());
+                self.instances.push(new);
+            }
+        }
+    }
+
+    /// The coverage of the files that `is_wanted` accepts.
+    pub(crate) fn finish(self, is_wanted: impl Fn(&Path) -> bool) -> Coverage {
+        let mut by_file = vec![Vec::<&Instance>::new(); self.files.len()];
+        for instance in self.instances.iter().filter(|it| !self.is_replaced(it)) {
+            for &file in BTreeSet::from_iter(&instance.files) {
+                by_file[file].push(instance);
+            }
+        }
+        let files = (self.files.iter().zip(by_file).enumerate())
+            .filter(|(_, (path, instances))| !instances.is_empty() && is_wanted(path))
+            .map(|(file, (path, instances))| FileCoverage::new(path.clone(), file, &instances));
+        Coverage::of(files.collect())
+    }
+
+    /// Whether this is a placeholder for a function that some build has emitted.
+    fn is_replaced(&self, instance: &Instance) -> bool {
+        let key = (instance.function().id.name_hash, instance.main_file());
+        let is_real = |&index: &usize| !self.instances[index].function().is_placeholder();
+        instance.function().is_placeholder() && self.namesakes[&key].iter().any(is_real)
+    }
+}
+
+/// None if the counters at `places` are not those that the function's mapping needs.
+fn evaluate(
+    build: Build<'_>,
+    index: usize,
+    mut places: Vec<&CounterPlace>,
+    files: &[usize],
+) -> Option<Instance> {
+    let function = &build.mapping.functions[index];
+    // The copies of a weak function may have counters of their own, or share them.
+    places.sort_by_key(|place| place.counters.start);
+    places.dedup_by_key(|place| place.counters.start);
+    let mut counters = Vec::new();
+    let mut executed = vec![BTreeSet::new(); function.decisions.len()];
+    for place in places {
+        let own = (build.counters.get(place.counters.clone())?).get(..function.counters)?;
+        counters.resize(own.len(), 0_u64);
+        for (sum, count) in counters.iter_mut().zip(own) {
+            *sum = sum.saturating_add(*count);
+        }
+        for (decision, executed) in function.decisions.iter().zip(&mut executed) {
+            let bitmap = build.bitmap.get(place.bitmap.clone())?;
+            decision.read(bitmap, build.version.raw_version(), executed)?;
+        }
+    }
+    let mut counts = function.evaluate(&counters);
+    let corrections = (build.corrections.get(&function.id))
+        .filter(|it| it.len() == counts.len() && !function.is_placeholder());
+    let corrections = corrections.map_or(&[][..], |it| it.as_flattened());
+    for (count, correction) in counts.as_flattened_mut().iter_mut().zip(corrections) {
+        *count = count.saturating_add(*correction);
+    }
+    let has_byte_counters = build.version.has_byte_counters();
+    let most = if has_byte_counters { 1 } else { i64::MAX };
+    let bounded = |counts: RegionCounts| counts.map(|count| count.clamp(0, most) as u64);
+    Some(Instance {
+        mapping: build.mapping.clone(),
+        index,
+        files: (function.files.iter().map(|&it| files[it as usize])).collect(),
+        counts: counts.into_iter().map(bounded).collect(),
+        executed,
+        raw_version: build.version.raw_version(),
+        has_byte_counters,
+    })
+}
