@@ -16,6 +16,8 @@ pub(crate) struct Coverage {
     /// Sorted by the bytes of their paths.
     pub(crate) files: Vec<FileCoverage>,
     pub(crate) totals: Summary,
+    /// Whether any of its files has.
+    pub(crate) has_bounds: bool,
 }
 
 #[derive(Debug)]
@@ -32,6 +34,11 @@ pub(crate) struct FileCoverage {
     pub(crate) branches: Vec<Branch>,
     /// Each instantiation of those that are defined here, in the order of the builds.
     pub(crate) functions: Vec<FunctionCoverage>,
+    /// The lines at which a thread was when its process was last read, in order.
+    pub(crate) in_flight: Vec<u32>,
+    /// Whether a function in it may have been in flight at an unknown line, so that some counts are
+    /// only bounds.
+    pub(crate) has_bounds: bool,
 }
 
 #[derive(Debug)]
@@ -48,7 +55,12 @@ impl Coverage {
     pub(crate) fn of(mut files: Vec<FileCoverage>) -> Self {
         files.sort_by(|one, other| one.path.as_os_str().cmp(other.path.as_os_str()));
         let totals = (files.iter().map(|it| it.summary)).fold(Summary::default(), Summary::plus);
-        Self { files, totals }
+        let has_bounds = files.iter().any(|it| it.has_bounds);
+        Self {
+            files,
+            totals,
+            has_bounds,
+        }
     }
 }
 
@@ -91,6 +103,8 @@ impl FileCoverage {
             branches: branches(file, instances),
             segments,
             functions,
+            in_flight: Vec::new(),
+            has_bounds: false,
         }
     }
 
