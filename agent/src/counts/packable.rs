@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use miniz_oxide::{deflate, inflate};
+use miniz_oxide::deflate::compress_to_vec;
+use miniz_oxide::inflate::decompress_slice_iter_to_slice;
 
 use crate::format::Counts;
 
@@ -23,15 +24,15 @@ impl Packable {
         };
         let mut counts = Counts::clone(packed);
         counts.counters = vec![0; len];
-        let pieces = std::iter::once(&packed.counters[..]);
-        inflate::decompress_slice_iter_to_slice(&mut counts.counters, pieces, false, true)
+        let pieces = [&packed.counters[..]].into_iter();
+        decompress_slice_iter_to_slice(&mut counts.counters, pieces, false, true)
             .expect("it was deflated here");
         counts.into()
     }
 
     pub(super) fn pack(&mut self) {
         if let Self::Plain(plain) = self {
-            let mut counters = deflate::compress_to_vec(&plain.counters, FASTEST);
+            let mut counters = compress_to_vec(&plain.counters, FASTEST);
             counters.shrink_to_fit();
             let packed = Counts {
                 counters,

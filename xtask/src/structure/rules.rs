@@ -11,10 +11,11 @@ use super::sources::{Path, Sources};
 const HOME_OF_UNSAFE: &str = "sys";
 const PURE: &str = "counts";
 /// All that the pure folder may name outside itself.
-const PURE_MAY_USE: [&str; 8] = [
+const PURE_MAY_USE: [&str; 9] = [
     "crate::counts",
     "crate::format",
     "indexmap",
+    "miniz_oxide",
     "std::collections",
     "std::mem",
     "std::sync::Arc",
