@@ -37,10 +37,12 @@ pub enum SiteKind {
     Unmap,
     /// `prctl` and `syscall`, with which a program restricts its own system calls.
     Sandbox,
+    /// The instruction with which a module's own code sets out to make an exec system call.
+    RawExec,
 }
 
 impl SiteKind {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::Exit,
         Self::ImmediateExit,
         Self::Exec,
@@ -55,6 +57,7 @@ impl SiteKind {
         Self::Reset,
         Self::Unmap,
         Self::Sandbox,
+        Self::RawExec,
     ];
 }
 

@@ -7,7 +7,7 @@ use crate::module::Function;
 use crate::process::Thread;
 
 /// For a mechanism that cannot arm them all: what loses the most comes first.
-const PRIORITY: [SiteKind; 13] = [
+const PRIORITY: [SiteKind; 14] = [
     SiteKind::LeakCheck,
     SiteKind::DeviceLoader,
     SiteKind::HsaFreeze,
@@ -21,6 +21,7 @@ const PRIORITY: [SiteKind; 13] = [
     SiteKind::Exit,
     SiteKind::ImmediateExit,
     SiteKind::ExecDescriptor,
+    SiteKind::RawExec,
 ];
 
 /// The sites for what is loaded now, most important first.
@@ -41,7 +42,7 @@ pub(super) fn wanted(image: &Image, thread: Thread, ledger: &Ledger, is_traced: 
     let mut sites = Vec::new();
     for module in host.iter() {
         let has_foreign_counts = has_foreign_counts(module, ledger);
-        let mut functions = module.file.functions.clone();
+        let mut functions = [&module.file.functions[..], module.file.raw_execs()].concat();
         // Finding these in a stripped file takes a search of its code.
         if module.layout().is_some()
             && (has_foreign_counts || !has_libc || module.file.merges_by_itself())
@@ -64,6 +65,7 @@ pub(super) fn wanted(image: &Image, thread: Thread, ledger: &Ledger, is_traced: 
                     is_of_interest || guards_exec || !is_traced,
                     kind == SiteKind::Exec,
                 ),
+                SiteKind::RawExec => (true, false),
                 SiteKind::HsaShutDown => (is_of_interest, !has_hip),
                 SiteKind::HsaFreeze => (notifiers.is_empty(), true),
                 SiteKind::PoolOpen => (counts_on_host && opens_pools(module), merges),
@@ -119,6 +121,7 @@ pub(super) fn checks_for_leaks(host: &HostModules) -> bool {
 /// Whether a module can change the sites of a process that has instrumented modules anyway.
 pub(super) fn are_shaped_by(module: &HostModule, ledger: &Ledger) -> bool {
     !module.file.functions.is_empty()
+        || !module.file.raw_execs().is_empty()
         || module.file.device_list.is_some()
         || is_hip(module)
         || module.file.merges_by_itself()
@@ -145,7 +148,9 @@ pub(super) fn at_stake(kind: SiteKind) -> &'static str {
         SiteKind::DeviceLoader | SiteKind::HsaFreeze | SiteKind::HsaShutDown => {
             "GPU code objects that it unloads, as HIP does at a normal exit"
         }
-        SiteKind::Exec | SiteKind::ExecDescriptor => "what it runs before an exec",
+        SiteKind::Exec | SiteKind::ExecDescriptor | SiteKind::RawExec => {
+            "what it runs before an exec"
+        }
         SiteKind::PoolOpen | SiteKind::Merge => "modules that merge a pool (%m) at a normal exit",
         SiteKind::Exit | SiteKind::ImmediateExit => "what it runs after the last reading",
         SiteKind::Reset => "a reset of its counters",

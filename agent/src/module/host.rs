@@ -14,7 +14,7 @@ use super::dynamic::{Dynamic, Symbol};
 use super::elf::{Elf, Form, ReadAt, string_in};
 use super::runtime_use::{Requests, RuntimeUse};
 use super::sections::{SectionTable, read_layout};
-use super::{Digest, Function, PatchPlan, Segment, StatedVersion, remap, runtime};
+use super::{Digest, Function, PatchPlan, Segment, StatedVersion, raw_exec, remap, runtime};
 use crate::format::{Layout, LayoutError, Region, Sections, VersionWord};
 use crate::process::shortage;
 
@@ -94,6 +94,7 @@ pub(crate) struct HostFile {
     /// None in a stripped file.
     requests: Option<Requests>,
     runtime_use: OnceLock<RuntimeUse>,
+    raw_execs: OnceLock<Vec<Function>>,
     /// So that the processes which load a large file together search it once.
     searching: Mutex<()>,
     may_move_code: OnceLock<bool>,
@@ -149,6 +150,7 @@ impl HostFile {
                 set_value_sites: symbols.address(SET_VALUE_SITES),
             }),
             runtime_use: OnceLock::new(),
+            raw_execs: OnceLock::new(),
             searching: Mutex::default(),
             may_move_code: OnceLock::new(),
             patch_plans: Default::default(),
@@ -191,6 +193,7 @@ impl HostFile {
         functions.extend(exits.map(|it| function(SiteKind::LeakCheck, it.address)));
         if self.layout.is_some() {
             functions.extend(self.runtime_functions(file));
+            functions.extend(self.find_raw_execs(file));
         }
         functions.extend(notifier.map(|address| function(SiteKind::DeviceLoader, address)));
         self.examine(file, |elf, len| PatchPlan::of_file(elf, len, &functions))
@@ -223,9 +226,24 @@ impl HostFile {
             RuntimeUse::of(elf, requests.unwrap_or_default())
         };
         let _turn = self.searching.lock();
+        self.find_raw_execs(file);
         shortage::once(&self.runtime_use, || {
             self.examine(file, search).unwrap_or_default()
         });
+    }
+
+    fn find_raw_execs(&self, file: &File) -> Vec<Function> {
+        let known = || match self.is_static_executable {
+            true => [self.functions.clone(), self.runtime_functions(file)].concat(),
+            false => self.functions.clone(),
+        };
+        let search = || self.examine(file, |elf, _| raw_exec::sites(elf, known));
+        shortage::once(&self.raw_execs, || search().unwrap_or_default())
+    }
+
+    /// Those that [`Self::find_runtime_use`] has found.
+    pub(crate) fn raw_execs(&self) -> &[Function] {
+        self.raw_execs.get().map_or(&[], Vec::as_slice)
     }
 
     /// Whether its code is known to ask for merges that no `fdopen` announces.

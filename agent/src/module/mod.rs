@@ -13,6 +13,7 @@ mod function;
 mod gpu_name;
 mod host;
 mod patch;
+mod raw_exec;
 mod references;
 mod remap;
 mod runtime;

@@ -30,6 +30,27 @@ fn an_exec_that_ends_other_threads_is_caught_however_it_is_called() {
 }
 
 #[test]
+fn an_exec_whose_number_is_in_the_code_is_caught_in_a_single_thread() {
+    let builds = [
+        raw_exec().flags(["-O0"]),
+        raw_exec().flags(["-O2", "-fno-plt"]).stripped(),
+        raw_exec().flags(["-O2", "-static"]),
+    ];
+    for (index, build) in builds.iter().enumerate() {
+        for way in ["syscall", "execveat", "wrapper", "instruction", "assembly"] {
+            for scratch in each_user().into_iter().map(Scratch::for_user) {
+                exec_in(&scratch, build, way).assert_code(0);
+                assert_eq!(
+                    calls_by_file(scratch.out(), "work"),
+                    [1, 3],
+                    "{way} in build {index}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
 fn an_exec_that_nothing_announces_is_named_as_a_loss() {
     for scratch in each_user().into_iter().map(Scratch::for_user) {
         exec_in(&scratch, &raw_exec(), "unseen")

@@ -32,7 +32,6 @@ __attribute__((noinline)) static long own_syscall(long number, void *first, void
 int main(int count, char **words) {
   char *way = words[count > 1], **next = words + 2;
   pthread_t thread;
-  long result = SYS_execve;
   for (int times = 0; times < 3; times++)
     work();
   if (!strcmp(way, "first-thread")) {
@@ -50,6 +49,7 @@ int main(int count, char **words) {
   } else if (!strcmp(way, "wrapper")) {
     own_syscall(SYS_execve, *next, next, environ);
   } else if (!strcmp(way, "instruction")) {
+    long result = SYS_execve;
     __asm__ volatile("syscall" : "+a"(result) : "D"(*next), "S"(next), "d"(environ) : "rcx", "r11");
   } else if (!strcmp(way, "assembly")) {
     __asm__ volatile("mov $59, %%rax; syscall"

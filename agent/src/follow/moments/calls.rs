@@ -11,7 +11,7 @@ use crate::hold::{Call, Hold, SiteKind};
 pub(in crate::follow) fn on_call(follower: &mut Follower, call: Call, hold: Hold) {
     let thread = follower.thread_of(&hold);
     match call.kind {
-        SiteKind::Exec | SiteKind::ExecDescriptor => {
+        SiteKind::Exec | SiteKind::ExecDescriptor | SiteKind::RawExec => {
             exec::on_exec_call(follower, call, hold, thread);
         }
         _ if follower.life() == Life::Borrowing => {}

@@ -189,8 +189,11 @@ fn program_of(call: Call, thread: Thread) -> Option<PathBuf> {
         Some(PathBuf::from(OsStr::from_bytes(&bytes)))
     };
     let [first, second] = call.arguments;
-    if call.kind == SiteKind::Exec {
-        return path_at(first);
+    match call.kind {
+        SiteKind::Exec => return path_at(first),
+        // Its arguments are not in their registers yet.
+        SiteKind::RawExec => return None,
+        _ => {}
     }
     if first as i32 == libc::AT_FDCWD {
         return path_at(second);

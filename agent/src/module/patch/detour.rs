@@ -69,6 +69,12 @@ impl Detour {
         None
     }
 
+    /// For a site in the middle of a function, where any later instruction may be a jump's target.
+    pub(super) fn in_place_of_first(bytes: &[u8], address: u64) -> Option<Self> {
+        let code = Decoded::all(bytes, address);
+        Some(Self::at(code.get(..1)?, bytes, address, 0)?.0)
+    }
+
     /// At each direct call of an empty function, which leaves its one instruction to breakpoints.
     /// `segment` is the code at `start`. None if it has no such call, or one that is too short.
     pub(super) fn at_callers(segment: &[u8], start: u64, function: u64) -> Option<Self> {

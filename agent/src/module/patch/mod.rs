@@ -39,6 +39,9 @@ impl PatchPlan {
     pub(super) fn of_file(elf: &Elf<'_>, file_len: u64, functions: &[Function]) -> Self {
         Self::new(rooms::rooms(elf, file_len), functions, |function| {
             let bytes = elf.bytes_from(function.address, SEARCHED_BYTES)?;
+            if function.kind == SiteKind::RawExec {
+                return Detour::in_place_of_first(&bytes, function.address);
+            }
             let at_callers = || {
                 // Nothing but its own file calls a loader's notifier.
                 let is_notifier =
