@@ -17,6 +17,7 @@ const PURE: [(&str, &[&str]); 2] = [
             "crate::counts",
             "crate::format",
             "indexmap",
+            "miniz_oxide",
             "std::collections",
             "std::mem",
             "std::sync::Arc",
