@@ -41,7 +41,7 @@ impl Tally {
     pub(crate) fn add<'a>(
         &mut self,
         build: Build<'a>,
-        locate: impl Fn(&Path) -> PathBuf,
+        mut locate: impl FnMut(&Path) -> PathBuf,
     ) -> Vec<&'a Function> {
         let files: Vec<_> = (build.mapping.files.iter())
             .map(|path| self.files.insert_full(locate(path)).0)

@@ -3,6 +3,7 @@
 
 mod identity;
 mod manifest;
+mod mapping;
 mod names;
 pub(crate) mod profraw;
 mod samples;
@@ -13,10 +14,11 @@ pub(crate) use identity::{Identity, PidSpace};
 pub(crate) use manifest::{
     End, Manifest, ModuleEntry, ProfileEntry, Reason, RefusedModule, timestamp,
 };
+pub(crate) use mapping::{ModuleMapping, PackedMapping};
 pub(crate) use names::{HOST, Name, short_hash};
 pub(crate) use profraw::{
     Contents, CounterPlace, Counts, Format, Frame, Layout, LayoutError, NamedFunction, Region,
     Sections, VersionWord, function_names, word_at,
 };
-pub(crate) use samples::{Clock, SampleProfile, Sampling, SkippedBinary};
+pub(crate) use samples::{COUNT_OF_A_SAMPLE, Clock, SampleProfile, Sampling, SkippedBinary};
 pub(crate) use sum_plan::SumPlan;

@@ -19,7 +19,7 @@ pub(crate) struct Name {
 }
 
 impl Name {
-    pub(crate) const SUBFOLDERS: [&str; 2] = ["objects", "state"];
+    pub(crate) const SUBFOLDERS: [&str; 3] = ["mappings", "objects", "state"];
 
     /// `owner` is a pid, or a word for counters that several processes share.
     pub(crate) fn profile(target: &str, module: &[u8], owner: impl fmt::Display, id: &str) -> Self {
@@ -58,6 +58,14 @@ impl Name {
         Self {
             subfolder: Some("objects"),
             file: format!("{}.{digest}.hsaco", label(target.as_bytes())),
+        }
+    }
+
+    /// What a report needs of the host module with this digest.
+    pub(crate) fn mapping(digest: &str) -> Self {
+        Self {
+            subfolder: Some("mappings"),
+            file: format!("{HOST}.{}.mapping", label(digest.as_bytes())),
         }
     }
 

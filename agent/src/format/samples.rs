@@ -4,6 +4,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+/// What one sample adds to the total of its function in a sample profile. It keeps an average over
+/// a block from rounding to 0.
+pub(crate) const COUNT_OF_A_SAMPLE: u64 = 1000;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Clock {

@@ -11,10 +11,12 @@ use super::elf::{Elf, Form, slice_reader};
 use super::exports::Exports;
 use super::gpu_name::gpu_name;
 use super::host::VERSION_WORD;
+use super::mapping::read_mapping;
+use super::section_error::SectionError;
 use super::sections::{SectionTable, read_layout};
 use super::{Digest, StatedVersion};
 use crate::format::profraw::complete_names;
-use crate::format::{Layout, LayoutError, Region, Sections, VersionWord};
+use crate::format::{Layout, LayoutError, ModuleMapping, Region, Sections, VersionWord};
 
 /// An instrumented code object.
 #[derive(Debug)]
@@ -54,6 +56,14 @@ impl CodeObject {
             layout: layout.map(Arc::new),
             file,
         })
+    }
+
+    /// None without its file or its layout.
+    pub(crate) fn mapping(&self) -> Option<Result<ModuleMapping, SectionError>> {
+        Some(read_mapping(
+            self.file.as_deref()?,
+            self.layout.as_ref().ok()?,
+        ))
     }
 }
 

@@ -1,22 +1,23 @@
 //! Finding the very build that a profile came from.
 
-use std::fs;
+use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{self, Path, PathBuf};
+use std::sync::Arc;
 
 use indexmap::IndexSet;
 use object::ReadCache;
 
 use super::inputs::Module;
-use crate::format::HOST;
-use crate::module::{Embedded, FileCache, StatedVersion, each_code_object, has_coverage_mapping};
+use crate::format::{HOST, ModuleMapping};
+use crate::module::{Embedded, FileCache, HostFile, StatedVersion, each_code_object, read_mapping};
 use crate::process::{CodeObjectUri, open_regular};
 
-/// A file that LLVM's tools can open.
+/// A file that is the build, or embeds it.
 pub(super) struct Binary {
     pub(super) path: PathBuf,
-    pub(super) has_mapping: bool,
+    pub(super) mapping: ModuleMapping,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -29,22 +30,17 @@ pub(super) enum BinaryError {
     Missing(String, io::Error),
 }
 
-/// Looks at the saved copies, where the module was loaded from, and `given`. A code object is
-/// copied to `work`, since the tools cannot open one inside an executable.
-pub(super) fn find(module: &Module, given: &[PathBuf], work: &Path) -> Result<Binary, BinaryError> {
-    let loaded_from: IndexSet<_> = (module.uris.iter())
-        .filter_map(|uri| match CodeObjectUri::parse(uri.as_bytes())? {
-            CodeObjectUri::File { path, offset, .. } => Some((path, offset)),
-            CodeObjectUri::Memory { .. } => None,
-        })
-        .collect();
+/// Looks at the saved copies, where the module was loaded from, and `given`. A stripped file is
+/// the last resort.
+pub(super) fn find(module: &Module, given: &[PathBuf]) -> Result<Binary, BinaryError> {
+    let loaded_from = loaded_from(module);
     let copies = (module.copies.iter()).filter(|copy| !is_outdated(copy, &loaded_from));
     let own: IndexSet<_> = copies.chain(loaded_from.iter().map(|it| &it.0)).collect();
     let mut failure = BinaryError::Missing(module.name(), io::ErrorKind::NotFound.into());
     let mut stripped = None;
     for path in own.iter().copied().chain(given) {
-        match check(module, path, work) {
-            Ok(Some(binary)) if binary.has_mapping => return Ok(binary),
+        match check(module, path) {
+            Ok(Some(binary)) if module.is_described_by(&binary.mapping) => return Ok(binary),
             Ok(Some(binary)) => stripped = Some(binary),
             _ if !own.contains(path) => {}
             Ok(None) => failure = BinaryError::Changed(module.name()),
@@ -52,6 +48,26 @@ pub(super) fn find(module: &Module, given: &[PathBuf], work: &Path) -> Result<Bi
         }
     }
     stripped.ok_or(failure)
+}
+
+/// Whether another build has taken the place of a host module, wherever that is still to be found.
+pub(super) fn is_rebuilt(module: &Module) -> bool {
+    let is_same = |(path, _): &(PathBuf, u64)| {
+        let found = as_host_module(module, &open_regular(path).ok()?);
+        Some(found.ok()?.is_some())
+    };
+    module.entry.target == HOST
+        && loaded_from(module).iter().filter_map(is_same).max() == Some(false)
+}
+
+/// The files, each with the module's offset in it.
+fn loaded_from(module: &Module) -> IndexSet<(PathBuf, u64)> {
+    (module.uris.iter())
+        .filter_map(|uri| match CodeObjectUri::parse(uri.as_bytes())? {
+            CodeObjectUri::File { path, offset, .. } => Some((path, offset)),
+            CodeObjectUri::Memory { .. } => None,
+        })
+        .collect()
 }
 
 /// Whether the program that a saved code object was embedded in has been built anew, so that the
@@ -73,34 +89,40 @@ fn is_outdated(copy: &Path, loaded_from: &IndexSet<(PathBuf, u64)>) -> bool {
     still_there.max() == Some(false)
 }
 
-fn check(module: &Module, path: &Path, work: &Path) -> io::Result<Option<Binary>> {
+fn check(module: &Module, path: &Path) -> io::Result<Option<Binary>> {
     let file = open_regular(path)?;
-    let stated = StatedVersion {
+    let mut mapping = None;
+    if module.entry.target == HOST {
+        let found = as_host_module(module, &file)?;
+        let layout = found
+            .as_ref()
+            .and_then(|it| it.layout.as_ref()?.as_ref().ok());
+        mapping = layout.map(|layout| read_mapping(&ReadCache::new(&file), layout));
+    } else {
+        let searched = each_code_object(&file, stated(module), &mut |embedded| {
+            if let Embedded::Instrumented(object) = embedded
+                && object.digest.to_string() == module.entry.digest
+            {
+                mapping = object.mapping();
+            }
+        });
+        if mapping.is_none() {
+            searched.map_err(io::Error::other)?;
+        }
+    }
+    let path = path::absolute(path)?;
+    let mapping = mapping.transpose().map_err(io::Error::other)?;
+    Ok(mapping.map(|mapping| Binary { path, mapping }))
+}
+
+fn as_host_module(module: &Module, file: &File) -> io::Result<Option<Arc<HostFile>>> {
+    let found = FileCache::new(stated(module)).get(file)?;
+    Ok(found.filter(|it| it.digest.to_string() == module.entry.digest))
+}
+
+fn stated(module: &Module) -> StatedVersion {
+    StatedVersion {
         host: Some(module.version),
         device: Some(module.version),
-    };
-    if module.entry.target == HOST {
-        let found = FileCache::new(stated).get(&file)?;
-        let is_same = found.is_some_and(|it| it.digest.to_string() == module.entry.digest);
-        let path = path::absolute(path)?;
-        return Ok(is_same.then(|| Binary {
-            has_mapping: has_coverage_mapping(&ReadCache::new(&file)),
-            path,
-        }));
     }
-    let mut found = None;
-    let searched = each_code_object(&file, stated, &mut |embedded| {
-        if let Embedded::Instrumented(object) = embedded
-            && object.digest.to_string() == module.entry.digest
-        {
-            let path = work.join(format!("{}.{}.hsaco", object.target, object.digest));
-            found = object.file.map(|bytes| (path, bytes));
-        }
-    });
-    let Some((path, bytes)) = found else {
-        return searched.map(|()| None).map_err(io::Error::other);
-    };
-    fs::write(&path, &bytes)?;
-    let has_mapping = has_coverage_mapping(bytes.as_slice());
-    Ok(Some(Binary { path, has_mapping }))
 }

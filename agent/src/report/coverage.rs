@@ -1,148 +1,111 @@
-//! Driving `llvm-cov` over the modules of one target.
+//! From the builds of one target to its coverage.
 
+use std::collections::HashSet;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::Context;
-use serde::{Deserialize, Serialize};
+use regex::bytes::RegexSet;
+use serde::{Serialize, Serializer};
 
+use super::build::Build;
+use super::inputs::Profile;
 use super::notes::Notes;
 use super::options::Sources;
-use crate::llvm;
+use crate::coverage::{self, Corrections, Coverage, Summary, Tally};
+use crate::symbolize::profile_name;
 use crate::table::counted;
 use crate::text::Text;
 
-pub(super) struct Cov<'a> {
-    pub(super) program: &'a Path,
-    pub(super) profile: PathBuf,
-    pub(super) objects: Vec<&'a Path>,
-    pub(super) sources: &'a Sources,
+/// Takes the builds one at a time, so that only one's counters are in memory.
+pub(super) struct Evaluation<'a> {
+    sources: &'a Sources,
+    ignored_paths: RegexSet,
+    /// By where they are now.
+    ignored_files: HashSet<PathBuf>,
+    /// None until a build has a mapping.
+    tally: Option<Tally>,
 }
 
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(super) struct Ratio {
-    pub(super) count: u64,
-    pub(super) covered: u64,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct Ratios {
-    pub(super) lines: Ratio,
-    pub(super) functions: Ratio,
-    pub(super) regions: Ratio,
-    pub(super) branches: Ratio,
-    #[serde(default)]
-    pub(super) mcdc: Ratio,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct SourceFile {
-    #[serde(rename(deserialize = "filename"))]
-    pub(super) path: String,
-    pub(super) summary: Ratios,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct Coverage {
-    pub(super) files: Vec<SourceFile>,
-    pub(super) totals: Ratios,
-}
-
-impl Ratio {
-    pub(super) fn percent(self) -> Option<f64> {
-        (self.count != 0).then(|| self.covered as f64 * 100.0 / self.count as f64)
+impl<'a> Evaluation<'a> {
+    pub(super) fn new(sources: &'a Sources) -> anyhow::Result<Self> {
+        Ok(Self {
+            ignored_paths: RegexSet::new(&sources.ignore_filename_regex)
+                .context("cannot use --ignore-filename-regex")?,
+            sources,
+            ignored_files: HashSet::new(),
+            tally: None,
+        })
     }
 
-    /// Rounded down, so that 100.0% means everything.
-    pub(super) fn shown_percent(self) -> String {
-        match (u128::from(self.covered) * 1000).checked_div(self.count.into()) {
-            Some(permille) => format!("{}.{}%", permille / 10, permille % 10),
-            None => "-".into(),
-        }
-    }
-}
-
-impl Cov<'_> {
-    fn command(&self, action: &str) -> Command {
-        let mut command = Command::new(self.program);
-        command.args([action, "--instr-profile"]).arg(&self.profile);
-        // LLVM 14 wants its first object as a plain argument.
-        command.arg(self.objects[0]);
-        for object in &self.objects[1..] {
-            command.arg("--object").arg(object);
-        }
-        for pattern in &self.sources.ignore_filename_regex {
-            command.arg(format!("--ignore-filename-regex={pattern}"));
-        }
-        command
-    }
-
-    pub(super) fn summary(&self, notes: &mut Notes) -> anyhow::Result<Coverage> {
-        #[derive(Deserialize)]
-        struct Export {
-            data: (Coverage,),
-        }
-        let output = llvm::run(self.command("export").arg("--summary-only"))?;
-        // A copied binary is newer than its profile, and its digest has been checked.
-        for complaint in llvm::complaints(&output).filter(|it| !it.contains("out of date")) {
-            notes.remark(format!("llvm-cov: {complaint}"));
-        }
-        let export: Export = serde_json::from_str(&String::from_utf8_lossy(&output.stdout))
-            .context("cannot read llvm-cov's summary")?;
-        Ok(export.data.0)
-    }
-
-    /// Each record has `target` as its test name.
-    pub(super) fn lcov(&self, target: &str) -> anyhow::Result<Vec<u8>> {
-        let output = llvm::run(self.command("export").arg("--format=lcov"))?;
-        let mut named = Vec::with_capacity(output.stdout.len());
-        for line in output.stdout.split_inclusive(|&byte| byte == b'\n') {
-            if line.starts_with(b"SF:") {
-                named.extend(format!("TN:{}\n", target.replace('-', "_")).bytes());
+    /// Adds what `profiles` have run, which may be any of the build's, or none.
+    pub(super) fn add(&mut self, build: &Build, profiles: &[Profile], notes: &mut Notes) {
+        let Some(mapping) = &build.mapping else {
+            return;
+        };
+        let sum = build.sum(profiles, notes);
+        let counted = coverage::Build {
+            mapping,
+            version: build.version,
+            places: &build.places,
+            counters: &sum.counters,
+            bitmap: &sum.bitmap,
+            corrections: &Corrections::new(),
+        };
+        let locate = |built_as: &Path| {
+            let local = self.sources.local_path(built_as);
+            let is_ignored = |path: &Path| self.ignored_paths.is_match(path.as_os_str().as_bytes());
+            if is_ignored(built_as) || is_ignored(&local) {
+                self.ignored_files.insert(local.clone());
             }
-            named.extend(line);
+            local
+        };
+        let misfits = self.tally.get_or_insert_default().add(counted, locate);
+        if let Some(first) = misfits.first() {
+            notes.remark(mismatch(&build.name, misfits.len(), &first.name));
         }
-        Ok(named)
     }
 
-    pub(super) fn html(
-        &self,
-        target: &str,
-        coverage: &Coverage,
-        folder: &Path,
-        notes: &mut Notes,
-    ) -> anyhow::Result<()> {
-        let mut command = self.command("show");
-        command
-            .args([
-                "--format=html",
-                "--show-branches=count",
-                "--show-line-counts-or-regions",
-            ])
-            .args(["--project-title", target, "--output-dir"])
-            .arg(folder)
-            .arg("--Xdemangler")
-            .arg(std::env::current_exe()?)
-            .args(["--Xdemangler", "demangle"]);
-        if coverage.totals.mcdc.count != 0 {
-            command.arg("--show-mcdc");
-        }
-        if let Some((from, to)) = &self.sources.path_equivalence {
-            command.arg(format!("--path-equivalence={from},{to}"));
-        }
-        let files = coverage
-            .files
-            .iter()
-            .map(|file| self.sources.local_path(&file.path));
-        let missing: Vec<_> = files.filter(|path| !path.is_file()).collect();
-        if let Some(first) = missing.first() {
-            notes.problem(format!(
-                "cannot show the lines of {} that cannot be found, such as {}; if the sources have \
-                 moved, give --path-equivalence FROM,TO",
-                counted(missing.len(), "source file", "source files"),
-                Text::of(first)
-            ));
-        }
-        llvm::run(&mut command).map(drop)
+    /// None if no build had a mapping.
+    pub(super) fn finish(self) -> Option<Coverage> {
+        Some((self.tally?).finish(|path| !self.ignored_files.contains(path)))
     }
+}
+
+fn mismatch(module: &str, functions: usize, example: &[u8]) -> String {
+    format!(
+        "left out {} of {module}, such as {}, whose counters do not fit the coverage mapping \
+         (llvm-cov calls this \"mismatched data\"); the linker kept the code of one definition and \
+         the mapping of another, so build every unit from the same headers, macros and flags",
+        counted(functions, "function", "functions"),
+        Text::of(&profile_name(example))
+    )
+}
+
+/// What `--json` has of a target's coverage.
+pub(super) fn serialize<S: Serializer>(
+    coverage: &Option<Coverage>,
+    out: S,
+) -> Result<S::Ok, S::Error> {
+    #[derive(Serialize)]
+    struct File {
+        path: String,
+        summary: Summary,
+    }
+    #[derive(Serialize)]
+    struct Files {
+        files: Vec<File>,
+        totals: Summary,
+    }
+    let shown = coverage.as_ref().map(|coverage| {
+        let files = coverage.files.iter().map(|file| File {
+            path: file.path.to_string_lossy().into(),
+            summary: file.summary,
+        });
+        Files {
+            files: files.collect(),
+            totals: coverage.totals,
+        }
+    });
+    shown.serialize(out)
 }

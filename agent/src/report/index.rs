@@ -2,9 +2,9 @@
 
 use html_escape::encode_text;
 
-use super::coverage::Ratio;
 use super::notes::Notes;
 use super::target::TargetReport;
+use crate::coverage::Ratio;
 
 pub(super) fn page(targets: &[TargetReport], notes: &Notes) -> String {
     let mut rows = String::new();

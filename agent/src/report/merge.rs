@@ -2,91 +2,102 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{BufWriter, Write};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, anyhow};
 use indexmap::IndexSet;
+use object::ReadCache;
 
-use super::inputs::Module;
+use super::binaries;
+use super::inputs::{Module, Target};
 use super::notes::Notes;
+use super::output::write;
 use super::tools::Tools;
-use crate::format::function_names;
 use crate::llvm::{self, HOW_TO_INSTALL, Llvm};
-use crate::store::read_profile;
+use crate::module::has_correlation_section;
+use crate::process::open_regular;
 
 /// Keeps a command line well within the kernel's limit.
 const FILES_A_CALL: usize = 400;
 
-/// A module, with its binary if that was found.
-pub(super) type Input<'a> = (&'a Module, Option<&'a Path>);
+/// A module, with its binary if that is needed and was found.
+type Input<'a> = (&'a Module, Option<&'a Path>);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Purpose {
-    /// Counters are all that is needed, and `llvm-cov` must read the result.
-    Coverage,
-    /// Everything that the raw profiles hold is needed.
-    Compiler,
-}
-
-pub(super) struct Indexed<'a> {
-    pub(super) path: PathBuf,
-    /// The newest that had a part in it, which can therefore read it.
-    pub(super) llvm: &'a Llvm,
-    /// Which of the inputs are in it.
-    pub(super) merged: Vec<usize>,
+/// Writes a target's `.profdata` to `folder`, or two, since IR-level and front-end profiles cannot
+/// share a file. Returns their paths. `given` are the files of `--object`.
+pub(super) fn write_profdata(
+    tools: &Tools,
+    target: &Target,
+    given: &[PathBuf],
+    folder: &Path,
+    notes: &mut Notes,
+) -> anyhow::Result<Vec<String>> {
+    let find = |module: &Module| {
+        let found = module
+            .is_correlated
+            .then(|| binaries::find(module, given))?;
+        Some(found.inspect_err(|cause| notes.problem(cause)).ok()?.path)
+    };
+    let binaries: Vec<_> = target.modules.iter().map(find).collect();
+    let inputs = (target.modules.iter()).zip(binaries.iter().map(Option::as_deref));
+    let (ir, front_end): (Vec<_>, Vec<_>) = inputs.partition(|it| it.0.version.is_ir_level());
+    let qualifier = if ir.is_empty() { "" } else { ".front-end" };
+    let mut written = Vec::new();
+    for (inputs, qualifier) in [(ir, ""), (front_end, qualifier)] {
+        if let Some(merged) = merge(tools, &inputs, notes) {
+            let path = folder.join(format!("{}{qualifier}.profdata", target.name));
+            written.push(write(&path, |path| fs::copy(&merged, path))?);
+        }
+    }
+    Ok(written)
 }
 
 /// None if nothing could be merged. What is left out is noted.
-pub(super) fn merge<'a>(
-    tools: &'a Tools,
-    inputs: &[Input<'_>],
-    purpose: Purpose,
-    notes: &mut Notes,
-) -> Option<Indexed<'a>> {
+fn merge(tools: &Tools, inputs: &[Input<'_>], notes: &mut Notes) -> Option<PathBuf> {
     let mut batches = BTreeMap::<_, Vec<usize>>::new();
     for (index, (module, _)) in inputs.iter().enumerate() {
         let alone = module.is_correlated.then_some(index);
         (batches.entry((module.version.word(), alone)).or_default()).push(index);
     }
-    let (mut parts, mut merged, mut used) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut parts, mut used) = (Vec::new(), Vec::new());
     for batch in batches.into_values() {
         let members: Vec<_> = batch.iter().map(|&index| inputs[index]).collect();
-        match merge_batch(tools, &members, purpose, notes) {
+        match merge_batch(tools, &members, notes) {
             Ok((part, llvm)) => {
                 parts.push(part);
                 used.push(llvm);
-                merged.extend(batch);
             }
             Err(cause) => notes.problem(format!("left out {}: {cause:#}", names(&members))),
         }
     }
+    // The newest that had a part can read all the parts.
     let llvm = used.into_iter().max_by_key(|llvm| llvm.release)?;
-    let path = (sum(tools, llvm, parts, notes))
+    (sum(tools, llvm, parts, notes))
         .inspect_err(|cause| notes.problem(format!("left out {}: {cause:#}", names(inputs))))
-        .ok()?;
-    Some(Indexed { path, llvm, merged })
+        .ok()
 }
 
 fn merge_batch<'a>(
     tools: &'a Tools,
     members: &[Input<'_>],
-    purpose: Purpose,
     notes: &mut Notes,
 ) -> anyhow::Result<(PathBuf, &'a Llvm)> {
     let raw_version = members[0].0.version.raw_version();
-    let files: Vec<_> = (members.iter().flat_map(|it| it.0.profiles.clone())).collect();
+    let profiles = members.iter().flat_map(|it| &it.0.profiles);
+    let files: Vec<_> = profiles.map(|it| it.file.clone()).collect();
     let options = Vec::from_iter(correlation(members[0])?);
-    let usable =
-        || (tools.installed().iter()).filter(|it| it.cov.is_some() || purpose == Purpose::Compiler);
     let releases = llvm::releases_of(raw_version);
     // A vendor's LLVM is cut between two releases, and may read a neighbour's raw version.
     let distance = |llvm: &&Llvm| {
         (llvm.release).abs_diff(llvm.release.clamp(*releases.start(), *releases.end()))
     };
-    let mut readers: Vec<_> = usable().filter(|it| distance(it) <= 1).collect();
+    let mut readers: Vec<_> = tools
+        .installed
+        .iter()
+        .filter(|it| distance(it) <= 1)
+        .collect();
     readers.sort_by_key(distance);
     for llvm in readers {
         match merge_files(tools, llvm, &files, &options, notes) {
@@ -95,31 +106,19 @@ fn merge_batch<'a>(
         }
     }
 
-    let found: IndexSet<_> = usable().map(|llvm| llvm.release.to_string()).collect();
-    let lack = format!(
-        "raw version {raw_version} needs the llvm-profdata{} of {}, and {}",
-        if purpose == Purpose::Coverage {
-            " and llvm-cov"
-        } else {
-            ""
-        },
+    let found: IndexSet<_> = tools
+        .installed
+        .iter()
+        .map(|llvm| llvm.release.to_string())
+        .collect();
+    Err(anyhow!(
+        "raw version {raw_version} needs the llvm-profdata of {}, and {}; {HOW_TO_INSTALL}",
         llvm::name_releases(raw_version),
         match Vec::from_iter(found).join(", ") {
             found if found.is_empty() => "no LLVM tools were found".into(),
             found => format!("only LLVM {found} was found"),
         }
-    );
-    // `llvm-cov` reads older coverage mappings, and LLVM 23 writes that of LLVM 19.
-    let newest = (usable().max_by_key(|llvm| llvm.release))
-        .filter(|llvm| llvm.release >= *llvm::releases_of(raw_version.min(10)).start())
-        .filter(|_| purpose == Purpose::Coverage);
-    if let Some(llvm) = newest
-        && let Some(text) = as_text(tools, &files)?
-    {
-        tracing::debug!("{lack}; passing the counters as text");
-        return Ok((merge_files(tools, llvm, &[text], &[], notes)?, llvm));
-    }
-    Err(anyhow!("{lack}; {HOW_TO_INSTALL}"))
+    ))
 }
 
 fn merge_files(
@@ -132,8 +131,10 @@ fn merge_files(
     let mut parts = Vec::new();
     for (index, chunk) in files.chunks(FILES_A_CALL).enumerate() {
         let (done, all) = (index * FILES_A_CALL, files.len());
-        tools.step(format!("merging profiles, {done} of {all}"));
-        let part = tools.new_file("profdata");
+        tools
+            .progress
+            .step(format!("merging profiles, {done} of {all}"));
+        let part = tools.new_file();
         let output = llvm::run(
             Command::new(&llvm.profdata)
                 .args(["merge", "--failure-mode=all", "-o"])
@@ -159,47 +160,20 @@ fn sum(
     }
 }
 
-/// The profiles in the text format that every `llvm-profdata` reads. None unless they are
-/// plain counters, whose meaning no release has changed.
-fn as_text(tools: &Tools, files: &[PathBuf]) -> anyhow::Result<Option<PathBuf>> {
-    let path = tools.new_file("proftext");
-    let mut out = BufWriter::new(File::create(&path)?);
-    for file in files {
-        let (layout, counts) = read_profile(file)?;
-        if layout.is_correlated() || layout.unsubtractable().is_some() {
-            return Ok(None);
-        }
-        let values: Vec<_> = counts.counter_values(&layout).collect();
-        for (function, record) in function_names(&layout).iter().zip(layout.records()) {
-            if function.name.contains(&b'\n') || matches!(function.name[..], [] | [b'#' | b':', ..])
-            {
-                return Ok(None);
-            }
-            out.write_all(&function.name)?;
-            writeln!(out, "\n{}\n{}", record.hashes[1], function.counters.len())?;
-            for value in &values[function.counters.clone()] {
-                writeln!(out, "{value}")?;
-            }
-            writeln!(out)?;
-        }
-    }
-    out.flush()?;
-    Ok(Some(path))
-}
-
 /// The option that tells `llvm-profdata` where a correlated module's records are.
 fn correlation((module, binary): Input<'_>) -> anyhow::Result<Option<OsString>> {
     if !module.is_correlated {
         return Ok(None);
     }
-    let mut option = OsString::from(match module.version.has_debug_info_correlation() {
-        true => "--debug-info=",
-        false => "--binary-file=",
+    let binary = binary
+        .context("it was built for correlation, so only its binary has its function names")?;
+    // The version word of a front-end build does not tell the two kinds apart.
+    let has_section = has_correlation_section(&ReadCache::new(open_regular(binary)?));
+    let mut option = OsString::from(match has_section {
+        true => "--binary-file=",
+        false => "--debug-info=",
     });
-    option.push(
-        binary
-            .context("it was built for correlation, so only its binary has its function names")?,
-    );
+    option.push(binary);
     Ok(Some(option))
 }
 

@@ -1,7 +1,9 @@
-//! From output folders to something to look at. LLVM's own tools do the merging and the coverage.
+//! From output folders to something to look at. Only a `.profdata` is made by LLVM's tools.
 
 mod binaries;
+mod build;
 mod coverage;
+mod export;
 mod hottest;
 mod index;
 mod inputs;
@@ -9,6 +11,8 @@ mod merge;
 mod notes;
 mod options;
 mod output;
+mod stored;
+mod sum;
 mod summary;
 mod target;
 mod tools;
@@ -19,10 +23,11 @@ use std::path::PathBuf;
 use anyhow::Context;
 use serde::Serialize;
 
+use self::hottest::{HotFunction, most_sampled};
 pub(crate) use self::options::{Product, Sources};
 pub(crate) use self::output::write;
 use self::target::{Results, TargetReport};
-use self::tools::Tools;
+use self::tools::Progress;
 use crate::format::HOST;
 use crate::process::open_regular;
 use crate::text::Text;
@@ -33,6 +38,8 @@ const JSON_VERSION: u32 = 1;
 pub(crate) struct Report {
     version: u32,
     targets: Vec<TargetReport>,
+    /// The functions with the most samples in the profiles that `sample` wrote.
+    sampled: Vec<HotFunction>,
     #[serde(flatten)]
     pub(crate) results: Results,
 }
@@ -44,30 +51,48 @@ impl Report {
         sources: &Sources,
         shows_progress: bool,
     ) -> anyhow::Result<Self> {
-        let tools = Tools::find(&sources.llvm, shows_progress)?;
+        let progress = Progress::start(shows_progress);
         let mut report = Self {
             version: JSON_VERSION,
             targets: Vec::new(),
+            sampled: Vec::new(),
             results: Results::default(),
         };
         for object in &sources.object {
             open_regular(object).with_context(|| format!("cannot open {}", Text::of(object)))?;
         }
-        let is_wanted = |target: &str| {
-            let names = |wanted: &String| {
-                wanted.eq_ignore_ascii_case(target)
-                    || (wanted.eq_ignore_ascii_case("device") && target != HOST)
-            };
-            sources.target.is_empty() || sources.target.iter().any(names)
+        let is_named = |name: &str| {
+            sources
+                .target
+                .iter()
+                .any(|it| it.eq_ignore_ascii_case(name))
         };
-        let targets = inputs::gather(folders, is_wanted, &mut report.results.notes);
-        if targets.is_empty() && report.results.notes.errors.is_empty() {
+        let is_wanted = |target: &str| {
+            sources.target.is_empty() || is_named(target) || (target != HOST && is_named("device"))
+        };
+        let notes = &mut report.results.notes;
+        let inputs::Inputs {
+            mut targets,
+            sample_profiles,
+        } = inputs::gather(folders, is_wanted, notes);
+        if !matches!(product, Product::Profdata(_)) {
+            stored::attach(&mut targets, is_named, notes);
+        }
+        targets.retain(|target| is_wanted(&target.name));
+        match product {
+            _ if sample_profiles.is_empty() || !is_wanted(HOST) => {}
+            Product::Summary => report.sampled = most_sampled(&sample_profiles, notes),
+            _ => notes.remark(
+                "sample profiles are for -fprofile-sample-use as they are, and only the summary shows them",
+            ),
+        }
+        if targets.is_empty() && report.sampled.is_empty() && notes.errors.is_empty() {
             (report.results.notes).problem(
                 "there is no profile to report; `profdrain inspect DIR` lists what a folder holds",
             );
         }
         for target in &targets {
-            let part = report.results.add(target, product, sources, &tools)?;
+            let part = report.results.add(target, product, sources, &progress)?;
             report.targets.push(part);
         }
         if let Product::Html(folder) = product

@@ -17,7 +17,7 @@ pub(crate) struct Sources {
     /// Report only this target: host, device, or a GPU such as gfx90a
     #[arg(long, value_name = "NAME")]
     pub(super) target: Vec<String>,
-    /// Use only the llvm-profdata and llvm-cov in this folder or its bin; may be repeated
+    /// For profdata, use only the llvm-profdata in this folder or its bin; may be repeated
     #[arg(long, value_name = "DIR")]
     pub(super) llvm: Vec<PathBuf>,
     /// A binary that is no longer where it ran; may be repeated
@@ -39,10 +39,11 @@ fn two_paths(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl Sources {
-    pub(super) fn local_path(&self, built_as: &str) -> PathBuf {
-        let moved = self.path_equivalence.as_ref().and_then(|(from, to)| {
-            Some(Path::new(to).join(Path::new(built_as).strip_prefix(from).ok()?))
-        });
+    pub(super) fn local_path(&self, built_as: &Path) -> PathBuf {
+        let moved = self
+            .path_equivalence
+            .as_ref()
+            .and_then(|(from, to)| Some(Path::new(to).join(built_as.strip_prefix(from).ok()?)));
         moved.unwrap_or_else(|| built_as.into())
     }
 }

@@ -8,7 +8,8 @@ use console::style;
 use indicatif::HumanCount;
 
 use super::Report;
-use super::coverage::{Coverage, Ratio, Ratios};
+use super::hottest::HotFunction;
+use crate::coverage::{Coverage, Ratio, Summary};
 use crate::table::table;
 use crate::text::Text;
 
@@ -31,23 +32,32 @@ impl fmt::Display for Report {
                 if target.coverage.is_some() {
                     writeln!(out, "\n  In the modules without line coverage:")?;
                 }
-                let mut rows = table(&[">LARGEST COUNT", "HOTTEST FUNCTIONS"]);
-                for hot in &target.hottest {
-                    rows.add_row([
-                        HumanCount(hot.count).to_string(),
-                        Text::of(&hot.function).to_string(),
-                    ]);
-                }
-                writeln!(out, "{}", rows.trim_fmt())?;
+                write_hottest(out, ">LARGEST COUNT", &target.hottest)?;
             }
+        }
+        if !self.sampled.is_empty() {
+            let gap = if self.targets.is_empty() { "" } else { "\n" };
+            writeln!(out, "{gap}{}", style("Sample profiles").bold())?;
+            write_hottest(out, ">SAMPLES", &self.sampled)?;
         }
         Ok(())
     }
 }
 
+fn write_hottest(out: &mut fmt::Formatter<'_>, heading: &str, all: &[HotFunction]) -> fmt::Result {
+    let mut rows = table(&[heading, "HOTTEST FUNCTIONS"]);
+    for hot in all {
+        rows.add_row([
+            HumanCount(hot.count).to_string(),
+            Text::of(&hot.function).to_string(),
+        ]);
+    }
+    writeln!(out, "{}", rows.trim_fmt())
+}
+
 impl fmt::Display for Coverage {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let paths = || self.files.iter().map(|file| Path::new(&file.path));
+        let paths = || self.files.iter().map(|file| file.path.as_path());
         let mut folders = paths()
             .next()
             .into_iter()
@@ -77,7 +87,7 @@ impl fmt::Display for Coverage {
     }
 }
 
-fn cells(name: Cell, ratios: &Ratios) -> [Cell; 6] {
+fn cells(name: Cell, ratios: &Summary) -> [Cell; 6] {
     let fraction = |ratio: Ratio| match ratio.count {
         0 => Cell::new("-"),
         count => Cell::new(format!("{}/{count}", ratio.covered)),

@@ -1,21 +1,17 @@
 //! One target's part of a report.
 
-use std::fs;
-use std::path::{self, Path};
-
-use anyhow::Context;
-use indexmap::IndexSet;
 use serde::Serialize;
 
-use super::binaries::{self, Binary};
-use super::coverage::{Cov, Coverage};
-use super::hottest::{HotFunction, hottest};
-use super::inputs::{Module, Target};
-use super::merge::{Input, Purpose, merge};
+use super::build::Build;
+use super::coverage::{self, Evaluation};
+use super::export::lcov;
+use super::hottest::{HotFunction, Hottest};
+use super::inputs::Target;
+use super::merge::write_profdata;
 use super::notes::Notes;
 use super::options::{Product, Sources};
-use super::output::write;
-use super::tools::Tools;
+use super::tools::{Progress, Tools};
+use crate::coverage::Coverage;
 use crate::format::HOST;
 use crate::table::counted;
 
@@ -24,6 +20,7 @@ pub(super) struct TargetReport {
     pub(super) target: String,
     pub(super) processes: usize,
     pub(super) modules: usize,
+    #[serde(serialize_with = "coverage::serialize")]
     pub(super) coverage: Option<Coverage>,
     /// Of the modules that `coverage` does not include.
     pub(super) hottest: Vec<HotFunction>,
@@ -66,122 +63,40 @@ impl Results {
         target: &Target,
         product: Product<'_>,
         sources: &Sources,
-        tools: &Tools,
+        progress: &Progress,
     ) -> anyhow::Result<TargetReport> {
-        let is_for_compiler = matches!(product, Product::Profdata(_));
-        let mut find = |module: &Module| {
-            let is_for_coverage = !is_for_compiler && !module.version.is_ir_level();
-            if !is_for_coverage && !module.is_correlated {
-                return None;
-            }
-            tools.step(format!("checking {}", module.name()));
-            (binaries::find(module, &sources.object, tools.folder()))
-                .inspect_err(|cause| self.notes.problem(cause))
-                .ok()
-        };
-        let found: Vec<_> = (target.modules.iter().map(|it| (it, find(it)))).collect();
-        let mut rest: Vec<_> = found.iter().map(as_input).collect();
-        let mut coverage = None;
+        let (mut evaluation, mut hottest) = (Evaluation::new(sources)?, Hottest::default());
+        let notes = &mut self.notes;
         if let Product::Profdata(folder) = product {
-            self.add_profdata(&target.name, std::mem::take(&mut rest), folder, tools)?;
+            let tools = Tools::find(&sources.llvm, progress)?;
+            (self.written).extend(write_profdata(
+                &tools,
+                target,
+                &sources.object,
+                folder,
+                notes,
+            )?);
         } else {
-            let mapped: Vec<_> = (found.iter().filter(|it| self.can_be_covered(it)))
-                .map(as_input)
-                .collect();
-            match self.cover(&target.name, &mapped, product, sources, tools) {
-                Ok(Some((made, covered))) => {
-                    rest.retain(|(module, _)| !covered.contains(&module.entry.digest));
-                    coverage = Some(made);
-                }
-                Ok(None) => {}
-                Err(cause) => {
-                    (self.notes).problem(format!("no coverage for {}: {cause:#}", target.name));
+            for module in &target.modules {
+                progress.step(format!("adding up {}", module.name()));
+                let build = Build::open(module, &sources.object, notes);
+                match build.mapping {
+                    Some(_) => evaluation.add(&build, &module.profiles, notes),
+                    None => hottest.add(build, &module.profiles, notes),
                 }
             }
+        }
+        progress.step(format!("working out the coverage of {}", target.name));
+        let coverage = evaluation.finish();
+        if let (Product::Lcov, Some(coverage)) = (product, &coverage) {
+            lcov::write(&mut self.lcov, &target.name, coverage)?;
         }
         Ok(TargetReport {
             target: target.name.clone(),
-            processes: target.processes,
+            processes: target.processes(),
             modules: target.modules.len(),
             coverage,
-            hottest: hottest(tools, &rest, &mut self.notes),
+            hottest: hottest.finish(),
         })
     }
-
-    fn can_be_covered(&mut self, (module, binary): &(&Module, Option<Binary>)) -> bool {
-        let lack = match binary {
-            _ if module.version.is_ir_level() => {
-                "was built for PGO, so it has no coverage mapping; --format profdata makes its \
-                 input for -fprofile-use"
-            }
-            Some(binary) if !binary.has_mapping => {
-                "has no coverage mapping; build it with -fcoverage-mapping or, if it was \
-                 stripped, give the unstripped file with --object FILE"
-            }
-            _ => return binary.is_some(),
-        };
-        self.notes.remark(format!("{} {lack}", module.name()));
-        false
-    }
-
-    /// The coverage, and the digests of the modules in it.
-    fn cover(
-        &mut self,
-        target: &str,
-        inputs: &[Input<'_>],
-        product: Product<'_>,
-        sources: &Sources,
-        tools: &Tools,
-    ) -> anyhow::Result<Option<(Coverage, IndexSet<String>)>> {
-        let Some(indexed) = merge(tools, inputs, Purpose::Coverage, &mut self.notes) else {
-            return Ok(None);
-        };
-        let merged = || indexed.merged.iter().map(|&index| inputs[index]);
-        let cov = Cov {
-            program: indexed.llvm.cov.as_ref().context("there is no llvm-cov")?,
-            objects: merged().filter_map(|(_, binary)| binary).collect(),
-            profile: indexed.path.clone(),
-            sources,
-        };
-        tools.step(format!("working out the coverage of {target}"));
-        let coverage = cov.summary(&mut self.notes)?;
-        match product {
-            Product::Lcov => self.lcov.extend(cov.lcov(target)?),
-            Product::Html(folder) => {
-                tools.step(format!("writing the pages of {target}"));
-                let folder = path::absolute(folder.join(target))?;
-                write(&folder, |path| fs::create_dir_all(path))?;
-                cov.html(target, &coverage, &folder, &mut self.notes)?;
-            }
-            Product::Summary | Product::Profdata(_) => {}
-        }
-        let digests = merged().map(|(module, _)| module.entry.digest.clone());
-        Ok(Some((coverage, digests.collect())))
-    }
-
-    /// IR-level and front-end profiles cannot share a file.
-    fn add_profdata(
-        &mut self,
-        target: &str,
-        inputs: Vec<Input<'_>>,
-        folder: &Path,
-        tools: &Tools,
-    ) -> anyhow::Result<()> {
-        let (ir, front_end): (Vec<_>, Vec<_>) = inputs
-            .into_iter()
-            .partition(|it| it.0.version.is_ir_level());
-        let qualifier = if ir.is_empty() { "" } else { ".front-end" };
-        for (inputs, qualifier) in [(ir, ""), (front_end, qualifier)] {
-            if let Some(indexed) = merge(tools, &inputs, Purpose::Compiler, &mut self.notes) {
-                let path = folder.join(format!("{target}{qualifier}.profdata"));
-                self.written
-                    .push(write(&path, |path| fs::copy(&indexed.path, path))?);
-            }
-        }
-        Ok(())
-    }
-}
-
-fn as_input<'a>((module, binary): &'a (&Module, Option<Binary>)) -> Input<'a> {
-    (module, binary.as_ref().map(|it| it.path.as_path()))
 }

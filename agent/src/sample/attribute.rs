@@ -8,11 +8,9 @@ use super::blocks::{self, Block};
 use super::classes;
 use super::discriminator::Encoding;
 use super::profile::{Profile, can_place};
+use crate::format::COUNT_OF_A_SAMPLE;
 use crate::process::open_regular;
 use crate::symbolize::{self, DebugFiles, Frame, Storage, Symbolizer};
-
-/// What a sample adds to its function's total. It keeps an average over a block from rounding to 0.
-const COUNT_OF_A_SAMPLE: f64 = 1000.0;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Refusal {
@@ -71,7 +69,7 @@ pub(super) fn attribute(
         profile: Profile::new(encoding(&symbolizer)),
         symbolizer: &symbolizer,
         hits: &hits,
-        count_of_a_period: COUNT_OF_A_SAMPLE * all.samples as f64 / all.period.max(1) as f64,
+        count_of_a_period: COUNT_OF_A_SAMPLE as f64 * all.samples as f64 / all.period.max(1) as f64,
         samples: 0,
     };
     let mut done = 0;

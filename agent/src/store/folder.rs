@@ -206,17 +206,22 @@ impl Folder {
 
     /// The content of a regular file, or `None` if there is no such name.
     pub(crate) fn read(&self, name: &Name) -> io::Result<Option<Vec<u8>>> {
-        let read = self.in_parent(name, |parent| {
-            let mut file = open_file(&parent.join(name.file()))?;
+        let read = |mut file: File| {
+            let mut content = Vec::new();
+            file.read_to_end(&mut content).map(|_| content)
+        };
+        self.open_file(name)?.map(read).transpose()
+    }
+
+    pub(super) fn open_file(&self, name: &Name) -> io::Result<Option<File>> {
+        unless_missing(self.in_parent(name, |parent| {
+            let file = open_file(&parent.join(name.file()))?;
             let found = file.metadata()?;
             if !found.is_file() || found.len() > MAX_FILE_BYTES {
                 return Err(io::Error::other("not a regular file of at most 8 GiB"));
             }
-            let mut content = Vec::new();
-            file.read_to_end(&mut content)?;
-            Ok(content)
-        });
-        unless_missing(read)
+            Ok(file)
+        }))
     }
 
     pub(crate) fn contains(&self, name: &Name) -> bool {

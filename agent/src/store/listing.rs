@@ -1,7 +1,8 @@
 //! What a folder holds, by its manifests.
 
 use std::collections::{HashMap, HashSet};
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -9,7 +10,8 @@ use anyhow::{Context, ensure};
 use super::Folder;
 use super::folder::FolderError;
 use super::profile_file::decode_own;
-use crate::format::{Counts, Layout, Manifest, Name, ProfileEntry, VersionWord, profraw};
+use crate::format::profraw::{HEADER_BYTES, Outline};
+use crate::format::{Frame, Layout, Manifest, Name, ProfileEntry, VersionWord, profraw};
 use crate::table::counted;
 use crate::text::Text;
 
@@ -55,7 +57,37 @@ enum Flaw {
 }
 
 impl Listing {
+    /// Checks all of every profile.
     pub(crate) fn read(path: &Path) -> Result<Self, ListingError> {
+        Self::checked_by(path, check)
+    }
+
+    /// For a reader that takes a build's records from one profile, and only counts from the others.
+    /// It is then enough that each of the others has the outline and the length of a whole one.
+    pub(crate) fn skim(path: &Path) -> Result<Self, ListingError> {
+        let mut whole = HashMap::new();
+        Self::checked_by(path, |folder, name, entry| {
+            let file = folder.open_file(name)?.ok_or(Flaw::Missing)?;
+            let len = file.metadata()?.len();
+            let found = read_outline(&file)?.filter(|it| it.plain_len as u64 == len);
+            let module = &entry.module;
+            let described = (
+                [&module.digest, &entry.version_word].map(String::clone),
+                module.build_id.clone(),
+                [entry.functions, entry.counters],
+            );
+            if found.is_none() || whole.get(&described) != found.as_ref() {
+                check(folder, name, entry)?;
+                whole.extend(found.map(|outline| (described, outline)));
+            }
+            Ok(())
+        })
+    }
+
+    fn checked_by(
+        path: &Path,
+        mut check: impl FnMut(&Folder, &Name, &ProfileEntry) -> Result<(), Flaw>,
+    ) -> Result<Self, ListingError> {
         let folder = Folder::open(path).map_err(ListingError::Unreadable)?;
         let names = folder.list().map_err(|cause| {
             let path = path.into();
@@ -140,11 +172,18 @@ fn read_manifest(folder: &Folder, name: &Name) -> io::Result<Option<Manifest>> {
     folder.read(name)?.map(parse).transpose()
 }
 
-pub(crate) fn read_profile(file: &Path) -> anyhow::Result<(Layout, Counts)> {
+/// Of a file that has just been opened. None if it is no profile.
+pub(crate) fn read_outline(file: &File) -> io::Result<Option<Outline>> {
+    let mut start = Vec::with_capacity(HEADER_BYTES);
+    file.take(HEADER_BYTES as u64).read_to_end(&mut start)?;
+    Ok(Outline::parse(&start))
+}
+
+pub(crate) fn read_profile(file: &Path) -> anyhow::Result<(Layout, Frame)> {
     let context = || format!("cannot read {}", Text::of(file));
     ensure!(file.is_file(), "{}: it is not a regular file", context());
     let bytes = std::fs::read(file).with_context(context)?;
-    let (layout, _, counts) = (profraw::decode_file(&bytes).context("it is damaged or cut short"))
+    let (layout, frame, _) = (profraw::decode_file(&bytes).context("it is damaged or cut short"))
         .with_context(context)?;
-    Ok((layout, counts))
+    Ok((layout, frame))
 }

@@ -16,7 +16,7 @@ mod sums;
 mod writer;
 
 pub(crate) use folder::{Access, Folder};
-pub(crate) use listing::{Listing, read_profile};
+pub(crate) use listing::{Listing, read_outline, read_profile};
 pub(crate) use profiles::Profiles;
 pub(crate) use publisher::Publishing;
 pub(crate) use sums::finish_interrupted_sum;

@@ -4,7 +4,7 @@ use std::fs;
 
 use profdrain_tests::Compiler::{Clang22, Clang23};
 use profdrain_tests::Toolchain::{Llvm14, Llvm22};
-use profdrain_tests::{Build, Scratch, Start, gpu_arch, profiles, source_path, tool};
+use profdrain_tests::{Build, Scratch, Start, gpu_arch, prefix, profiles, source_path, tool};
 
 use super::report::{CONDITION, line_count};
 use super::{classify, collected, json, report, report_with, thirds, words};
@@ -113,17 +113,24 @@ fn a_missing_source_is_named_and_can_be_pointed_to() {
 
 #[test]
 fn missing_or_old_tools_are_named_and_the_hottest_functions_remain() {
-    let scratch = collected(&[thirds(Clang22).coverage().executable()]);
-    let none = report_with(&scratch, &[]).args(["--llvm", "."]).finish();
-    let old = report_with(&scratch, &[Llvm14]).finish();
-    for (finished, found) in [
-        (none, "no LLVM tools were found"),
-        (old, "only LLVM 14 was found"),
+    let scratch = collected(&[thirds(Clang22).pgo().executable()]);
+    for (tools, found) in [
+        (scratch.path().to_owned(), "no LLVM tools were found"),
+        (prefix(Llvm14), "only LLVM 14 was found"),
     ] {
-        let finished = (finished.assert_code(1).assert_stderr_has(found))
-            .assert_stderr_has("of LLVM 19 to 22")
-            .assert_stderr_has("apt install llvm");
-        assert_eq!(words(&finished.stdout, "third"), ["10", "third"]);
+        let report = || {
+            let mut command = report_with(&scratch, &[]);
+            command.arg("--llvm").arg(&tools);
+            command
+        };
+        (report()
+            .args(["--format", "profdata"])
+            .finish()
+            .assert_code(1))
+        .assert_stderr_has(found)
+        .assert_stderr_has("of LLVM 19 to 22")
+        .assert_stderr_has("apt install llvm");
+        assert_eq!(words(&report().succeed().stdout, "third"), ["10", "third"]);
     }
 }
 

@@ -109,7 +109,7 @@ fn has_functions_of(layout: &Layout, records: &[u8]) -> bool {
     })
 }
 
-fn build_id(binary_ids: &[u8]) -> Option<&[u8]> {
+pub(super) fn build_id(binary_ids: &[u8]) -> Option<&[u8]> {
     let (len, rest) = binary_ids.split_at_checked(8)?;
     rest.get(..word_at(len, 0) as usize)
 }

@@ -9,6 +9,7 @@ mod header;
 mod layout;
 mod layout_error;
 mod names;
+mod outline;
 mod places;
 mod record;
 #[cfg(test)]
@@ -24,7 +25,10 @@ pub(crate) use frame::Frame;
 pub(crate) use header::MAGIC;
 pub(crate) use layout::{Contents, Layout, Region, Sections};
 pub(crate) use layout_error::{LayoutError, MAX_SECTION_BYTES};
-pub(crate) use names::{NamedFunction, complete_names, each_name, function_names, name_hash};
+pub(crate) use names::{
+    NamedFunction, complete_names, each_name, function_names, name_hash, run_of_names,
+};
+pub(crate) use outline::Outline;
 pub(crate) use places::{CounterPlace, counter_places};
 pub(crate) use record::word_at;
 use record::{RecordShape, VALUE_KINDS, VTABLE_BYTES, ValueKind, vtable_extents};

@@ -49,14 +49,18 @@ pub(crate) fn complete_names<'a>(
     missing.retain(|_, name| name.is_empty());
     if !missing.is_empty() {
         let found = candidates.filter(|name| missing.remove(&name_hash(name)).is_some());
-        let text = found.collect::<Vec<_>>().join(&SEPARATOR);
-        let mut run = Vec::new();
-        for len in [text.len() as u64, 0] {
-            leb128::write::unsigned(&mut run, len).expect("a vector can be written");
-        }
-        layout.extend_names(&[run, text].concat());
+        layout.extend_names(&run_of_names(&found.collect::<Vec<_>>()));
     }
     missing.is_empty()
+}
+
+/// What a names section has for `names`, uncompressed.
+pub(crate) fn run_of_names(names: &[&[u8]]) -> Vec<u8> {
+    let (mut run, text) = (Vec::new(), names.join(&SEPARATOR));
+    for len in [text.len() as u64, 0] {
+        leb128::write::unsigned(&mut run, len).expect("a vector can be written");
+    }
+    [run, text].concat()
 }
 
 /// The names that records refer to.

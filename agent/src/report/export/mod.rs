@@ -1,0 +1,3 @@
+//! Writing coverage in the formats that other tools read.
+
+pub(super) mod lcov;
