@@ -235,9 +235,20 @@ impl Collector {
         (self.program.as_mut()).is_some_and(|it| it.image.end_device_addition(thread, add))
     }
 
+    /// Whether a daemon may yet turn the program down.
+    pub(super) fn is_on_trial(&self) -> bool {
+        self.context().is_daemon() && !self.program().is_some_and(|it| it.is_admitted)
+    }
+
+    pub(super) fn offer_mappings(&mut self) {
+        let image = self.program.as_ref().map(|it| &it.image);
+        self.recorder.offer_mappings(&self.process, image);
+    }
+
     /// Takes every load out, with all that it has counted.
     pub(super) fn withdraw_all(&mut self) {
         self.apply_where(|_| true, || Event::Withdrawn);
+        self.recorder.withdraw_offers();
         if let Some(image) = self.image_mut() {
             image.loads_mut().clear();
         }

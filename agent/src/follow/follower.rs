@@ -351,7 +351,11 @@ impl Follower {
             debug!("{} {end}", collector.who());
         }
         collector.events_mut().finish(end);
-        collector.profiles_mut().finish(end)
+        let manifest = collector.profiles_mut().finish(end);
+        if !manifest.profiles.is_empty() {
+            collector.offer_mappings();
+        }
+        manifest
     }
 
     pub(crate) fn describe(&self) -> Followed {

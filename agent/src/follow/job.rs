@@ -78,6 +78,9 @@ impl Job {
             if !(publishing == When::MayWait && follower.postpone_publishing()) {
                 follower.publish(publishing == When::NearEnd);
             }
+            if !follower.collector().is_on_trial() {
+                follower.collector().offer_mappings();
+            }
         }
         follower.collector().read_for(Reader::Running);
         Ok(())

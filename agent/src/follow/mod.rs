@@ -14,6 +14,7 @@ mod gaps;
 mod job;
 mod life;
 mod moments;
+mod offers;
 mod recorder;
 mod searches;
 mod shared;

@@ -5,17 +5,19 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::context::Context;
+use super::offers::Offers;
 use crate::counts::{Event, Incomplete, LoadKey, Refusal};
 use crate::events::ProcessEvents;
 use crate::format::{HOST, Identity, Name, Reason, short_hash};
 use crate::image::{Change, HostModule, Image, ListedObject};
-use crate::process::{HostMemory, Mapping, Thread};
+use crate::process::{HostMemory, Mapping, Process, Thread};
 use crate::store::Profiles;
 
 pub(super) struct Recorder {
     context: Arc<Context>,
     profiles: Profiles,
     events: ProcessEvents,
+    offers: Offers,
 }
 
 impl Recorder {
@@ -23,6 +25,7 @@ impl Recorder {
         Self {
             events: ProcessEvents::new(context.events(), process.pid),
             profiles: Profiles::new(context.store().clone(), process),
+            offers: Offers::default(),
             context,
         }
     }
@@ -41,6 +44,14 @@ impl Recorder {
 
     pub(super) fn events_mut(&mut self) -> &mut ProcessEvents {
         &mut self.events
+    }
+
+    pub(super) fn offer_mappings(&mut self, process: &Process, image: Option<&Image>) {
+        self.offers.make(&self.context, process, image);
+    }
+
+    pub(super) fn withdraw_offers(&mut self) {
+        self.offers.withdraw();
     }
 
     /// It has been looked at for the first time, or once more.
@@ -90,6 +101,7 @@ impl Recorder {
     }
 
     fn add_file(&mut self, module: &HostModule) {
+        self.offers.note_loaded(module);
         match &module.file.layout {
             Some(Ok(layout)) => {
                 let entry = module.entry();
@@ -103,11 +115,14 @@ impl Recorder {
     }
 
     pub(super) fn add_code_object(&mut self, key: LoadKey, listed: ListedObject) {
-        let (entry, path) = (listed.entry(), listed.path());
+        let (mut entry, path) = (listed.entry(), listed.path());
         let layout = match listed.object.layout {
             Ok(layout) => layout,
             Err(cause) => return self.profiles.manifest_mut().refuse(&entry, &cause),
         };
+        if let Some(path) = path.as_ref().filter(|_| !layout.version.is_ir_level()) {
+            entry.mapping = self.offers.want_embedder(path).map(Name::to_string);
+        }
         let label = path.as_ref().and_then(|path| path.file_name());
         let label = label.map_or(b"memory".as_slice(), |name| name.as_bytes());
         let name = self.profiles.name_for(&entry, label);

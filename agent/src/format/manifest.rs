@@ -55,6 +55,9 @@ pub(crate) struct ModuleEntry {
     pub(crate) digest: String,
     /// The saved copy of a code object, in this folder.
     pub(crate) object: Option<String>,
+    /// The file of this folder that has its coverage mapping.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) mapping: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

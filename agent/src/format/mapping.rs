@@ -107,6 +107,10 @@ impl PackedMapping {
         }
     }
 
+    pub(crate) fn bytes(&self) -> u64 {
+        self.content.len() as u64
+    }
+
     pub(crate) fn unpack(&self) -> Result<ModuleMapping, StoredMappingError> {
         let bytes = decompress_to_vec_zlib_with_limit(&self.content, MAX_SECTION_BYTES as usize)
             .map_err(|_| StoredMappingError::Damaged)?;

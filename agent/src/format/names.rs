@@ -61,11 +61,11 @@ impl Name {
         }
     }
 
-    /// What a report needs of the host module with this digest.
-    pub(crate) fn mapping(digest: &str) -> Self {
+    /// What a report needs of one host file, and of the code objects in it.
+    pub(crate) fn mapping(key: impl fmt::Display) -> Self {
         Self {
             subfolder: Some("mappings"),
-            file: format!("{HOST}.{}.mapping", label(digest.as_bytes())),
+            file: format!("{key}.mapping"),
         }
     }
 
@@ -104,6 +104,10 @@ impl Name {
             [_, _, owner, _, "profraw"] if self.subfolder.is_none() => owner.parse().ok(),
             _ => None,
         }
+    }
+
+    pub(crate) fn is_mapping(&self) -> bool {
+        self.subfolder == Some("mappings")
     }
 
     pub(crate) fn is_manifest(&self) -> bool {

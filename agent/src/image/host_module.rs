@@ -51,6 +51,9 @@ impl HostModule {
             build_id: (self.layout().and_then(|it| it.build_id())).map(hex::encode),
             digest: self.file.digest.to_string(),
             object: None,
+            mapping: (self.file.mapping.as_ref())
+                .filter(|key| key.is_for_host)
+                .map(|key| key.name.to_string()),
         }
     }
 }

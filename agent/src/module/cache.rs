@@ -65,12 +65,12 @@ impl FileCache {
         if let Some(known) = self.entries().files.get(&identity) {
             return Ok(known.clone());
         }
-        let analysed = self.analyse(file, identity.len)?.map(Arc::new);
+        let analysed = self.analyse(file, &identity)?.map(Arc::new);
         Ok(self.entries().insert(identity, analysed))
     }
 
     /// A failed read must not pass for a file without instrumentation, nor be remembered.
-    fn analyse(&self, file: &File, len: u64) -> io::Result<Option<HostFile>> {
+    fn analyse(&self, file: &File, identity: &Identity) -> io::Result<Option<HostFile>> {
         let failure = RefCell::new(None);
         let read_at = |offset, into: &mut [u8]| {
             noted(file.read_exact_at(into, offset)).map_err(|error| {
@@ -81,7 +81,12 @@ impl FileCache {
                 kind.into()
             })
         };
-        let analysed = HostFile::analyse(&read_at, len, self.stated);
+        let analysed = HostFile::analyse(
+            &read_at,
+            identity.len,
+            identity.modified.into(),
+            self.stated,
+        );
         failure.into_inner().map_or(Ok(analysed), Err)
     }
 

@@ -9,7 +9,7 @@ use gimli::{
 };
 
 use super::section_error::SectionError;
-use crate::format::profraw::{MAX_SECTION_BYTES, name_hash, run_of_names};
+use crate::format::profraw::{name_hash, run_of_names};
 use crate::format::{CounterPlace, Layout, ModuleMapping};
 
 /// Those that are needed.
@@ -39,11 +39,12 @@ pub(super) fn add_from_debug_info(
     sections: &DwarfSections<Cow<'_, [u8]>>,
     layout: &Layout,
     mapping: &mut ModuleMapping,
+    limit: u64,
 ) -> Result<(), SectionError> {
     let dwarf = sections.borrow(|bytes| Reader::new(bytes, LittleEndian));
     let mut names = Vec::new();
     // Any number of variables can claim one long name.
-    let mut budget = MAX_SECTION_BYTES as usize;
+    let mut budget = limit as usize;
     let mut headers = dwarf.units();
     while let Some(header) = headers.next()? {
         let unit = dwarf.unit(header)?;
@@ -61,8 +62,8 @@ pub(super) fn add_from_debug_info(
                 _ => variable = Variable::default(),
             }
             if let Some((name, place)) = variable.take_if_whole(layout) {
-                budget =
-                    (budget.checked_sub(name.len())).ok_or(SectionError::TooLarge("of names"))?;
+                budget = (budget.checked_sub(name.len()))
+                    .ok_or(SectionError::TooLarge("of names", limit))?;
                 names.push(name);
                 mapping.places.push(place);
             }

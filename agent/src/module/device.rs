@@ -59,10 +59,11 @@ impl CodeObject {
     }
 
     /// None without its file or its layout.
-    pub(crate) fn mapping(&self) -> Option<Result<ModuleMapping, SectionError>> {
+    pub(crate) fn mapping(&self, limit: u64) -> Option<Result<ModuleMapping, SectionError>> {
         Some(read_mapping(
             self.file.as_deref()?,
             self.layout.as_ref().ok()?,
+            limit,
         ))
     }
 }

@@ -4,6 +4,7 @@
 use std::fs::File;
 use std::io::{self, Read};
 
+use bytesize::ByteSize;
 use flate2::bufread::ZlibDecoder;
 use object::elf::{ELFMAG, EM_AMDGPU};
 use object::{Architecture, LittleEndian as LE, Object, ObjectSection, ReadCache, ReadRef};
@@ -32,8 +33,8 @@ pub(crate) enum BundleError {
     Malformed,
     #[error("an offload bundle is compressed in a way that this profdrain does not know")]
     UnknownCompression,
-    #[error("an offload bundle is larger than the limit of {} GiB", MAX_BUNDLE_BYTES >> 30)]
-    TooLarge,
+    #[error("an offload bundle is larger than the limit of {}", ByteSize(*.0))]
+    TooLarge(u64),
 }
 
 /// Calls `visit` with each code object of `file`, up to the first damaged bundle.
@@ -42,6 +43,17 @@ pub(crate) fn each_code_object(
     stated: StatedVersion,
     visit: &mut dyn FnMut(Embedded),
 ) -> Result<(), BundleError> {
+    each_code_object_within(file, stated, MAX_BUNDLE_BYTES, visit)
+}
+
+/// Neither a program's bundles together nor any one, unpacked, may have more than `limit` bytes.
+pub(super) fn each_code_object_within(
+    file: &File,
+    stated: StatedVersion,
+    limit: u64,
+    visit: &mut dyn FnMut(Embedded),
+) -> Result<(), BundleError> {
+    let limit = limit.min(MAX_BUNDLE_BYTES);
     let cache = ReadCache::new(file);
     let whole = || {
         let bytes = (&cache).len().and_then(|len| cache.read_bytes_at(0, len));
@@ -50,15 +62,18 @@ pub(crate) fn each_code_object(
     let mut visit = |bytes: &[u8]| analyse(bytes, stated).into_iter().for_each(&mut *visit);
     let starts_with = |magic: &[u8]| cache.read_bytes_at(0, magic.len() as u64) == Ok(magic);
     if starts_with(BUNDLE) || starts_with(COMPRESSED) {
-        return each_entry(whole()?, &mut visit);
+        return each_entry(whole()?, limit, &mut visit);
     }
     match object::File::parse(&cache) {
         Ok(elf) if elf.architecture() == Architecture::X86_64 => {
             let Some(section) = elf.section_by_name(".hip_fatbin") else {
                 return Ok(());
             };
+            if section.size() > limit {
+                return Err(BundleError::TooLarge(limit));
+            }
             let bytes = section.data().map_err(|_| BundleError::Malformed)?;
-            each_entry(bytes, &mut visit)
+            each_entry(bytes, limit, &mut visit)
         }
         _ if starts_with(&ELFMAG) => whole().map(visit),
         _ => Ok(()),
@@ -86,11 +101,15 @@ fn analyse(bytes: &[u8], stated: StatedVersion) -> Option<Embedded> {
 }
 
 /// The linker puts each translation unit's bundle after the last, with zeros between.
-fn each_entry(mut rest: &[u8], visit: &mut dyn FnMut(&[u8])) -> Result<(), BundleError> {
+fn each_entry(
+    mut rest: &[u8],
+    limit: u64,
+    visit: &mut dyn FnMut(&[u8]),
+) -> Result<(), BundleError> {
     while let Some(start) = rest.iter().position(|&byte| byte != 0) {
         rest = &rest[start..];
         if rest.starts_with(COMPRESSED) {
-            read_bundle(&decompress(&mut rest)?, visit).ok_or(BundleError::Malformed)?;
+            read_bundle(&decompress(&mut rest, limit)?, visit).ok_or(BundleError::Malformed)?;
         } else {
             rest = &rest[read_bundle(rest, visit).ok_or(BundleError::Malformed)?..];
         }
@@ -114,7 +133,7 @@ fn read_bundle(bundle: &[u8], visit: &mut dyn FnMut(&[u8])) -> Option<usize> {
 }
 
 /// Takes one compressed bundle off the front of `rest`.
-fn decompress(rest: &mut &[u8]) -> Result<Vec<u8>, BundleError> {
+fn decompress(rest: &mut &[u8], limit: u64) -> Result<Vec<u8>, BundleError> {
     let mut field = |len| number(rest, len).ok_or(BundleError::Malformed);
     let (_magic, version, method) = (field(4)?, field(2)?, field(2)?);
     let (total_width, size_width) = match version {
@@ -124,8 +143,8 @@ fn decompress(rest: &mut &[u8]) -> Result<Vec<u8>, BundleError> {
         _ => return Err(BundleError::UnknownCompression),
     };
     let (_total, size, _hash) = (field(total_width)?, field(size_width)?, field(8)?);
-    if size > MAX_BUNDLE_BYTES {
-        return Err(BundleError::TooLarge);
+    if size > limit {
+        return Err(BundleError::TooLarge(limit));
     }
     let stream: Box<dyn Read> = match method {
         0 => Box::new(ZlibDecoder::new(rest)),

@@ -12,6 +12,7 @@ use object::{LittleEndian as LE, elf};
 
 use super::dynamic::{Dynamic, Symbol};
 use super::elf::{Elf, Form, ReadAt, string_in};
+use super::mapping_key::MappingKey;
 use super::runtime_use::{Requests, RuntimeUse};
 use super::sections::{SectionTable, read_layout};
 use super::{Digest, Function, PatchPlan, Segment, StatedVersion, raw_exec, remap, runtime};
@@ -79,6 +80,8 @@ pub(crate) struct HostFile {
     pub(crate) layout: Option<Result<Arc<Layout>, LayoutError>>,
     /// Means nothing for a file that is not instrumented.
     pub(crate) digest: Digest,
+    /// None if it has nothing for a coverage report.
+    pub(crate) mapping: Option<MappingKey>,
     /// `_r_debug`, in a dynamic linker or a static executable.
     pub(crate) host_list: Option<u64>,
     /// `_amdgpu_r_debug`.
@@ -104,7 +107,12 @@ pub(crate) struct HostFile {
 
 impl HostFile {
     /// None unless the file is an x86-64 executable or shared library.
-    pub(super) fn analyse(read_at: ReadAt<'_>, len: u64, stated: StatedVersion) -> Option<Self> {
+    pub(super) fn analyse(
+        read_at: ReadAt<'_>,
+        len: u64,
+        modified: [i64; 2],
+        stated: StatedVersion,
+    ) -> Option<Self> {
         let elf = Elf::open(read_at, Form::File(len), elf::EM_X86_64)?;
         let table = SectionTable::of(&elf);
         let sections = table.profile_sections();
@@ -126,12 +134,15 @@ impl HostFile {
             true => symbols.functions(&elf, &PROFILE_RUNTIME).into(),
             false => OnceLock::new(),
         };
+        let digest = digest(&elf, layout.as_ref());
+        let usable = layout.as_ref().and_then(|it| it.as_deref().ok());
         Some(Self {
             span: elf.span(),
             first_load: elf.segments.first()?.in_memory(),
             entry: elf.header.e_entry.get(LE),
             landmarks: landmarks(&elf),
-            digest: digest(&elf, layout.as_ref()),
+            digest,
+            mapping: MappingKey::of((&elf, &table), usable, digest, modified),
             // An executable's own `_r_debug` is a copy that the dynamic linker does not update.
             host_list: symbols.address(HOST_LIST).filter(|_| interpreter.is_none()),
             device_list: symbols.address(DEVICE_LIST),

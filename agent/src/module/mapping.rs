@@ -12,21 +12,24 @@ use crate::format::{CounterPlace, Layout, ModuleMapping};
 /// Holds the function records of a build with `-profile-correlate=binary`.
 const RECORDS: &str = "__llvm_covdata";
 
-/// `layout` is that of `file`.
+/// `layout` is that of `file`. The sections that are read may have `limit` bytes in all.
 pub(crate) fn read_mapping<'a>(
     file: impl ReadRef<'a>,
     layout: &Layout,
+    limit: u64,
 ) -> Result<ModuleMapping, SectionError> {
     let elf = object::File::parse(file)?;
+    let (limit, mut used) = (limit.min(MAX_SECTION_BYTES), 0);
+    let mut section = |name| read_section(&elf, name, &mut used, limit);
     let mut mapping = ModuleMapping {
-        units: section(&elf, "__llvm_covmap")?.into(),
-        functions: section(&elf, "__llvm_covfun")?.into(),
-        names: [layout.names(), &section(&elf, "__llvm_covnames")?].concat(),
+        units: section("__llvm_covmap")?.into(),
+        functions: section("__llvm_covfun")?.into(),
+        names: [layout.names(), &section("__llvm_covnames")?].concat(),
         places: Vec::new(),
     };
     // These records hold addresses, where a profile's hold distances.
     let starts = [layout.counter_region(), layout.sections().bitmap].map(|it| it.address);
-    let records = section(&elf, RECORDS)?;
+    let records = section(RECORDS)?;
     mapping.places = (records.chunks_exact(layout.record_shape().bytes))
         .map(|record| CounterPlace::of_record(record, layout.version, starts))
         .collect();
@@ -34,10 +37,10 @@ pub(crate) fn read_mapping<'a>(
     let claimed: usize = layout.records().iter().map(|it| it.counters as usize).sum();
     if records.is_empty() && claimed < layout.counters() {
         let dwarf = gimli::DwarfSections::load(|id| match correlation::SECTIONS.contains(&id) {
-            true => section(&elf, id.name()),
+            true => section(id.name()),
             false => Ok(Cow::default()),
         })?;
-        correlation::add_from_debug_info(&dwarf, layout, &mut mapping)?;
+        correlation::add_from_debug_info(&dwarf, layout, &mut mapping, limit)?;
     }
     // The linker leaves what describes the functions that it has dropped.
     (mapping.places).retain(|place| place.counters.end <= layout.counters());
@@ -50,15 +53,18 @@ pub(crate) fn has_correlation_section<'a>(file: impl ReadRef<'a>) -> bool {
 }
 
 /// All the sections of this name, each from a multiple of eight bytes.
-fn section<'a>(
+fn read_section<'a>(
     elf: &object::File<'a, impl ReadRef<'a>>,
     name: &'static str,
+    used: &mut u64,
+    limit: u64,
 ) -> Result<Cow<'a, [u8]>, SectionError> {
     let mut all = Cow::Borrowed(&[][..]);
     for section in elf.sections().filter(|it| it.name() == Ok(name)) {
         let len = section.compressed_file_range()?.uncompressed_size;
-        if len.max(section.size()).saturating_add(all.len() as u64) > MAX_SECTION_BYTES {
-            return Err(SectionError::TooLarge(name));
+        *used = used.saturating_add(len.max(section.size()));
+        if *used > limit {
+            return Err(SectionError::TooLarge(name, limit));
         }
         let bytes = section.uncompressed_data()?;
         match all.len() {

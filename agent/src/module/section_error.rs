@@ -1,6 +1,6 @@
 //! Why a module's mapping cannot be taken out of its file.
 
-use crate::format::profraw::MAX_SECTION_BYTES;
+use bytesize::ByteSize;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum SectionError {
@@ -8,6 +8,6 @@ pub(crate) enum SectionError {
     Damaged(#[from] object::Error),
     #[error("its debug information is damaged: {0}")]
     DebugInfo(#[from] gimli::Error),
-    #[error("its section {0} is larger than the limit of {limit} GiB", limit = MAX_SECTION_BYTES >> 30)]
-    TooLarge(&'static str),
+    #[error("its section {0} goes past the limit of {limit}", limit = ByteSize(*.1))]
+    TooLarge(&'static str, u64),
 }

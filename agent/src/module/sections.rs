@@ -72,6 +72,15 @@ impl<'a> SectionTable<'a> {
         })
     }
 
+    /// A section's offset in the file, and its length. Empty if there is none.
+    pub(super) fn in_file(&self, name: &str) -> Region {
+        let header = (self.headers.iter()).find(|header| self.name(header) == name.as_bytes());
+        header.map_or_else(Region::default, |header| Region {
+            address: header.sh_offset.get(LE),
+            len: header.sh_size.get(LE),
+        })
+    }
+
     /// Some linkers put constants in the segment of the code.
     pub(super) fn is_code(&self, address: u64) -> bool {
         self.headers.iter().any(|header| {

@@ -96,7 +96,7 @@ fn elf_file(word: u64, machine: u16) -> Vec<u8> {
 }
 
 fn host(file: &[u8], stated: StatedVersion) -> Option<HostFile> {
-    HostFile::analyse(&slice_reader(file), file.len() as u64, stated)
+    HostFile::analyse(&slice_reader(file), file.len() as u64, [0; 2], stated)
 }
 
 fn device(image: &[u8], source: Option<&[u8]>, stated: StatedVersion) -> Option<CodeObject> {

@@ -10,8 +10,10 @@ use indexmap::IndexSet;
 use object::ReadCache;
 
 use super::inputs::Module;
-use crate::format::{HOST, ModuleMapping};
-use crate::module::{Embedded, FileCache, HostFile, StatedVersion, each_code_object, read_mapping};
+use crate::format::{HOST, ModuleMapping, Name, PackedMapping};
+use crate::module::{
+    Embedded, FileCache, HostFile, StatedVersion, each_code_object, pack_mappings, read_mapping,
+};
 use crate::process::{CodeObjectUri, open_regular};
 
 /// A file that is the build, or embeds it.
@@ -50,11 +52,22 @@ pub(super) fn find(module: &Module, given: &[PathBuf]) -> Result<Binary, BinaryE
     stripped.ok_or(failure)
 }
 
+/// What the folder should have had as `name`, if the file that it comes from is still to be found.
+pub(super) fn pack(module: &Module, name: &Name, given: &[PathBuf]) -> Option<Vec<PackedMapping>> {
+    let (own, files) = (loaded_from(module), FileCache::new(stated(module)));
+    let mut paths = own.iter().map(|it| &it.0).chain(given);
+    paths.find_map(|path| pack_mappings(&open_regular(path).ok()?, name, &files, u64::MAX).ok())
+}
+
 /// Whether another build has taken the place of a host module, wherever that is still to be found.
 pub(super) fn is_rebuilt(module: &Module) -> bool {
     let is_same = |(path, _): &(PathBuf, u64)| {
         let found = as_host_module(module, &open_regular(path).ok()?);
-        Some(found.ok()?.is_some())
+        let has_same_lines = |file: Arc<HostFile>| {
+            let exact = file.mapping.as_ref().filter(|key| key.is_exact);
+            exact.is_none_or(|key| module.entry.mapping == Some(key.name.to_string()))
+        };
+        Some(found.ok()?.is_some_and(has_same_lines))
     };
     module.entry.target == HOST
         && loaded_from(module).iter().filter_map(is_same).max() == Some(false)
@@ -97,13 +110,13 @@ fn check(module: &Module, path: &Path) -> io::Result<Option<Binary>> {
         let layout = found
             .as_ref()
             .and_then(|it| it.layout.as_ref()?.as_ref().ok());
-        mapping = layout.map(|layout| read_mapping(&ReadCache::new(&file), layout));
+        mapping = layout.map(|layout| read_mapping(&ReadCache::new(&file), layout, u64::MAX));
     } else {
         let searched = each_code_object(&file, stated(module), &mut |embedded| {
             if let Embedded::Instrumented(object) = embedded
                 && object.digest.to_string() == module.entry.digest
             {
-                mapping = object.mapping();
+                mapping = object.mapping(u64::MAX);
             }
         });
         if mapping.is_none() {

@@ -45,7 +45,7 @@ pub(super) struct Module {
     pub(super) is_correlated: bool,
     /// None if it is a code object that was never launched.
     pub(super) profiles: Vec<Profile>,
-    pub(super) stored: Option<PackedMapping>,
+    pub(super) stored: Option<Arc<PackedMapping>>,
     /// Saved copies, and the URIs that it was loaded from.
     pub(super) copies: IndexSet<PathBuf>,
     pub(super) uris: IndexSet<String>,
@@ -233,8 +233,12 @@ impl Profile {
     }
 }
 
-/// `modules` are by their digests.
-fn add(modules: &mut IndexMap<String, Module>, profile: Profile, notes: &mut Notes) {
+/// `modules` are by their digests and mappings.
+fn add(
+    modules: &mut IndexMap<(String, Option<String>), Module>,
+    profile: Profile,
+    notes: &mut Notes,
+) {
     let (file, entry) = (Text::of(&profile.file), &profile.entry);
     let version = match entry.version_word.parse::<VersionWord>() {
         Ok(version) if is_valid_target(&entry.module.target) => version,
@@ -245,7 +249,8 @@ fn add(modules: &mut IndexMap<String, Module>, profile: Profile, notes: &mut Not
         notes.remark(format!("{file} lacks its last counts: {}", Text::of(cause)));
     }
     let is_correlated = entry.functions == 0 || version.has_debug_info_correlation();
-    let module = (modules.entry(entry.module.digest.clone()))
+    let key = (entry.module.digest.clone(), entry.module.mapping.clone());
+    let module = (modules.entry(key))
         .or_insert_with(|| Module::new(entry.module.clone(), version, is_correlated));
     let copy = entry.module.object.as_deref().and_then(Name::parse);
     (module.copies).extend(copy.map(|copy| profile.folder().join(copy.to_string())));

@@ -76,7 +76,7 @@ impl Report {
             sample_profiles,
         } = inputs::gather(folders, is_wanted, notes);
         if !matches!(product, Product::Profdata(_)) {
-            stored::attach(&mut targets, is_named, notes);
+            stored::attach(&mut targets, &sources.object, is_named, notes);
         }
         targets.retain(|target| is_wanted(&target.name));
         match product {

@@ -3,8 +3,8 @@
 mod budget;
 mod drafts;
 mod folder;
-
 mod listing;
+mod mappings;
 mod process_manifest;
 mod profile_file;
 mod profiles;
@@ -17,6 +17,7 @@ mod writer;
 
 pub(crate) use folder::{Access, Folder};
 pub(crate) use listing::{Listing, read_outline, read_profile};
+pub(crate) use mappings::Offer;
 pub(crate) use profiles::Profiles;
 pub(crate) use publisher::Publishing;
 pub(crate) use sums::finish_interrupted_sum;

@@ -147,7 +147,7 @@ impl Profiles {
         let copy = Name::code_object(&module.target, &module.digest);
         match bytes {
             Some(bytes) if is_first || module.object.is_none() => {
-                store.put_if_missing(copy.clone(), Content::Bytes(bytes));
+                store.put_if_missing(copy.clone(), Content::Bytes(bytes.into()));
             }
             None if is_first && store.folder().contains(&copy) => {}
             None if is_first => {

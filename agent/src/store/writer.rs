@@ -12,6 +12,7 @@ use tracing::{debug, error, info};
 
 use super::Folder;
 use super::budget::Budget;
+use super::mappings::Mappings;
 use super::shared::SharedProfiles;
 use crate::format::profraw;
 use crate::format::{Counts, Frame, Layout, Manifest, Name};
@@ -37,7 +38,7 @@ pub(crate) enum Content {
     Profile(Profile),
     /// Waits for the profiles that it lists, so that it never describes a reading not on disk.
     Manifest(Box<Manifest>),
-    Bytes(Vec<u8>),
+    Bytes(Arc<Vec<u8>>),
     /// Bytes that are worked out only if they come to be written.
     Encoded(Box<dyn Fn() -> Vec<u8> + Send>),
     /// The file must go.
@@ -103,6 +104,7 @@ pub(crate) struct Store {
     listener: OnceLock<Listener>,
     attempted: Condvar,
     shared: SharedProfiles,
+    mappings: Mappings,
 }
 
 type Listener = Box<dyn Fn(&Name) + Send + Sync>;
@@ -131,6 +133,10 @@ impl Store {
         queue.waiting.entry(name).or_insert(item);
         drop(queue);
         self.changed.notify_one();
+    }
+
+    pub(crate) fn mappings(&self) -> &Mappings {
+        &self.mappings
     }
 
     pub(super) fn shared(&self) -> &SharedProfiles {
@@ -207,7 +213,7 @@ impl Store {
                 profraw::encode(&profile.layout, &profile.frame, &profile.counts)
             }
             Content::Manifest(manifest) => vec![manifest.to_bytes().into()],
-            Content::Bytes(bytes) => vec![bytes.into()],
+            Content::Bytes(bytes) => vec![bytes.as_slice().into()],
             Content::Encoded(encode) => vec![encode().into()],
             Content::Nothing => return folder.remove(name),
         };
@@ -395,7 +401,15 @@ impl Writer {
             listener: OnceLock::new(),
             attempted: Condvar::new(),
             shared: SharedProfiles::default(),
+            mappings: Mappings::default(),
         });
+        let served = store.clone();
+        thread::Builder::new()
+            .name("mappings".into())
+            .spawn(move || {
+                let put = |name, bytes| served.put(name, Content::Bytes(bytes));
+                served.mappings.serve(|| served.folder(), put);
+            })?;
         let drained = store.clone();
         let thread = thread::Builder::new()
             .name("writer".into())
@@ -409,6 +423,7 @@ impl Writer {
 
     /// Writes what is waiting, and returns the number of files that could not be written.
     pub(crate) fn finish(self) -> usize {
+        self.store.mappings.finish();
         self.store.queue().closed = true;
         self.store.changed.notify_one();
         self.thread.join().expect("the writer does not panic")

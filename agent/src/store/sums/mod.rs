@@ -24,8 +24,8 @@ use crate::process::is_known_to_be_gone;
 /// How long a process must have been gone, if no manifest says so. Its last reading may be on its way.
 const GRACE: Duration = Duration::from_secs(10);
 
-/// A module's digest and its version word.
-type Build = (String, String);
+/// A module's digest, its version word and its coverage mapping.
+type Build = (String, String, Option<String>);
 
 #[derive(Default)]
 pub(super) struct Summer {
@@ -51,7 +51,12 @@ fn plan_name(runs: &Identity) -> Name {
 }
 
 fn build_of(entry: &ProfileEntry) -> Build {
-    (entry.module.digest.clone(), entry.version_word.clone())
+    let module = &entry.module;
+    (
+        module.digest.clone(),
+        entry.version_word.clone(),
+        module.mapping.clone(),
+    )
 }
 
 /// Finishes a sum that an earlier agent was killed in the middle of.
@@ -280,11 +285,9 @@ fn stage_sum(
     let Some((layout, frame, counts, mut total)) = sum else {
         return Ok(None);
     };
-    let id = short_hash(&[
-        owner.id.as_bytes(),
-        total.module.digest.as_bytes(),
-        total.version_word.as_bytes(),
-    ]);
+    let parts = [&owner.id, &total.module.digest, &total.version_word];
+    let parts = parts.into_iter().chain(&total.module.mapping);
+    let id = short_hash(&parts.map(String::as_bytes).collect::<Vec<_>>());
     let label = total.file.split('.').nth(1).unwrap_or_default();
     let name = Name::profile(&total.module.target, label.as_bytes(), "sum", &id);
     let pieces = profraw::encode(&layout, &frame, &counts);
