@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, VecDeque};
 
-use super::input::MappingError;
+use super::input::{Budget, MappingError};
 use super::region::Span;
 
 /// Executed vectors times the words of one. Comparing them takes the square of this.
@@ -111,6 +111,7 @@ impl Decision {
         bitmap: &[u8],
         raw_version: u32,
         executed: &mut BTreeSet<TestVector>,
+        budget: &mut Budget,
     ) -> Option<()> {
         let (index, conditions) = (self.bitmap_index as usize, self.conditions.len());
         // LLVM 18 gives the first byte, and has a bit for each combination of values.
@@ -120,6 +121,7 @@ impl Decision {
             false => index.checked_sub(self.paths as usize)?..index,
         };
         bitmap.get(..bits.end.div_ceil(8))?;
+        budget.spend(bits.len()).ok()?;
         for (number, bit) in bits.enumerate() {
             if bitmap[bit / 8] >> (bit % 8) & 1 != 0 {
                 executed.insert(match is_by_values {

@@ -1,6 +1,6 @@
 //! The coverage mapping of one build, from the sections `__llvm_covmap` and `__llvm_covfun`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
@@ -13,8 +13,9 @@ use super::function::{Function, FunctionId};
 use super::input::{Budget, Input, MappingError};
 use crate::format::profraw::{each_name, name_hash};
 
-/// Bytes of file names and steps of searches, in all.
-const BUDGET: usize = 1 << 30;
+/// Bytes of file names and steps of searches: this much in any mapping, and more for each of its bytes.
+const BUDGET: usize = 1 << 26;
+const BUDGET_A_BYTE: usize = 256;
 /// In all files together. An export has a record for each.
 const MAX_LINES: usize = 1 << 27;
 /// From this version on, a unit's first name is the folder that the others are relative to.
@@ -35,7 +36,8 @@ impl Mapping {
         functions: &[u8],
         names: &[u8],
     ) -> Result<Self, MappingError> {
-        let mut budget = Budget(BUDGET);
+        let mut budget =
+            Budget(BUDGET + BUDGET_A_BYTE * (units.len() + functions.len() + names.len()));
         let mut files = IndexSet::new();
         let units = read_units(units, &mut files, &mut budget)?;
         let mut functions = read_functions(functions, &units, &mut budget)?;
@@ -48,12 +50,20 @@ impl Mapping {
             }
         });
         let mut last_lines = vec![0; files.len()];
+        let mut namesakes = HashMap::new();
         for function in &mut functions {
             // A link with `-fgpu-rdc` keeps the names of one unit alone. The lines still count.
             let hash = function.id.name_hash;
             function.name =
                 (found[&hash].clone()).unwrap_or_else(|| format!("{hash:#018x}").into());
             budget.spend(function.name.len())?;
+            // Evaluation goes through a function once for each of its source files, and compares it
+            // with each that has its name.
+            let size = function.files.len() + function.regions.len();
+            let earlier: &mut usize = namesakes.entry(hash).or_default();
+            let passes = HashSet::<_>::from_iter(&function.files).len() + *earlier;
+            budget.spend(passes.saturating_mul(size))?;
+            *earlier += 1;
             for region in &function.regions {
                 let last = &mut last_lines[function.files[region.file as usize] as usize];
                 *last = (region.span.end.line as usize).max(*last);

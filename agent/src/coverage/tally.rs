@@ -9,9 +9,14 @@ use indexmap::IndexSet;
 
 use super::files::{Coverage, FileCoverage};
 use super::function::{Function, FunctionId, RegionCounts};
+use super::input::Budget;
 use super::instance::Instance;
 use super::mapping::Mapping;
 use crate::format::{CounterPlace, VersionWord};
+
+/// Each counter and each bit belongs to one function, or to the few definitions of a weak one. A
+/// mapping that has them read more often than this does not fit.
+const READS_A_COUNTER: usize = 16;
 
 /// What to add to the counts of a function's regions, before they are stopped at zero.
 pub(crate) type Corrections = HashMap<FunctionId, Vec<RegionCounts>>;
@@ -48,21 +53,20 @@ impl Tally {
             .collect();
         let mut places = HashMap::<_, Vec<_>>::new();
         for place in build.places {
-            places.entry(place.name_hash).or_default().push(place);
+            (places.entry((place.name_hash, place.hash)).or_default()).push(place);
         }
+        let named: HashSet<_> = places.keys().map(|it| it.0).collect();
+        let mut budget = Budget(READS_A_COUNTER * (build.counters.len() + 8 * build.bitmap.len()));
         let mut misfits = Vec::new();
         let mut fitted = HashSet::new();
         for (index, function) in build.mapping.functions.iter().enumerate() {
-            let named = places
-                .get(&function.id.name_hash)
-                .map_or(&[][..], Vec::as_slice);
-            let is_own = |place: &&CounterPlace| place.hash == function.id.hash;
-            let own: Vec<_> = named.iter().copied().filter(is_own).collect();
-            let instance = match function.is_placeholder() {
-                true => evaluate(build, index, Vec::new(), &files),
-                false if own.is_empty() && !named.is_empty() => None,
-                false => evaluate(build, index, own, &files),
+            let FunctionId { name_hash, hash } = function.id;
+            let own = match function.is_placeholder() {
+                true => Some(Vec::new()),
+                false => (places.remove(&(name_hash, hash)))
+                    .or_else(|| (!named.contains(&name_hash)).then(Vec::new)),
             };
+            let instance = own.and_then(|own| evaluate(build, index, own, &files, &mut budget));
             match instance {
                 Some(instance) => {
                     fitted.extend((!function.is_placeholder()).then_some(function.id.name_hash));
@@ -119,6 +123,7 @@ fn evaluate(
     index: usize,
     mut places: Vec<&CounterPlace>,
     files: &[usize],
+    budget: &mut Budget,
 ) -> Option<Instance> {
     let function = &build.mapping.functions[index];
     // The copies of a weak function may have counters of their own, or share them.
@@ -128,13 +133,14 @@ fn evaluate(
     let mut executed = vec![BTreeSet::new(); function.decisions.len()];
     for place in places {
         let own = (build.counters.get(place.counters.clone())?).get(..function.counters)?;
+        budget.spend(own.len()).ok()?;
         counters.resize(own.len(), 0_u64);
         for (sum, count) in counters.iter_mut().zip(own) {
             *sum = sum.saturating_add(*count);
         }
         for (decision, executed) in function.decisions.iter().zip(&mut executed) {
             let bitmap = build.bitmap.get(place.bitmap.clone())?;
-            decision.read(bitmap, build.version.raw_version(), executed)?;
+            decision.read(bitmap, build.version.raw_version(), executed, budget)?;
         }
     }
     let mut counts = function.evaluate(&counters);

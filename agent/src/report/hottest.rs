@@ -38,7 +38,7 @@ impl Hottest {
         let mut places: Vec<_> = build.places.iter().collect();
         // The copies of a weak function may share their counters.
         places.sort_by_key(|place| place.counters.start);
-        places.dedup_by_key(|place| place.counters.start);
+        places.dedup_by(|later, kept| later.counters.start < kept.counters.end);
         for place in places {
             let own = counters.get(place.counters.clone()).unwrap_or_default();
             if own.iter().any(|&count| count != 0) {

@@ -1,6 +1,7 @@
 //! What must hold for any bytes that a reader is given. The fuzz targets and the property tests
 //! share these. Each returns whether the bytes were accepted, and panics if a property fails.
 
+mod coverage;
 #[cfg(test)]
 mod tests;
 
@@ -9,9 +10,10 @@ use std::io::{self, Read, Write};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
+pub use self::coverage::mapping;
 use crate::format::profraw;
-use crate::format::{Layout, Manifest, Name, function_names};
-use crate::module::{CodeObject, FileCache, StatedVersion, each_code_object};
+use crate::format::{Layout, Manifest, Name, PackedMapping, function_names};
+use crate::module::{CodeObject, FileCache, StatedVersion, each_code_object, pack_mappings};
 use crate::process::{Address, CodeObjectUri, LoaderList, Memory, file_uri};
 use crate::reading::{self, Place};
 
@@ -30,8 +32,15 @@ pub fn elf(bytes: &[u8]) -> bool {
     let stated = StatedVersion::default();
     let mut file = File::from(memfd_create("input", MFdFlags::MFD_CLOEXEC).unwrap());
     file.write_all(bytes).unwrap();
-    let host = FileCache::new(stated).get(&file).ok().flatten();
+    let files = FileCache::new(stated);
+    let host = files.get(&file).ok().flatten();
     if let Some(host) = &host {
+        if let Some(key) = &host.mapping
+            && let Ok(packed) = pack_mappings(&file, &key.name, &files, 64 << 20)
+        {
+            let stored = PackedMapping::encode_file(&packed);
+            assert_eq!(PackedMapping::parse_file(&stored), Ok(packed));
+        }
         host.runtime_functions(&file);
         host.find_runtime_use(&file);
         host.may_move_code(&file);

@@ -9,6 +9,12 @@ const URIS: [&str; 2] = [
     include_str!("../../../fuzz/seeds/uri/memory"),
 ];
 
+const MAPPINGS: [&[u8]; 3] = [
+    include_bytes!("../../../fuzz/seeds/mapping/clang18"),
+    include_bytes!("../../../fuzz/seeds/mapping/clang22"),
+    include_bytes!("../../../fuzz/seeds/mapping/rustc"),
+];
+
 /// A test in which every input is refused, or none, would show little.
 fn assert_both_outcomes(mut is_accepted: impl FnMut(&mut Rng) -> bool) {
     let mut random = Rng::with_seed(4);
@@ -63,6 +69,23 @@ fn any_manifest_is_refused_or_survives_a_rewrite() {
         "", "\"", "../", "/", "\\u0000", "-", "0", "99", "1e999", "null", "[", "\r\n",
     ];
     assert_both_outcomes(|random| manifest(&splice(MANIFEST, &pieces, random)));
+}
+
+#[test]
+fn any_mapping_is_refused_or_gives_lines_in_order() {
+    assert!(MAPPINGS.into_iter().all(mapping));
+    assert_both_outcomes(|random| {
+        let mut bytes = random.choice(MAPPINGS).unwrap().to_vec();
+        for _ in 0..random.usize(1..5) {
+            let at = random.usize(..bytes.len());
+            bytes[at] = match random.u8(..3) {
+                0 => random.u8(..),
+                1 => random.u8(..8),
+                _ => bytes[at] ^ 1 << random.u8(..8),
+            };
+        }
+        mapping(&bytes)
+    });
 }
 
 #[test]
