@@ -3,6 +3,7 @@
 mod clusters;
 mod collection;
 mod containers;
+mod coverage;
 mod daemon;
 mod devices;
 mod events;

@@ -43,7 +43,7 @@ pub use filter::Filter;
 pub use gpu::{gpu_arch, write_code_objects};
 pub use llvm::{Counters, LineCounts, counters, line_counts, merge, profiles};
 pub use machine::{Inside, Machine, child_of};
-pub use manifest::{manifest, manifests, profile_entry};
+pub use manifest::{forget_mappings, manifest, manifests, profile_entry};
 pub use nix::sys::signal::Signal;
 pub use pace::{SLOW_VARIABLE, deadline, is_slow, patience};
 pub use process::{Finished, Process, Start};

@@ -42,3 +42,16 @@ pub fn profile_entry(folder: impl AsRef<Path>, start: &str) -> Value {
     let [only] = entries.try_into().expect("one such profile");
     only
 }
+
+/// Makes a folder one of the releases that stored no coverage mappings.
+pub fn forget_mappings(folder: &Path) {
+    fs::remove_dir_all(folder.join("mappings")).unwrap();
+    for mut manifest in manifests(folder) {
+        for profile in manifest["profiles"].as_array_mut().unwrap() {
+            profile["module"].as_object_mut().unwrap().remove("mapping");
+        }
+        let (pid, id) = (&manifest["process"]["pid"], &manifest["process"]["id"]);
+        let name = format!("manifest.{pid}.{}.json", id.as_str().unwrap());
+        fs::write(folder.join(name), manifest.to_string()).unwrap();
+    }
+}

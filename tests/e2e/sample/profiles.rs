@@ -15,6 +15,12 @@ fn the_profile_shows_the_split_and_the_inlined_callee_without_privileges() {
     let scratch = Scratch::for_user(User::Nobody);
     let sampled = sample(&scratch, ["--json", "--"]).arg(&program).succeed();
     assert_split(&scratch, "split");
+    let summary = scratch.profdrain().args(["report", "out"]).succeed().stdout;
+    let names = summary
+        .lines()
+        .filter_map(|line| line.split(' ').next_back());
+    let hottest: Vec<_> = names.skip_while(|it| *it != "FUNCTIONS").collect();
+    assert_eq!(hottest[1..3], ["heavy", "light"], "{summary}");
 
     let result: Value = sampled.stdout.parse().unwrap();
     let manifest = manifest(&scratch);

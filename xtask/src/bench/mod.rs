@@ -6,6 +6,7 @@ mod daemon;
 mod following;
 mod holds;
 mod programs;
+mod report;
 mod sampling;
 mod scaling;
 mod target;
@@ -41,6 +42,7 @@ const ROWS: &[(&str, Measure)] = &[
     ("hip", commands::hip),
     ("continuous", following::continuous),
     ("churn", following::churning),
+    ("report", report::beside_llvm),
     ("sample", sampling::overhead),
     ("symbolize", sampling::symbolize),
     ("sample-pgo", sampling::rebuilt_speed),

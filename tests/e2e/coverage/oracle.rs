@@ -1,0 +1,148 @@
+//! What llvm-cov says of a run, beside what `report` says.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fmt::Write;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use profdrain_tests::{Compiler, RawProfile, Scratch, Start, Toolchain, tool};
+use serde_json::Value;
+
+use super::report;
+
+const SINGLE_BYTE_COUNTERS: u64 = 1 << 60;
+const MEASURES: [&str; 5] = ["lines", "functions", "regions", "branches", "mcdc"];
+
+/// What llvm-cov gets.
+pub(super) struct Oracle<'a> {
+    pub(super) compiler: Compiler,
+    pub(super) objects: &'a [PathBuf],
+    pub(super) profiles: Vec<PathBuf>,
+    pub(super) merge_options: Vec<OsString>,
+}
+
+impl Oracle<'_> {
+    /// No tools of LLVM 23 are packaged, so those of 22 get its counters as text.
+    fn llvm(&self) -> Toolchain {
+        match self.compiler {
+            Compiler::Clang14 => Toolchain::Llvm14,
+            Compiler::Clang18 => Toolchain::Llvm18,
+            _ => Toolchain::Llvm22,
+        }
+    }
+
+    fn merge(&self, scratch: &Scratch) -> PathBuf {
+        let (merged, mut inputs) = (scratch.join("oracle.profdata"), self.profiles.clone());
+        if self.compiler == Compiler::Clang23 {
+            for (index, input) in inputs.iter_mut().enumerate() {
+                let text = as_text(input);
+                *input = scratch.join(format!("{index}.proftext"));
+                fs::write(input, text).unwrap();
+            }
+        }
+        let mut merge = scratch.command(tool(self.llvm(), "llvm-profdata"));
+        merge.arg("merge").args(&self.merge_options).args(inputs);
+        merge.arg("-o").arg(&merged).succeed();
+        merged
+    }
+
+    /// Compares each record of the lcov, each segment and each sum. Returns llvm-cov's totals.
+    #[track_caller]
+    pub(super) fn assert_agrees(&self, scratch: &Scratch, target: &str) -> Value {
+        let merged = self.merge(scratch);
+        let export = |options: &[&str]| {
+            let mut export = scratch.command(tool(self.llvm(), "llvm-cov"));
+            export.arg("export").args(options).arg(&self.objects[0]);
+            for object in &self.objects[1..] {
+                export.arg("--object").arg(object);
+            }
+            export.arg("--instr-profile").arg(&merged).succeed().stdout
+        };
+        let ours = |options: &[&str]| {
+            let finished = (report(scratch).args(["--target", target]).args(options)).succeed();
+            assert_eq!(finished.stderr, "");
+            finished.stdout
+        };
+        let context = format!("{:?}, {}", self.compiler, self.objects[0].display());
+        let [own, theirs] = [ours(&["--format", "lcov"]), export(&["--format=lcov"])];
+        assert_same(&records(&own), &records(&theirs), &context);
+
+        let parse = |text: String| serde_json::from_str::<Value>(&text).unwrap();
+        let own = parse(ours(&["--json", "--segments"]))["targets"][0]["coverage"].take();
+        let mut theirs =
+            parse(export(&["--skip-expansions", "--skip-functions"]))["data"][0].take();
+        assert_same(&facts(&own, "path"), &facts(&theirs, "filename"), &context);
+        let lines = &theirs["totals"]["lines"];
+        assert!(lines["covered"].as_u64() > Some(0), "{context}");
+        theirs["totals"].take()
+    }
+}
+
+fn as_text(file: &Path) -> String {
+    let (mut text, profiles) = (String::new(), RawProfile::read_all(file));
+    if profiles[0].version_word & SINGLE_BYTE_COUNTERS != 0 {
+        text += ":single_byte_coverage\n";
+    }
+    for function in profiles.iter().flat_map(|it| &it.functions) {
+        let (name, hash, counters) = (&function.name, function.hash, &function.counters);
+        writeln!(text, "{name}\n{hash}\n{}", counters.len()).unwrap();
+        text.extend(counters.iter().map(|count| format!("{count}\n")));
+        if !function.bitmap.is_empty() {
+            writeln!(text, "${}", function.bitmap.len()).unwrap();
+            text.extend(function.bitmap.iter().map(|byte| format!("{byte:#x}\n")));
+        }
+        text += "\n";
+    }
+    text
+}
+
+/// For each source file.
+type Facts = BTreeMap<String, Vec<String>>;
+
+/// Sorted, since the order of functions means nothing.
+fn records(lcov: &str) -> Facts {
+    let record = |text: &str| {
+        let mut lines = text.lines().filter(|line| !line.starts_with("TN:"));
+        let file = lines.next()?.to_owned();
+        let mut lines: Vec<_> = lines.map(String::from).collect();
+        lines.sort();
+        Some((file, lines))
+    };
+    lcov.split("end_of_record\n").filter_map(record).collect()
+}
+
+fn facts(coverage: &Value, path: &str) -> Facts {
+    let sums = |summary: &Value| {
+        MEASURES.map(|measure| {
+            let number = |name| summary[measure][name].as_u64().unwrap_or(0);
+            format!("{measure} {}/{}", number("covered"), number("count"))
+        })
+    };
+    let files = coverage["files"].as_array().unwrap().iter().map(|file| {
+        let segments = file["segments"].as_array().unwrap().iter();
+        let facts = segments.map(Value::to_string).chain(sums(&file["summary"]));
+        (file[path].to_string(), facts.collect())
+    });
+    let totals = ("totals".into(), sums(&coverage["totals"]).into());
+    files.chain([totals]).collect()
+}
+
+/// Shows a few differences, and not megabytes.
+#[track_caller]
+fn assert_same(ours: &Facts, theirs: &Facts, context: &str) {
+    let files = |facts: &Facts| facts.keys().cloned().collect::<Vec<_>>();
+    assert_eq!(files(ours), files(theirs), "{context}");
+    for (file, own) in ours.iter().filter(|(file, own)| **own != theirs[*file]) {
+        let mut surplus = BTreeMap::<_, i32>::new();
+        for (facts, step) in [(own, 1), (&theirs[file], -1)] {
+            (facts.iter()).for_each(|fact| *surplus.entry(fact).or_default() += step);
+        }
+        let only = |sign: i32| {
+            let facts = surplus.iter().filter(|it| it.1.signum() == sign);
+            facts.map(|it| it.0).take(30).collect::<Vec<_>>()
+        };
+        let (own, others) = (only(1), only(-1));
+        panic!("{context}, {file}\nonly ours: {own:?}\nonly llvm-cov's: {others:?}");
+    }
+}
