@@ -20,6 +20,7 @@ mod inspect;
 mod llvm;
 mod logging;
 mod module;
+mod pattern;
 mod process;
 mod reading;
 mod report;

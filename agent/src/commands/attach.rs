@@ -9,7 +9,7 @@ use nix::unistd::{Pid, getpid};
 use tracing::warn;
 
 use super::Global;
-use super::options::{self, Following, Output, Versions};
+use super::options::{self, Following, Naming, Output, Versions};
 use super::session::{self, Session, asks_to_stop};
 use crate::follow::Context;
 use crate::image::{Unsupported, not_instrumented};
@@ -26,6 +26,8 @@ use crate::supervisor::Notification;
 pub(super) struct Args {
     #[command(flatten)]
     output: Output,
+    #[command(flatten)]
+    naming: Naming,
     /// Follow a process that has no instrumentation yet, but may load or start some
     #[arg(long)]
     force: bool,
@@ -43,7 +45,8 @@ pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
 }
 
 async fn follow(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
-    let mut session = Session::of_options(&args.output, &args.versions, &args.following)?;
+    let mut session =
+        Session::of_options(&args.output, &args.naming, &args.versions, &args.following)?;
     session.insist_on(&args.pids);
     let force = args.force || args.following.events.are_wanted();
     let mut attaching = HashSet::new();

@@ -9,6 +9,7 @@ use super::options::{DEFAULT_FOLDER, DEFAULT_HOLD_TIMEOUT, Versions};
 use super::session::{self, Session};
 use crate::daemon::{self, Config, Sources};
 use crate::hold::{HoldOptions, Mechanism};
+use crate::process::Description;
 use crate::store::{Access, finish_interrupted_sum};
 use crate::supervisor::Settings;
 use crate::{events, logging};
@@ -63,6 +64,10 @@ pub(super) fn run(args: Args, _: &Global) -> anyhow::Result<ExitCode> {
             &folder,
             Access::Owner,
             args.versions.stated(),
+            Description {
+                label: None,
+                has_command_line: config.command_lines.unwrap_or(false),
+            },
             settings,
             &args.events,
         )?;

@@ -7,6 +7,7 @@ use crate::amounts::{hold_timeout, period, size};
 use crate::format::VersionWord;
 use crate::hold::{HoldOptions, Mechanism};
 use crate::module::StatedVersion;
+use crate::process::{Description, MAX_DESCRIPTION_BYTES};
 use crate::supervisor::Settings;
 
 pub(super) const DEFAULT_FOLDER: &str = "profdrain-out";
@@ -31,6 +32,33 @@ pub(super) struct Output {
     /// The folder to write to; it is created if need be
     #[arg(short, long, value_name = "DIR", default_value = DEFAULT_FOLDER)]
     pub(super) output: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Naming {
+    /// A name for this run, such as a test's, by which `report` can choose it [default: each
+    /// process's $PROFDRAIN_LABEL]
+    #[arg(long, value_name = "NAME", value_parser = label)]
+    label: Option<String>,
+    /// Keep the processes' command lines, which can hold secrets, out of the manifests
+    #[arg(long)]
+    no_command_lines: bool,
+}
+
+impl Naming {
+    pub(super) fn description(&self) -> Description {
+        Description {
+            label: self.label.clone(),
+            has_command_line: !self.no_command_lines,
+        }
+    }
+}
+
+fn label(text: &str) -> Result<String, String> {
+    match text.len() {
+        1..=MAX_DESCRIPTION_BYTES => Ok(text.into()),
+        _ => Err(format!("a label has 1 to {MAX_DESCRIPTION_BYTES} bytes")),
+    }
 }
 
 #[derive(clap::Args)]

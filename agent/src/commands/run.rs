@@ -8,7 +8,7 @@ use tracing::{error, warn};
 
 use super::Global;
 use super::mpirun::JobAbort;
-use super::options::{Following, Output, Versions};
+use super::options::{Following, Naming, Output, Versions};
 use super::session::{self, Session, asks_to_stop};
 use crate::image::{HOW_TO_INSTRUMENT, Unsupported};
 use crate::process::{Process, Relay};
@@ -30,12 +30,18 @@ pub(super) const AGENT_FAILED: u8 = 125;
 pub(super) struct Args {
     #[command(flatten)]
     output: Output,
+    #[command(flatten)]
+    naming: Naming,
     /// Go on until every descendant has ended too
     #[arg(long)]
     wait: bool,
     /// Exit with status 125 if there is no profile, or if any count may have been lost
     #[arg(long, conflicts_with = "no_trace")]
     strict: bool,
+    /// Keep the programs from writing profiles of their own, such as default_*.profraw, by setting
+    /// LLVM_PROFILE_FILE to /dev/null
+    #[arg(long)]
+    no_own_profiles: bool,
     #[command(flatten)]
     following: Following,
     /// The command and its arguments
@@ -56,12 +62,14 @@ pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
 }
 
 async fn follow(args: Args, global: &Global, abort: Rc<JobAbort>) -> anyhow::Result<u8> {
-    let mut session = Session::of_options(&args.output, &args.versions, &args.following)?;
+    let mut session =
+        Session::of_options(&args.output, &args.naming, &args.versions, &args.following)?;
     session.on_signal(move |signal| abort.note(signal));
     if !args.wait {
         session.mind_survivors();
     }
-    let child = Suspended::fork(&args.command)?;
+    let discard = (args.no_own_profiles).then_some(("LLVM_PROFILE_FILE", "/dev/null"));
+    let child = Suspended::fork(&args.command, discard)?;
     let pid = child.pid();
     session
         .supervisor()

@@ -93,7 +93,7 @@ fn sample_command(args: &Args, global: &Global) -> Result<u8> {
     let mut recorder = Recorder::new(args.frequency)?;
     let folder = Folder::create(&args.output.output, Access::Anyone)?;
     folder.clear_drafts();
-    let child = Suspended::fork(&args.command).context("cannot start a process")?;
+    let child = Suspended::fork(&args.command, None).context("cannot start a process")?;
     let mut target = Target::child(Process::open(child.pid())?)?;
     recorder.follow_command(child.pid())?;
     debug!("sampling pid {} by {}", child.pid(), recorder.clock());

@@ -8,14 +8,14 @@ use nix::unistd::Pid;
 use tokio::time::Instant;
 use tracing::{debug, warn};
 
-use super::options::{Following, Output, Versions};
+use super::options::{Following, Naming, Output, Versions};
 use super::outcome::{Outcome, who};
 use crate::events::{self, Stream};
 use crate::follow::Context;
 use crate::format::{HOST, Manifest, Name};
 use crate::hold::Mechanism;
 use crate::module::StatedVersion;
-use crate::process::{AccessError, budget};
+use crate::process::{AccessError, Description, budget};
 use crate::store::{Access, Content, Folder, Writer};
 use crate::supervisor::{Notification, Settings, Signals, Supervisor};
 use crate::sys::Inherited;
@@ -56,6 +56,7 @@ impl Session {
     /// For `run` and `attach`.
     pub(super) fn of_options(
         output: &Output,
+        naming: &Naming,
         versions: &Versions,
         following: &Following,
     ) -> anyhow::Result<Self> {
@@ -65,6 +66,7 @@ impl Session {
             &output.output,
             Access::Anyone,
             stated,
+            naming.description(),
             settings,
             &following.events,
         )
@@ -74,6 +76,7 @@ impl Session {
         folder: &Path,
         access: Access,
         stated: StatedVersion,
+        description: Description,
         settings: Settings,
         events: &events::Options,
     ) -> anyhow::Result<Self> {
@@ -87,6 +90,7 @@ impl Session {
         let context = Context::new(
             writer.store(),
             stated,
+            description,
             events.as_ref().map(Stream::events),
             Some(settings.holds.hold_timeout),
         );

@@ -9,7 +9,7 @@ use indexmap::IndexSet;
 use nix::unistd::Pid;
 
 use super::Global;
-use super::options::{self, Output, Versions};
+use super::options::{self, Naming, Output, Versions};
 use super::outcome::Outcome;
 use crate::daemon::{self, DEFAULT_SOCKET, Request};
 use crate::follow::{Context, snapshot};
@@ -26,6 +26,8 @@ use crate::sys::pages;
 pub(super) struct Args {
     #[command(flatten)]
     output: Output,
+    #[command(flatten)]
+    naming: Naming,
     /// Write only what ran after the snapshot in this folder
     #[arg(long, value_name = "EARLIER_DIR")]
     since: Option<PathBuf>,
@@ -55,7 +57,8 @@ pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
         "--since names the output folder, whose snapshot would be replaced; choose another with -o"
     );
     let writer = Writer::start(folder)?;
-    let context = Context::new(writer.store(), args.versions.stated(), None, None);
+    let (stated, description) = (args.versions.stated(), args.naming.description());
+    let context = Context::new(writer.store(), stated, description, None, None);
     if let Ok(folder) = daemon::ask::<PathBuf>(&args.socket, Request::Folder)
         && let Ok(folder) = Folder::open(&folder)
     {

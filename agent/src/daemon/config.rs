@@ -13,8 +13,9 @@ use collector_common::watch::MAX_USERS;
 use serde::{Deserialize, Deserializer, de};
 use toml::de::{DeTable, DeValue};
 
-use super::filter::{Filter, Pattern, UserId};
+use super::filter::{Filter, UserId};
 use crate::amounts::{hold_timeout, period, size};
+use crate::pattern::Pattern;
 use crate::text::Text;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -58,6 +59,9 @@ pub(crate) struct Config {
     #[arg(long, value_name = "TIME", value_parser = hold_timeout)]
     #[serde(deserialize_with = "read_hold_timeout")]
     pub(crate) hold_timeout: Option<Duration>,
+    /// Record each process's command line in its manifest; it can hold secrets
+    #[arg(long, num_args = 0, default_missing_value = "true")]
+    pub(crate) command_lines: Option<bool>,
     /// Serve Prometheus metrics at this address, as in 127.0.0.1:9464
     #[arg(long, value_name = "ADDR")]
     pub(crate) metrics: Option<SocketAddr>,
@@ -115,6 +119,7 @@ impl Config {
             hold_at_start: self.hold_at_start.or(base.hold_at_start),
             start_probes: self.start_probes.or(base.start_probes),
             hold_timeout: self.hold_timeout.or(base.hold_timeout),
+            command_lines: self.command_lines.or(base.command_lines),
             metrics: self.metrics.or(base.metrics),
             filter: FilterConfig {
                 executables: or(&self.filter.executables, base.filter.executables),
@@ -157,6 +162,7 @@ impl Config {
                 config.hold_at_start,
                 config.start_probes,
                 config.hold_timeout,
+                config.command_lines,
                 config.metrics,
             )
         };

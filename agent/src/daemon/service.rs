@@ -208,7 +208,7 @@ impl Daemon<'_> {
             notify(&[NotifyState::Reloading, NotifyState::monotonic_usec_now()?]);
             if self.config.needs_restart_for(&config) {
                 warn!(
-                    "output, metrics, patch, hold_timeout, hold_at_start and start_probes change only with a restart"
+                    "output, metrics, patch, hold_timeout, hold_at_start, start_probes and command_lines change only with a restart"
                 );
             }
             self.config = config;

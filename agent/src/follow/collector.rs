@@ -19,7 +19,7 @@ use crate::events::ProcessEvents;
 use crate::format::Reason;
 use crate::hold::Hold;
 use crate::image::{Change, Image};
-use crate::process::{AccessError, Process, Thread, identity_of};
+use crate::process::{AccessError, Process, Thread};
 use crate::reading::ReadError;
 use crate::store::Profiles;
 
@@ -48,7 +48,7 @@ pub(super) struct Collector {
 impl Collector {
     pub(super) fn new(context: Arc<Context>, process: Arc<Process>) -> Result<Self, AccessError> {
         let thread = process.live_thread().unwrap_or(process.leader());
-        let identity = (identity_of(&process, thread))
+        let identity = (context.description().identify(&process, thread))
             .map_err(|it| AccessError::explain(process.pid(), it))?;
         Ok(Self {
             recorder: Recorder::new(context, identity),
@@ -260,7 +260,8 @@ impl Collector {
     pub(super) fn look(&mut self, thread: Thread) -> bool {
         if self.image().is_none_or(|it| it.is_gone_for(thread)) {
             let image = Image::open(thread, self.context().files());
-            let (Ok(image), Ok(identity)) = (image, identity_of(&self.process, thread)) else {
+            let identity = self.context().description().identify(&self.process, thread);
+            let (Ok(image), Ok(identity)) = (image, identity) else {
                 return false;
             };
             if image.is_gone() || !self.process.has_thread(thread) {

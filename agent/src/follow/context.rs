@@ -12,7 +12,7 @@ use super::shared::SharedPools;
 use crate::events::Events;
 use crate::image::{HostModules, Image};
 use crate::module::{FileCache, HostFile, StatedVersion};
-use crate::process::{AccessError, Process, Thread, budget};
+use crate::process::{AccessError, Description, Process, Thread, budget};
 use crate::store::{Folder, Store};
 
 const MAX_FILES_RUN: usize = 1024;
@@ -23,6 +23,7 @@ type Policy = Box<dyn Fn(Thread, u32) -> bool + Send + Sync>;
 pub(crate) struct Context {
     files: Arc<FileCache>,
     store: Arc<Store>,
+    description: Description,
     events: Option<Arc<Events>>,
     /// `None` for a snapshot, which holds nobody.
     hold_timeout: Option<Duration>,
@@ -38,6 +39,7 @@ impl Context {
     pub(crate) fn new(
         store: Arc<Store>,
         stated: StatedVersion,
+        description: Description,
         events: Option<Arc<Events>>,
         hold_timeout: Option<Duration>,
     ) -> Arc<Self> {
@@ -47,6 +49,7 @@ impl Context {
         Arc::new(Self {
             files: Arc::new(FileCache::new(stated)),
             store,
+            description,
             events,
             hold_timeout,
             pools: SharedPools::default(),
@@ -63,6 +66,10 @@ impl Context {
 
     pub(crate) fn store(&self) -> &Arc<Store> {
         &self.store
+    }
+
+    pub(super) fn description(&self) -> &Description {
+        &self.description
     }
 
     pub(super) fn events(&self) -> Option<Arc<Events>> {

@@ -27,4 +27,10 @@ pub(crate) struct Identity {
     pub(crate) cgroup: Option<String>,
     pub(crate) job: Option<String>,
     pub(crate) rank: Option<u32>,
+    /// The user's name for the run, such as that of a test.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) label: Option<String>,
+    /// Empty if it was not recorded, since it can hold secrets.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) command_line: Vec<String>,
 }

@@ -1,5 +1,6 @@
 //! Finding out who a process is.
 
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::sync::LazyLock;
 use std::{fs, io};
@@ -17,6 +18,17 @@ const RANK_VARIABLES: &[&str] = &[
     "PMI_RANK",
     "SLURM_PROCID",
 ];
+const LABEL_VARIABLE: &str = "PROFDRAIN_LABEL";
+/// Of a label, and of a command line. Each change of a manifest writes them again.
+pub(crate) const MAX_DESCRIPTION_BYTES: usize = 4096;
+
+/// What the user wants said of each process, besides who it is.
+#[derive(Default)]
+pub(crate) struct Description {
+    /// In place of the one in the process's environment.
+    pub(crate) label: Option<String>,
+    pub(crate) has_command_line: bool,
+}
 
 static PID_SPACE: LazyLock<PidSpace> = LazyLock::new(|| PidSpace {
     boot_id: fs::read_to_string("/proc/sys/kernel/random/boot_id")
@@ -67,7 +79,32 @@ pub(crate) fn identity_of(process: &Process, thread: Thread) -> io::Result<Ident
             .and_then(|paths| paths.into_iter().min_by_key(|path| path == "/")),
         job: first_of(JOB_VARIABLES),
         rank: first_of(RANK_VARIABLES).and_then(|rank| rank.parse().ok()),
+        label: (environment.get(LABEL_VARIABLE).filter(|it| !it.is_empty())).map(|label| {
+            String::from_utf8_lossy(&label[..label.len().min(MAX_DESCRIPTION_BYTES)]).into()
+        }),
+        command_line: Vec::new(),
     })
+}
+
+impl Description {
+    /// Like [`identity_of`], for a manifest.
+    pub(crate) fn identify(&self, process: &Process, thread: Thread) -> io::Result<Identity> {
+        let mut identity = identity_of(process, thread)?;
+        identity.label = self.label.clone().or(identity.label);
+        if self.has_command_line {
+            identity.command_line = command_line(thread).unwrap_or_default();
+        }
+        Ok(identity)
+    }
+}
+
+fn command_line(thread: Thread) -> io::Result<Vec<String>> {
+    let mut bytes = Vec::new();
+    (thread.open("cmdline")?.take(MAX_DESCRIPTION_BYTES as u64)).read_to_end(&mut bytes)?;
+    // A process that has set its title pads it with zeros.
+    let words = String::from_utf8_lossy(&bytes);
+    let words = words.trim_end_matches('\0').split_terminator('\0');
+    Ok(words.map(Into::into).collect())
 }
 
 /// For a process of this machine. One that another pid namespace's agent saw cannot be told.

@@ -26,7 +26,9 @@ pub(crate) use denial::AccessError;
 pub(crate) use denial::{may_trace_anything, ptrace_scope};
 pub(crate) use files::{Root, open_regular};
 pub(crate) use handle::Process;
-pub(crate) use identity::{boot_id, identity_of, is_known_to_be_gone};
+pub(crate) use identity::{
+    Description, MAX_DESCRIPTION_BYTES, boot_id, identity_of, is_known_to_be_gone,
+};
 pub(crate) use lists::{ListEntry, ListState, LoaderList};
 pub(crate) use maps::{FileId, Mapping};
 pub(crate) use memory::{HostMemory, ImageMemory, Memory};

@@ -1,6 +1,6 @@
 //! Starting a command exactly as the agent's own parent would have.
 
-use std::ffi::{CString, OsString};
+use std::ffi::{CString, NulError, OsString};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
@@ -143,17 +143,16 @@ pub(crate) struct Suspended {
 }
 
 impl Suspended {
-    pub(crate) fn fork(words: &[OsString]) -> io::Result<Self> {
+    /// The child gets the agent's environment, with the name and value of `variable` set in it.
+    pub(crate) fn fork(words: &[OsString], variable: Option<(&str, &str)>) -> io::Result<Self> {
         let arguments: Vec<CString> = words
             .iter()
             .map(|word| CString::new(word.as_bytes()))
             .collect::<Result<_, _>>()?;
         let program = arguments.first().ok_or(Errno::EINVAL)?;
-        let pointers: Vec<_> = arguments
-            .iter()
-            .map(|word| word.as_ptr())
-            .chain([ptr::null()])
-            .collect();
+        let pointers = pointers_to(&arguments);
+        let environment = variable.map(environment_with).transpose()?;
+        let environment = environment.as_deref().map(pointers_to);
         let inherited = Inherited::get();
         let (mut wait, go) = io::pipe()?;
         let (failure, mut report) = io::pipe()?;
@@ -165,12 +164,17 @@ impl Suspended {
                 go,
                 failure,
             }),
-            // SAFETY: as above; `pointers` ends with null, and points into `arguments`.
+            // SAFETY: as above; both lists end with null, and point into strings that are alive.
             ForkResult::Child => unsafe {
                 libc::close(go.as_raw_fd());
                 if wait.read_exact(&mut [0]).is_ok() {
                     inherited.restore();
-                    libc::execvp(program.as_ptr(), pointers.as_ptr());
+                    match &environment {
+                        Some(own) => {
+                            libc::execvpe(program.as_ptr(), pointers.as_ptr(), own.as_ptr())
+                        }
+                        None => libc::execvp(program.as_ptr(), pointers.as_ptr()),
+                    };
                     let _ = report.write_all(&Errno::last_raw().to_ne_bytes());
                 }
                 libc::_exit(127)
@@ -200,6 +204,18 @@ impl Suspended {
             failure: self.failure,
         }
     }
+}
+
+fn pointers_to(strings: &[CString]) -> Vec<*const libc::c_char> {
+    let pointers = strings.iter().map(|it| it.as_ptr());
+    pointers.chain([ptr::null()]).collect()
+}
+
+fn environment_with((name, value): (&str, &str)) -> Result<Vec<CString>, NulError> {
+    let others = env::vars_os().filter(|(other, _)| other != name);
+    (others.chain([(name.into(), value.into())]))
+        .map(|(name, value)| CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()))
+        .collect()
 }
 
 pub(crate) struct Started {

@@ -5,4 +5,5 @@ mod demo;
 mod folder;
 mod hip;
 mod host;
+mod labels;
 mod yama;

@@ -246,3 +246,24 @@ fn a_server_that_forks_all_the_time_does_not_keep_it_from_being_ready() {
     let mut followed = status["followed"].as_array().unwrap().iter();
     assert!(followed.any(|it| it["process"]["pid"] == server.pid()));
 }
+
+#[test]
+fn a_command_line_is_recorded_only_if_asked_and_a_label_always() {
+    require!(Need::Ebpf);
+    let script = "work 1 say up read";
+    for (options, is_asked) in [
+        (&[][..], false),
+        (&["--command-lines"], true),
+        (&["--config", "asks.toml"], true),
+    ] {
+        let machine = Machine::new();
+        std::fs::write(machine.scratch.join("asks.toml"), "command_lines = true").unwrap();
+        let labelled = ["env", "PROFDRAIN_LABEL=nightly"].map(Into::into);
+        let _target = machine.start(labelled.into_iter().chain(steps(script)));
+        stop(machine.daemon(options));
+        let process = &manifest(machine.scratch.out())["process"];
+        assert_eq!(process["label"], "nightly");
+        let words = process.get("command_line").map(|it| it[2].clone());
+        assert_eq!(words, is_asked.then(|| "1".into()));
+    }
+}
