@@ -10,6 +10,7 @@
 //! ```
 
 mod both_users;
+mod browser;
 mod build;
 mod busy;
 mod collatz;
@@ -33,6 +34,7 @@ mod user;
 mod verdict;
 
 pub use both_users::{both_users, each_user};
+pub use browser::Browser;
 pub use build::{Build, source_path};
 pub use busy::BusyCores;
 pub use collatz::{assert_collatz_counted, check_collatz, collatz};

@@ -9,8 +9,12 @@ use crate::workspace::{self, Run};
 use crate::{probes, structure};
 
 /// The toolchains that no test uses.
-pub const OWN_TOOLCHAINS: [Toolchain; 3] =
-    [Toolchain::Bpf, Toolchain::Shellcheck, Toolchain::Glibc];
+pub const OWN_TOOLCHAINS: [Toolchain; 4] = [
+    Toolchain::Bpf,
+    Toolchain::Shellcheck,
+    Toolchain::Web,
+    Toolchain::Glibc,
+];
 
 /// The main workspace, and the packages that it leaves out.
 const MANIFESTS: [&str; 4] = [
@@ -30,7 +34,7 @@ pub struct Options {
 
 type Check = (&'static str, fn() -> Result<()>);
 
-const CHECKS: [Check; 9] = [
+const CHECKS: [Check; 10] = [
     ("the agent's structure", structure::check),
     ("rustfmt", || rustfmt(&["--check"])),
     ("clang-format", || clang_format(&["--dry-run", "--Werror"])),
@@ -39,6 +43,10 @@ const CHECKS: [Check; 9] = [
         python_tool("ruff", &["format", "--check", "--no-cache"])?;
         python_tool("ruff", &["check", "--no-cache"])?;
         python_tool("mypy", &["--strict", "--cache-dir=/dev/null"])
+    }),
+    ("Biome and tsc", || {
+        biome(&["ci", "--error-on-warnings"])?;
+        tsc()
     }),
     ("clippy", || {
         workspace::cargo("clippy")
@@ -57,6 +65,7 @@ pub fn run(options: &Options) -> Result<()> {
     if options.format {
         rustfmt(&[])?;
         python_tool("ruff", &["format", "--no-cache"])?;
+        biome(&["format", "--write"])?;
         return clang_format(&["-i"]);
     }
     let mut failed = Vec::new();
@@ -100,6 +109,24 @@ fn python_tool(name: &str, options: &[&str]) -> Result<()> {
     workspace::command(Toolchain::Python.program(name)?)
         .args(options)
         .args(files(&["*.py"])?)
+        .run()
+}
+
+fn biome(options: &[&str]) -> Result<()> {
+    workspace::command(Toolchain::Web.program("biome")?)
+        .args(options)
+        .args(["--indent-style=space", "--line-width=100"])
+        .args(files(&["*.css", "*.js"])?)
+        .run()
+}
+
+/// The types are in JSDoc comments, so that the script needs no build.
+fn tsc() -> Result<()> {
+    workspace::command(Toolchain::Web.program("node")?)
+        .arg(Toolchain::Web.program("tsc")?)
+        .args(["--noEmit", "--allowJs", "--checkJs", "--strict"])
+        .args(["--noUncheckedIndexedAccess", "--target", "es2022"])
+        .args(files(&["*.js"])?)
         .run()
 }
 

@@ -24,6 +24,10 @@ pub enum Toolchain {
     Shellcheck,
     /// The interpreter, with ruff and mypy.
     Python,
+    /// tsc and Biome, which check the script and the styles of the HTML report.
+    Web,
+    /// gcovr and diff-cover, which read Cobertura files and patches.
+    Readers,
     /// mold 2, and gold, which later binutils lack.
     Linkers,
     /// NVIDIA's ptxas and nvdisasm, which need no GPU.
@@ -71,6 +75,8 @@ impl Toolchain {
         Self::Bpf,
         Self::Shellcheck,
         Self::Python,
+        Self::Web,
+        Self::Readers,
         Self::Linkers,
         Self::Cuda,
         Self::Ispc,
@@ -171,6 +177,8 @@ impl Toolchain {
                 },
             ],
             Self::Python => &[Conda(&["python=3.11", "ruff=0.16.9", "mypy=2.3.0"])],
+            Self::Web => &[Conda(&["typescript=5.9.3", "nodejs=22", "biome=2.4.10"])],
+            Self::Readers => &[Conda(&["python=3.11", "gcovr=8.3", "diff-cover=9.2.4"])],
             Self::Shellcheck => &[Conda(&["shellcheck=0.11.0"])],
             Self::Linkers => &[Conda(&["mold=2.40.4", "binutils_impl_linux-64=2.40"])],
             Self::Cuda => &[Conda(&["cuda-nvcc-tools=13.2.51", "cuda-nvdisasm=13.2.51"])],
