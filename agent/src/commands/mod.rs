@@ -59,8 +59,6 @@ enum Command {
     Doctor(doctor::Args),
     Top(top::Args),
     Report(report::Args),
-    #[command(hide = true)]
-    Demangle,
     Symbolize(symbolize::Args),
     #[command(hide = true)]
     Generate(generate::Args),
@@ -87,7 +85,6 @@ impl Command {
             Self::Doctor(args) => doctor::run(args, global),
             Self::Top(args) => top::run(args, global),
             Self::Report(args) => report::run(args, global),
-            Self::Demangle => report::demangle(),
             Self::Symbolize(args) => symbolize::run(args, global),
             Self::Generate(args) => generate::run(args, &Cli::command()),
         }

@@ -1,28 +1,29 @@
 //! `profdrain report`.
 
 use std::fs;
-use std::io::{self, BufRead};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
+use clap::ValueEnum;
 use tracing::{error, info, warn};
 
 use super::options::DEFAULT_FOLDER;
 use super::{Global, print};
 use crate::events::Trace;
-use crate::report::{self, Product, Report, Sources};
-use crate::symbolize::profile_name;
+use crate::report::{self, Product, Report, Request};
 use crate::text::Text;
 
 const DEFAULT_OUTPUT: &str = "profdrain-report";
 
-/// Turn collected profiles into a coverage summary, lcov, HTML, or input for -fprofile-use
+/// Turn collected profiles into a coverage summary, lcov, Cobertura, HTML, or input for -fprofile-use
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   profdrain report profdrain-out
   profdrain report --format lcov --fail-under 80 unit-tests load-test > lcov.info
   profdrain report --format html -o coverage profdrain-out
+  profdrain report --which-tests src/parse.c:42
+  git diff main...HEAD | profdrain report --patch - --fail-under 90
   profdrain report --format trace events.jsonl > trace.json")]
 pub(super) struct Args {
     /// Folders that run, attach, snapshot or daemon wrote; for a trace, event files or - for stdin
@@ -34,20 +35,19 @@ pub(super) struct Args {
     /// The folder for html and profdata [default: profdrain-report], or a file in place of stdout
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
-    /// Fail if the line coverage of the host or of a GPU target is below this
-    #[arg(long, value_name = "PERCENT", value_parser = percent)]
-    fail_under: Option<f64>,
     #[command(flatten)]
-    sources: Sources,
+    request: Request,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
 enum Format {
     /// A table for the host and one for each GPU target
     #[default]
     Summary,
     /// An lcov trace file
     Lcov,
+    /// Cobertura XML, for code hosts and CI servers
+    Cobertura,
     /// Pages of annotated source
     Html,
     /// For -fprofile-use: one file for the host and one for each GPU target
@@ -56,33 +56,37 @@ enum Format {
     Trace,
 }
 
-fn percent(text: &str) -> Result<f64, &'static str> {
-    let number = text.trim().trim_end_matches('%').parse().ok();
-    (number.filter(|number| (0.0..=100.0).contains(number))).ok_or("give a number from 0 to 100")
+impl Format {
+    fn name(self) -> String {
+        let value = self.to_possible_value().expect("no format is hidden");
+        value.get_name().into()
+    }
 }
 
 pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
+    if matches!(args.format, Format::Profdata | Format::Trace)
+        && let Some(flag) = args.request.flag_for_coverage()
+    {
+        let name = args.format.name();
+        bail!("--format {name} works out no coverage; use {flag} with another format");
+    }
     let folder = args.output.as_deref().unwrap_or(Path::new(DEFAULT_OUTPUT));
     let product = match args.format {
         Format::Summary => Product::Summary,
         Format::Lcov => Product::Lcov,
+        Format::Cobertura => Product::Cobertura,
         Format::Html => Product::Html(folder),
         Format::Profdata => Product::Profdata(folder),
         Format::Trace => return trace(&args),
     };
-    ensure!(
-        !(args.format == Format::Lcov && global.json && args.output.is_none()),
-        "--json and --format lcov both print on stdout; give the lcov a file with -o"
-    );
-    ensure!(
-        !(args.format == Format::Profdata && args.fail_under.is_some()),
-        "--format profdata works out no coverage; use --fail-under with another format"
-    );
-    let shows_progress = !global.quiet && !global.verbose;
-    let mut report = Report::make(&args.inputs, product, &args.sources, shows_progress)?;
-    if let Some(least) = args.fail_under {
-        report.require(least);
+    if matches!(args.format, Format::Lcov | Format::Cobertura) && args.output.is_none() {
+        let (name, flag) = (args.format.name(), args.request.flag_for_summary());
+        if let Some(flag) = global.json.then_some("--json").or(flag) {
+            bail!("{flag} and --format {name} both print on stdout; give the {name} a file with -o");
+        }
     }
+    let shows_progress = !global.quiet && !global.verbose;
+    let mut report = Report::answer(&args.inputs, product, &args.request, shows_progress)?;
     let shown = show(&mut report, &args, global);
     report
         .results
@@ -107,8 +111,8 @@ pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
 
 fn trace(args: &Args) -> anyhow::Result<ExitCode> {
     ensure!(
-        args.fail_under.is_none(),
-        "--format trace works out no coverage; use --fail-under with another format"
+        !args.request.chooses_runs(),
+        "--format trace reads events, which cannot be chosen by run; give only the files that you want"
     );
     let trace = Trace::of(&args.inputs)?;
     match &args.output {
@@ -123,24 +127,17 @@ fn trace(args: &Args) -> anyhow::Result<ExitCode> {
 
 fn show(report: &mut Report, args: &Args, global: &Global) -> anyhow::Result<()> {
     let content = match (args.format, &args.output) {
-        (Format::Lcov, None) => return print::bytes(&report.results.lcov),
-        (Format::Lcov, Some(_)) => std::mem::take(&mut report.results.lcov),
+        (Format::Lcov | Format::Cobertura, None) => return print::bytes(&report.results.export),
+        (Format::Lcov | Format::Cobertura, Some(_)) => std::mem::take(&mut report.results.export),
         (Format::Summary, Some(_)) => console::strip_ansi_codes(&report.to_string())
             .as_bytes()
             .into(),
         _ => Vec::new(),
     };
-    if let Some(path) = args.output.as_ref().filter(|_| !content.is_empty()) {
+    // A patch that changes no code has an empty lcov, which must still replace an earlier one.
+    let is_file = matches!(args.format, Format::Lcov) && report.has_coverage();
+    if let Some(path) = (args.output.as_ref()).filter(|_| is_file || !content.is_empty()) {
         (report.results.written).push(report::write(path, |path| fs::write(path, content))?);
     }
     print::result(report, global)
-}
-
-/// What `llvm-cov --Xdemangler` expects: a name a line, in and out.
-pub(super) fn demangle() -> anyhow::Result<ExitCode> {
-    let mut names = String::new();
-    for name in io::stdin().lock().split(b'\n') {
-        names += &(profile_name(&name?) + "\n");
-    }
-    print::bytes(names.as_bytes()).map(|()| ExitCode::SUCCESS)
 }

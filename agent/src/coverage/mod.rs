@@ -18,6 +18,7 @@ mod segments;
 mod summary;
 mod tally;
 
+pub(crate) use branches::Branch;
 pub(crate) use files::{Coverage, FileCoverage};
 pub(crate) use mapping::Mapping;
 pub(crate) use summary::{Ratio, Summary};

@@ -18,6 +18,9 @@ pub(crate) struct Summary {
 }
 
 impl Ratio {
+    /// Where `llvm-cov` turns from red to yellow.
+    pub(crate) const FAIR_PERCENT: f64 = 80.0;
+
     /// Notes `items` more, all of which have run or not.
     pub(crate) fn note(&mut self, items: u64, are_covered: bool) {
         self.count += items;

@@ -10,6 +10,7 @@ use serde::{Serialize, Serializer};
 
 use super::build::Build;
 use super::inputs::Profile;
+use super::line_set::LineSet;
 use super::notes::Notes;
 use super::options::Sources;
 use crate::coverage::{self, Corrections, Coverage, Summary, Tally};
@@ -30,7 +31,7 @@ pub(super) struct Evaluation<'a> {
 impl<'a> Evaluation<'a> {
     pub(super) fn new(sources: &'a Sources) -> anyhow::Result<Self> {
         Ok(Self {
-            ignored_paths: RegexSet::new(&sources.ignore_filename_regex)
+            ignored_paths: RegexSet::new(sources.ignored_paths())
                 .context("cannot use --ignore-filename-regex")?,
             sources,
             ignored_files: HashSet::new(),
@@ -88,23 +89,31 @@ pub(super) fn serialize<S: Serializer>(
     out: S,
 ) -> Result<S::Ok, S::Error> {
     #[derive(Serialize)]
-    struct File {
+    struct File<'a> {
         path: String,
         summary: Summary,
+        missing_lines: LineSet,
+        in_flight: &'a [u32],
+        has_bounds: bool,
     }
     #[derive(Serialize)]
-    struct Files {
-        files: Vec<File>,
+    struct Files<'a> {
+        files: Vec<File<'a>>,
         totals: Summary,
+        has_bounds: bool,
     }
     let shown = coverage.as_ref().map(|coverage| {
         let files = coverage.files.iter().map(|file| File {
             path: file.path.to_string_lossy().into(),
             summary: file.summary,
+            missing_lines: LineSet::missing(file),
+            in_flight: &file.in_flight,
+            has_bounds: file.has_bounds,
         });
         Files {
             files: files.collect(),
             totals: coverage.totals,
+            has_bounds: coverage.has_bounds,
         }
     });
     shown.serialize(out)

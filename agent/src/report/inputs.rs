@@ -8,6 +8,7 @@ use indexmap::{IndexMap, IndexSet};
 use walkdir::WalkDir;
 
 use super::notes::Notes;
+use super::selection::Selection;
 use crate::format::{
     HOST, Manifest, ModuleEntry, ModuleMapping, Name, PackedMapping, ProfileEntry, VersionWord,
 };
@@ -106,13 +107,14 @@ fn name_of(module: &ModuleEntry) -> String {
 /// All that `folders` and their subfolders hold. Only what concerns a target that `is_wanted` is noted.
 pub(super) fn gather(
     folders: &[PathBuf],
+    selection: &Selection,
     is_wanted: impl Fn(&str) -> bool,
     notes: &mut Notes,
 ) -> Inputs {
     let mut by_file = IndexMap::<String, Vec<Profile>>::new();
     let mut sample_profiles = IndexMap::new();
     for folder in folders.iter().flat_map(|it| output_folders(it)) {
-        let listing = match Listing::skim(&folder) {
+        let mut listing = match Listing::skim(&folder) {
             Ok(listing) => listing,
             Err(cause) => {
                 notes.problem(cause);
@@ -120,6 +122,7 @@ pub(super) fn gather(
             }
         };
         listing.problems.iter().for_each(|it| notes.problem(it));
+        (listing.manifests).retain_mut(|it| selection.choose(it, notes));
         // No tool can take an absolute path for an option.
         let folder = path::absolute(&folder).unwrap_or(folder);
         for manifest in listing.manifests.into_iter().map(Arc::new) {

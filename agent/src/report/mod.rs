@@ -2,29 +2,40 @@
 
 mod binaries;
 mod build;
+mod by_test;
 mod coverage;
+mod difference;
 mod export;
 mod hottest;
-mod index;
 mod inputs;
+mod line_query;
+mod line_set;
 mod merge;
 mod notes;
 mod options;
 mod output;
+mod patch;
+mod per_test;
+mod programs;
+mod selection;
+mod source_text;
 mod stored;
 mod sum;
 mod summary;
 mod target;
+mod thresholds;
 mod tools;
+mod workflow;
 
-use std::fs;
 use std::path::PathBuf;
 
 use anyhow::Context;
 use serde::Serialize;
 
 use self::hottest::{HotFunction, most_sampled};
-pub(crate) use self::options::{Product, Sources};
+use self::line_query::LineAnswer;
+use self::options::Sources;
+pub(crate) use self::options::{Product, Request};
 pub(crate) use self::output::write;
 use self::target::{Results, TargetReport};
 use self::tools::Progress;
@@ -40,12 +51,17 @@ pub(crate) struct Report {
     targets: Vec<TargetReport>,
     /// The functions with the most samples in the profiles that `sample` wrote.
     sampled: Vec<HotFunction>,
+    /// The answers to `--which-tests`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    asked_lines: Option<Vec<LineAnswer>>,
+    #[serde(skip)]
+    shows_missing_lines: bool,
     #[serde(flatten)]
     pub(crate) results: Results,
 }
 
 impl Report {
-    pub(crate) fn make(
+    fn make(
         folders: &[PathBuf],
         product: Product<'_>,
         sources: &Sources,
@@ -56,6 +72,8 @@ impl Report {
             version: JSON_VERSION,
             targets: Vec::new(),
             sampled: Vec::new(),
+            asked_lines: None,
+            shows_missing_lines: false,
             results: Results::default(),
         };
         for object in &sources.object {
@@ -74,7 +92,7 @@ impl Report {
         let inputs::Inputs {
             mut targets,
             sample_profiles,
-        } = inputs::gather(folders, is_wanted, notes);
+        } = inputs::gather(folders, &sources.selection, is_wanted, notes);
         if !matches!(product, Product::Profdata(_)) {
             stored::attach(&mut targets, is_named, notes);
         }
@@ -87,54 +105,18 @@ impl Report {
             ),
         }
         if targets.is_empty() && report.sampled.is_empty() && notes.errors.is_empty() {
-            (report.results.notes).problem(
-                "there is no profile to report; `profdrain inspect DIR` lists what a folder holds",
-            );
+            let cause = match sources.selection.is_set() {
+                true => "no process matches the choice of runs",
+                false => "there is no profile to report",
+            };
+            notes.problem(format!(
+                "{cause}; `profdrain inspect DIR` lists what a folder holds"
+            ));
         }
         for target in &targets {
             let part = report.results.add(target, product, sources, &progress)?;
             report.targets.push(part);
         }
-        if let Product::Html(folder) = product
-            && report.has_coverage()
-        {
-            let page = index::page(&report.targets, &report.results.notes);
-            (report.results.written).push(write(&folder.join("index.html"), |path| {
-                fs::write(path, page)
-            })?);
-        }
-        if matches!(product, Product::Html(_) | Product::Lcov)
-            && !report.has_coverage()
-            && report.results.notes.errors.is_empty()
-        {
-            report
-                .results
-                .notes
-                .problem("there is no coverage to export");
-        }
         Ok(report)
-    }
-
-    fn has_coverage(&self) -> bool {
-        self.targets.iter().any(|target| target.coverage.is_some())
-    }
-
-    /// Notes each target whose line coverage is below `least` percent.
-    pub(crate) fn require(&mut self, least: f64) {
-        if !self.has_coverage() {
-            self.results
-                .notes
-                .problem("there is no line coverage to compare with --fail-under");
-        }
-        for target in &self.targets {
-            let lines = target.coverage.as_ref().map(|it| it.totals.lines);
-            if let Some(lines) = lines.filter(|lines| lines.percent().unwrap_or(0.0) < least) {
-                self.results.notes.problem(format!(
-                    "line coverage of {} is {}, below the {least}% of --fail-under",
-                    target.target,
-                    lines.shown_percent()
-                ));
-            }
-        }
     }
 }

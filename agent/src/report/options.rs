@@ -2,18 +2,96 @@
 
 use std::path::{Path, PathBuf};
 
+use super::line_query::LineQuery;
+use super::selection::Selection;
+use super::thresholds::Thresholds;
+
+/// The sources of the standard library, as its builders and rustup name them, and those that cargo
+/// has fetched. Cargo's home can be anywhere, so its folders are known by the hashes in their names.
+const RUST_DEPENDENCIES: [&str; 4] = [
+    "^/rustc/[0-9a-f]{40}/|^/rust/deps/",
+    "/lib/rustlib/src/",
+    "/registry/src/[^/]+-[0-9a-f]{16}/",
+    "/git/checkouts/[^/]+-[0-9a-f]{16}/",
+];
+
 /// What to make besides the summary.
 #[derive(Clone, Copy)]
 pub(crate) enum Product<'a> {
     Summary,
     Lcov,
+    Cobertura,
     Html(&'a Path),
     Profdata(&'a Path),
 }
 
 #[derive(clap::Args)]
+pub(crate) struct Request {
+    #[command(flatten)]
+    pub(super) questions: Questions,
+    #[command(flatten)]
+    pub(super) thresholds: Thresholds,
+    #[command(flatten)]
+    pub(super) selection: Selection,
+    #[command(flatten)]
+    pub(super) sources: Sources,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "What to show")]
+pub(super) struct Questions {
+    /// List each file's lines that did not run
+    #[arg(short = 'm', long)]
+    pub(super) show_missing_lines: bool,
+    /// Also work out what each test ran; a test is a label, or else a command line
+    #[arg(long)]
+    pub(super) by_test: bool,
+    /// Print only the tests that ran this line; may be repeated
+    #[arg(long, value_name = "FILE:LINE")]
+    pub(super) which_tests: Vec<LineQuery>,
+    /// Show the lines that are newly covered, or no longer, against this folder; may be repeated
+    #[arg(long, value_name = "BASE")]
+    pub(super) diff: Vec<PathBuf>,
+    /// Report only the lines that this unified diff adds or changes; - is stdin
+    #[arg(long, value_name = "FILE")]
+    pub(super) patch: Option<PathBuf>,
+    /// Where the patch's paths start [default: the top of the git work tree, or the current folder]
+    #[arg(long, value_name = "DIR", requires = "patch")]
+    pub(super) patch_root: Option<PathBuf>,
+}
+
+impl Request {
+    /// A flag that is given, and whose answer would be nowhere in a format that has no coverage.
+    pub(crate) fn flag_for_coverage(&self) -> Option<&'static str> {
+        let flags = [
+            ("--fail-under", self.thresholds.are_set()),
+            ("--patch", self.questions.patch.is_some()),
+        ];
+        first_given(flags).or(self.flag_for_summary())
+    }
+
+    /// A flag that is given, and whose answer would be nowhere in an lcov or Cobertura file.
+    pub(crate) fn flag_for_summary(&self) -> Option<&'static str> {
+        first_given([
+            ("--show-missing-lines", self.questions.show_missing_lines),
+            ("--by-test", self.questions.by_test),
+            ("--which-tests", !self.questions.which_tests.is_empty()),
+            ("--diff", !self.questions.diff.is_empty()),
+        ])
+    }
+
+    pub(crate) fn chooses_runs(&self) -> bool {
+        self.selection.is_set()
+    }
+}
+
+fn first_given<const N: usize>(flags: [(&'static str, bool); N]) -> Option<&'static str> {
+    (flags.into_iter()).find_map(|(flag, is_given)| is_given.then_some(flag))
+}
+
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Finding things")]
-pub(crate) struct Sources {
+pub(super) struct Sources {
     /// Report only this target: host, device, or a GPU such as gfx90a
     #[arg(long, value_name = "NAME")]
     pub(super) target: Vec<String>,
@@ -28,7 +106,15 @@ pub(crate) struct Sources {
     pub(super) path_equivalence: Option<(String, String)>,
     /// Leave out the source files whose paths match; may be repeated
     #[arg(long, value_name = "REGEX")]
-    pub(super) ignore_filename_regex: Vec<String>,
+    ignore_filename_regex: Vec<String>,
+    /// Leave out the sources of the Rust toolchain, and of crates from a registry or from git
+    #[arg(long)]
+    ignore_rust_deps: bool,
+    /// This and the next do not hold for the base of `--diff`.
+    #[arg(skip)]
+    pub(super) selection: Selection,
+    #[arg(skip)]
+    pub(super) is_by_test: bool,
 }
 
 fn two_paths(text: &str) -> Result<(String, String), &'static str> {
@@ -39,6 +125,12 @@ fn two_paths(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl Sources {
+    /// Regular expressions for the source files that are left out.
+    pub(super) fn ignored_paths(&self) -> impl Iterator<Item = &str> {
+        let of_rust = (RUST_DEPENDENCIES.into_iter()).filter(|_| self.ignore_rust_deps);
+        (self.ignore_filename_regex.iter().map(String::as_str)).chain(of_rust)
+    }
+
     pub(super) fn local_path(&self, built_as: &Path) -> PathBuf {
         let moved = self
             .path_equivalence

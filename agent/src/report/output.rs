@@ -1,8 +1,11 @@
 //! Writing the files that are asked for.
 
-use crate::text::Text;
 use std::fs;
 use std::path::Path;
+
+use serde::Serializer;
+
+use crate::text::Text;
 
 /// Makes a file and its folder, and returns its path as text.
 pub(crate) fn write<T>(
@@ -18,4 +21,9 @@ pub(crate) fn write<T>(
             )
         })?;
     Ok(path.to_string_lossy().into_owned())
+}
+
+/// JSON has no way to write a path that is not UTF-8.
+pub(super) fn lossy<S: Serializer>(path: &Path, out: S) -> Result<S::Ok, S::Error> {
+    out.serialize_str(&path.to_string_lossy())
 }

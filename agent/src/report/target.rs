@@ -3,13 +3,16 @@
 use serde::Serialize;
 
 use super::build::Build;
+use super::by_test::ByTest;
 use super::coverage::{self, Evaluation};
-use super::export::lcov;
+use super::difference::FileDifference;
 use super::hottest::{HotFunction, Hottest};
 use super::inputs::Target;
 use super::merge::write_profdata;
 use super::notes::Notes;
 use super::options::{Product, Sources};
+use super::per_test::per_test;
+use super::programs::note_mixed_programs;
 use super::tools::{Progress, Tools};
 use crate::coverage::Coverage;
 use crate::format::HOST;
@@ -24,13 +27,21 @@ pub(super) struct TargetReport {
     pub(super) coverage: Option<Coverage>,
     /// Of the modules that `coverage` does not include.
     pub(super) hottest: Vec<HotFunction>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) tests: Option<ByTest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) diff: Option<Vec<FileDifference>>,
+    /// Whether `coverage` has only the lines that a patch changes.
+    #[serde(skip)]
+    pub(super) is_patch: bool,
 }
 
 impl TargetReport {
     pub(super) fn title(&self) -> String {
+        let part = if self.is_patch { ", changed lines" } else { "" };
         match self.target.as_str() {
-            HOST => "Host".into(),
-            gpu => format!("Device {gpu}"),
+            HOST => format!("Host{part}"),
+            gpu => format!("Device {gpu}{part}"),
         }
     }
 
@@ -53,8 +64,9 @@ pub(crate) struct Results {
     pub(crate) written: Vec<String>,
     #[serde(flatten)]
     pub(crate) notes: Notes,
+    /// The content of a format that is one file.
     #[serde(skip)]
-    pub(crate) lcov: Vec<u8>,
+    pub(crate) export: Vec<u8>,
 }
 
 impl Results {
@@ -67,7 +79,9 @@ impl Results {
     ) -> anyhow::Result<TargetReport> {
         let (mut evaluation, mut hottest) = (Evaluation::new(sources)?, Hottest::default());
         let notes = &mut self.notes;
+        let mut builds = Vec::new();
         if let Product::Profdata(folder) = product {
+            note_mixed_programs(target, notes);
             let tools = Tools::find(&sources.llvm, progress)?;
             (self.written).extend(write_profdata(
                 &tools,
@@ -81,22 +95,28 @@ impl Results {
                 progress.step(format!("adding up {}", module.name()));
                 let build = Build::open(module, &sources.object, notes);
                 match build.mapping {
-                    Some(_) => evaluation.add(&build, &module.profiles, notes),
+                    Some(_) => {
+                        evaluation.add(&build, &module.profiles, notes);
+                        builds.extend((sources.is_by_test).then_some((build, &module.profiles[..])));
+                    }
                     None => hottest.add(build, &module.profiles, notes),
                 }
             }
         }
         progress.step(format!("working out the coverage of {}", target.name));
         let coverage = evaluation.finish();
-        if let (Product::Lcov, Some(coverage)) = (product, &coverage) {
-            lcov::write(&mut self.lcov, &target.name, coverage)?;
-        }
+        let tests = (sources.is_by_test)
+            .then(|| per_test(&builds, sources, progress, notes))
+            .transpose()?;
         Ok(TargetReport {
             target: target.name.clone(),
             processes: target.processes(),
             modules: target.modules.len(),
             coverage,
             hottest: hottest.finish(),
+            tests,
+            diff: None,
+            is_patch: false,
         })
     }
 }

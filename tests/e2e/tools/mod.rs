@@ -5,6 +5,7 @@ mod doctor;
 mod inspect;
 mod report;
 mod top;
+mod uses;
 
 use std::ffi::OsStr;
 use std::path::Path;

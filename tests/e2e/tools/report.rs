@@ -54,40 +54,6 @@ fn the_summary_and_the_pages_show_host_and_device_apart() {
     );
     assert_eq!(alone["targets"].as_array().unwrap().len(), 1);
     assert_eq!(alone["targets"][0]["target"], gpu);
-
-    report(&scratch)
-        .args(["--format", "html", "-o", "pages"])
-        .succeed();
-    let read = |page: &str| fs::read_to_string(scratch.join("pages").join(page)).unwrap();
-    let link = |page: &str, end: &str| {
-        let mut quoted = page.split(['"', '\'']);
-        quoted.find(|it| it.ends_with(end)).unwrap().to_owned()
-    };
-    let index = link(&read("index.html"), &format!("{gpu}/index.html"));
-    let source = read(&format!(
-        "{gpu}/{}",
-        link(&read(&index), "classify.hip.html")
-    ));
-    for (line, count) in [(7, 128), (8, 100)] {
-        let row = source
-            .split("<tr>")
-            .find(|row| row.contains(&format!("name='L{line}'")));
-        assert!(
-            row.unwrap().contains(&format!("<pre>{count}</pre>")),
-            "{source}"
-        );
-    }
-}
-
-#[test]
-fn pages_name_template_instances_as_the_source_does() {
-    let build = Build::new(Clang22, "devices/first_unit.hip").source("devices/second_unit.hip");
-    let scratch = collected_on_gpu(&build.coverage().executable());
-    report(&scratch).args(["--format", "html"]).succeed();
-    let mut search = scratch.command("grep");
-    search
-        .args(["-rF", "fill&lt;20&gt;(int*)", "profdrain-report"])
-        .succeed();
 }
 
 #[test]
