@@ -82,7 +82,9 @@ pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
     if matches!(args.format, Format::Lcov | Format::Cobertura) && args.output.is_none() {
         let (name, flag) = (args.format.name(), args.request.flag_for_summary());
         if let Some(flag) = global.json.then_some("--json").or(flag) {
-            bail!("{flag} and --format {name} both print on stdout; give the {name} a file with -o");
+            bail!(
+                "{flag} and --format {name} both print on stdout; give the {name} a file with -o"
+            );
         }
     }
     let shows_progress = !global.quiet && !global.verbose;

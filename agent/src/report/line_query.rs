@@ -51,7 +51,9 @@ impl LineQuery {
         let (mut answers, mut has_file) = (Vec::new(), false);
         for column in columns {
             let files = column.coverage.files.iter();
-            for file in files.filter(|it| it.path.ends_with(&self.file) || real.as_ref() == Some(&it.path)) {
+            for file in
+                files.filter(|it| it.path.ends_with(&self.file) || real.as_ref() == Some(&it.path))
+            {
                 has_file = true;
                 let tests = column.tests.iter().flat_map(|it| it.in_file(&file.path));
                 let tests = tests.filter(|it| it.1.contains(line));
@@ -66,7 +68,9 @@ impl LineQuery {
         }
         let file = Text::of(&self.file);
         if !has_file {
-            notes.problem(format!("no source file of the report has a path that ends with {file}"));
+            notes.problem(format!(
+                "no source file of the report has a path that ends with {file}"
+            ));
         } else if answers.is_empty() {
             notes.problem(format!("line {line} of {file} has no code"));
         }
@@ -77,8 +81,15 @@ impl LineQuery {
 impl fmt::Display for LineAnswer {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let place = style(format!("{}:{}", Text::of(&self.path), self.line)).bold();
-        let (count, tests) = (HumanCount(self.count), counted(self.tests.len(), "test", "tests"));
-        writeln!(out, "{place} on {}: count {count}, from {tests}", self.target)?;
+        let (count, tests) = (
+            HumanCount(self.count),
+            counted(self.tests.len(), "test", "tests"),
+        );
+        writeln!(
+            out,
+            "{place} on {}: count {count}, from {tests}",
+            self.target
+        )?;
         (self.tests.iter()).try_for_each(|test| writeln!(out, "  {}", Text::of(test)))
     }
 }

@@ -41,7 +41,10 @@ struct Label(String, Option<GlobMatcher>);
 
 impl From<&str> for Label {
     fn from(text: &str) -> Self {
-        Self(text.into(), Glob::new(text).ok().map(|it| it.compile_matcher()))
+        Self(
+            text.into(),
+            Glob::new(text).ok().map(|it| it.compile_matcher()),
+        )
     }
 }
 
@@ -74,7 +77,9 @@ impl Selection {
             (process.label.as_ref()).is_some_and(|label| label == text || matches(label))
         };
         self.has_executable(process.executable.as_ref())
-            && passes(&self.build, |start| modules.iter().any(|it| is_build(it, start)))
+            && passes(&self.build, |start| {
+                modules.iter().any(|it| is_build(it, start))
+            })
             && passes(&self.job, |job| process.job.as_ref() == Some(job))
             && passes(&self.label, is_label)
             && last_read.is_none_or(|time| self.has_time(time))
@@ -107,7 +112,9 @@ impl Selection {
 
     fn has_executable(&self, path: Option<&String>) -> bool {
         let path = path.map(|it| Path::new(it.trim_end_matches(" (deleted)")));
-        passes(&self.executable, |glob| path.is_some_and(|it| glob.matches(it)))
+        passes(&self.executable, |glob| {
+            path.is_some_and(|it| glob.matches(it))
+        })
     }
 
     fn has_time(&self, time: SystemTime) -> bool {
@@ -135,10 +142,10 @@ fn hex_digits(text: &str) -> Result<String, &'static str> {
 /// One without an offset is local.
 fn time(text: &str) -> Result<SystemTime, &'static str> {
     let text = text.trim();
-    let exact = || text.parse::<Timestamp>().ok().map(Into::into);
+    let exact = || text.parse::<Timestamp>().ok()?.try_into().ok();
     let local = || {
         let time = text.parse::<civil::DateTime>().ok()?;
-        Some(time.to_zoned(TimeZone::system()).ok()?.into())
+        TimeZone::system().to_timestamp(time).ok()?.try_into().ok()
     };
     let ago = || {
         let age = humantime::parse_duration(text.trim_end_matches("ago").trim_end()).ok()?;

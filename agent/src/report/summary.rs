@@ -100,7 +100,11 @@ fn write_files(
     let mut rows = table(&headings[..columns]);
     for file in &coverage.files {
         let name = name(&file.path) + if file.has_bounds { " ~" } else { "" };
-        rows.add_row(cells(Cell::new(name), &file.summary).into_iter().take(columns));
+        rows.add_row(
+            cells(Cell::new(name), &file.summary)
+                .into_iter()
+                .take(columns),
+        );
     }
     if coverage.files.len() != 1 {
         let total = cells(Cell::new("total"), &coverage.totals).into_iter();
@@ -109,7 +113,10 @@ fn write_files(
     // As a column, one long list would make every row as long.
     let lists = (coverage.files.iter()).map(|file| LineSet::missing(file).to_string());
     let heading = style("MISSING").dim().to_string();
-    let mut lists = [heading].into_iter().chain(lists).take_while(|_| shows_missing_lines);
+    let mut lists = [heading]
+        .into_iter()
+        .chain(lists)
+        .take_while(|_| shows_missing_lines);
     for row in rows.lines() {
         let row = format!("{row}  {}", lists.next().unwrap_or_default());
         writeln!(out, "{}", row.trim_end())?;
@@ -131,7 +138,11 @@ fn write_in_flight(
     let mut files = coverage.files.iter().filter(|it| !it.in_flight.is_empty());
     for file in files.by_ref().take(MAX_FILES_IN_FLIGHT) {
         let lines: LineSet = file.in_flight.iter().map(|&it| (it, it)).collect();
-        writeln!(out, "  In flight at the last reading: {}:{lines}", name(&file.path))?;
+        writeln!(
+            out,
+            "  In flight at the last reading: {}:{lines}",
+            name(&file.path)
+        )?;
     }
     match files.count() {
         0 => Ok(()),

@@ -97,7 +97,8 @@ impl Results {
                 match build.mapping {
                     Some(_) => {
                         evaluation.add(&build, &module.profiles, notes);
-                        builds.extend((sources.is_by_test).then_some((build, &module.profiles[..])));
+                        builds
+                            .extend((sources.is_by_test).then_some((build, &module.profiles[..])));
                     }
                     None => hottest.add(build, &module.profiles, notes),
                 }

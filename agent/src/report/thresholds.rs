@@ -39,7 +39,13 @@ impl Thresholds {
 
     /// Notes each figure that is too low. Having nothing to count fails too, unless the coverage is
     /// that of a patch, or only branches are lacking.
-    pub(super) fn check(&self, target: &str, coverage: &Coverage, is_patch: bool, notes: &mut Notes) {
+    pub(super) fn check(
+        &self,
+        target: &str,
+        coverage: &Coverage,
+        is_patch: bool,
+        notes: &mut Notes,
+    ) {
         let totals = coverage.totals;
         let whole = match is_patch {
             true => format!("the changed lines of {target}"),
@@ -56,16 +62,41 @@ impl Thresholds {
         let empty = if is_patch { 100.0 } else { 0.0 };
         for (measure, ratio, if_empty, flag, least) in [
             ("line", totals.lines, empty, "", self.fail_under),
-            ("function", totals.functions, empty, "-functions", self.fail_under_functions),
-            ("region", totals.regions, empty, "-regions", self.fail_under_regions),
-            ("branch", totals.branches, 100.0, "-branches", self.fail_under_branches),
+            (
+                "function",
+                totals.functions,
+                empty,
+                "-functions",
+                self.fail_under_functions,
+            ),
+            (
+                "region",
+                totals.regions,
+                empty,
+                "-regions",
+                self.fail_under_regions,
+            ),
+            (
+                "branch",
+                totals.branches,
+                100.0,
+                "-branches",
+                self.fail_under_branches,
+            ),
         ] {
             compare(measure, &whole, ratio, if_empty, flag, least);
         }
         for file in &coverage.files {
             let (name, least) = (Text::of(&file.path), self.fail_under_file_lines);
             let name = format!("{name} in {whole}");
-            compare("line", &name, file.summary.lines, 100.0, "-file-lines", least);
+            compare(
+                "line",
+                &name,
+                file.summary.lines,
+                100.0,
+                "-file-lines",
+                least,
+            );
         }
         if self.fail_under_branches.is_some() && totals.branches.count == 0 && !is_patch {
             notes.remark(format!(

@@ -29,7 +29,12 @@ impl Report {
         let mut report = Self::make(folders, product, &sources, shows_progress)?;
         report.shows_missing_lines = questions.show_missing_lines || patch.is_some();
         if !questions.diff.is_empty() {
-            let base = Self::make(&questions.diff, Product::Summary, &request.sources, shows_progress)?;
+            let base = Self::make(
+                &questions.diff,
+                Product::Summary,
+                &request.sources,
+                shows_progress,
+            )?;
             report.compare_with(base);
         }
         if let Some(patch) = &patch {

@@ -24,7 +24,7 @@ struct Totals {
 
 /// The names of files below `root` are relative to it, as code hosts need them.
 pub(in crate::report) fn write(columns: &[Column<'_>], root: &Path) -> io::Result<Vec<u8>> {
-    let mut xml = Xml::new_with_indent(Vec::new(), b' ', 1);
+    let mut xml = Xml::new_with_indent(Vec::new(), ' ', 1);
     xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
     let totals = Totals::of(columns.iter().flat_map(|it| &it.coverage.files));
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
@@ -122,7 +122,13 @@ fn branches_by_line(file: &FileCoverage) -> BTreeMap<u32, Ratio> {
     let mut by_line = BTreeMap::<_, Ratio>::new();
     for branch in &file.branches {
         let line = branch.span.start.line;
-        for count in file.count_of(line).and(Some(branch.outcomes)).into_iter().flatten().flatten() {
+        for count in file
+            .count_of(line)
+            .and(Some(branch.outcomes))
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
             by_line.entry(line).or_default().note(1, count != 0);
         }
     }

@@ -19,7 +19,8 @@ pub(in crate::report) struct Column<'a> {
 
 impl Column<'_> {
     pub(super) fn difference_of(&self, path: &Path) -> Option<&FileDifference> {
-        let found = (self.differences).binary_search_by_key(&path.as_os_str(), |it| it.path.as_os_str());
+        let found =
+            (self.differences).binary_search_by_key(&path.as_os_str(), |it| it.path.as_os_str());
         Some(&self.differences[found.ok()?])
     }
 }

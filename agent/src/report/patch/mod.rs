@@ -68,7 +68,10 @@ impl Patch {
         for file in &self.files {
             let places = || file.names.iter().map(|it| resolved(&self.root.join(it)));
             let Some(place) = places().find(|it| spellings.contains_key(it) || it.exists()) else {
-                let mut namesakes = by_name.get(&file.names[0].file_name()).into_iter().flatten();
+                let mut namesakes = by_name
+                    .get(&file.names[0].file_name())
+                    .into_iter()
+                    .flatten();
                 if let Some(other) = namesakes.find(|it| it.ends_with(&file.names[0])) {
                     anyhow::bail!(
                         "the patch changes {}, which is not in {}, while the coverage has {}; {advice}",
@@ -121,7 +124,14 @@ fn read_all(file: &Path) -> anyhow::Result<Vec<u8>> {
 
 /// Without links, as far as the path exists.
 fn resolved(path: &Path) -> PathBuf {
-    let real = |start: &Path| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?));
+    let real = |start: &Path| {
+        Some(
+            start
+                .canonicalize()
+                .ok()?
+                .join(path.strip_prefix(start).ok()?),
+        )
+    };
     let path = path.ancestors().find_map(real).unwrap_or(path.into());
     path.components().collect()
 }
@@ -134,7 +144,9 @@ fn check_is_applied(file: &ChangedFile, path: &Path, notes: &mut Notes) {
     let lines = Vec::from_iter(lines_of(&source));
     let plain = |text: &[u8]| String::from_utf8_lossy(text).replace('\u{feff}', "");
     let differs = |(number, text): &&(u32, Vec<u8>)| {
-        let line = (*number as usize).checked_sub(1).and_then(|it| lines.get(it));
+        let line = (*number as usize)
+            .checked_sub(1)
+            .and_then(|it| lines.get(it));
         line.is_none_or(|line| plain(line).trim() != plain(text).trim())
     };
     if let Some((number, _)) = file.added.iter().find(differs) {

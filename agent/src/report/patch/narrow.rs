@@ -17,7 +17,8 @@ pub(super) fn narrow(file: &mut FileCoverage, lines: &LineSet) {
         }
     }
     file.in_flight.retain(|&line| lines.contains(line));
-    file.branches.retain(|it| lines.contains(it.span.start.line));
+    file.branches
+        .retain(|it| lines.contains(it.span.start.line));
     for count in file.branches.iter().flat_map(|it| it.outcomes).flatten() {
         summary.branches.note(1, count != 0);
     }
@@ -25,7 +26,8 @@ pub(super) fn narrow(file: &mut FileCoverage, lines: &LineSet) {
     for count in regions.filter_map(|it| it.count) {
         summary.regions.note(1, count != 0);
     }
-    (file.functions).retain(|it| (lines.within(it.span.start.line, it.span.end.line).next()).is_some());
+    (file.functions)
+        .retain(|it| (lines.within(it.span.start.line, it.span.end.line).next()).is_some());
     // The instantiations of a template are one function.
     let mut has_run = BTreeMap::<_, bool>::new();
     for function in &file.functions {

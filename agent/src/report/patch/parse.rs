@@ -41,7 +41,12 @@ pub(super) fn parse(bytes: &[u8]) -> anyhow::Result<Diff> {
         let patch = patch.map_err(|cause| anyhow::anyhow!("{}", Text::of(&cause.to_string())))?;
         let names = new_names(patch.operation());
         let mut added = Vec::new();
-        for hunk in patch.patch().as_text().into_iter().flat_map(|it| it.hunks()) {
+        for hunk in patch
+            .patch()
+            .as_text()
+            .into_iter()
+            .flat_map(|it| it.hunks())
+        {
             hunks += 1;
             let kept = (hunk.lines().iter()).filter(|it| !matches!(it, Line::Delete(_)));
             for (offset, line) in kept.enumerate() {
@@ -111,7 +116,10 @@ mod tests {
             (with_names("src/x.c~\t2026", "src/x.c\t2026"), "src/x.c"),
             (with_names("/old/x.c", "/new/x.c"), "/new/x.c"),
             (with_names("a/x.c", r#""b/\303\251\n.c""#), "é\n.c"),
-            (renamed.to_owned() + &with_names("a/old.c", "b/b/x.c"), "b/x.c"),
+            (
+                renamed.to_owned() + &with_names("a/old.c", "b/b/x.c"),
+                "b/x.c",
+            ),
         ] {
             let [file] = &parse(text.as_bytes()).unwrap().files[..] else {
                 panic!("{text}");

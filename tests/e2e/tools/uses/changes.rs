@@ -35,7 +35,10 @@ fn diff_shows_what_is_newly_covered_and_what_is_no_longer() {
 
 fn git(scratch: &Scratch, words: &str) -> String {
     let mut git = scratch.command("git");
-    git.envs([("GIT_CONFIG_GLOBAL", "/dev/null"), ("GIT_CONFIG_NOSYSTEM", "1")]);
+    git.envs([
+        ("GIT_CONFIG_GLOBAL", "/dev/null"),
+        ("GIT_CONFIG_NOSYSTEM", "1"),
+    ]);
     git.args(["-c", "user.name=test", "-c", "user.email=test@localhost"]);
     git.args(words.split(' ')).succeed().stdout
 }
@@ -45,8 +48,16 @@ fn git(scratch: &Scratch, words: &str) -> String {
 fn changed_project() -> Scratch {
     let scratch = Scratch::new();
     let old = SUMS.replace("n + 1", "1 + n").replace("n - 1", "n + -1");
-    write(&scratch, "src/old.c", old.replace("count == 1", "count < 2"));
-    write(&scratch, "lib/src/sums.c", "int twin(void) {\n  return 1;\n}\n");
+    write(
+        &scratch,
+        "src/old.c",
+        old.replace("count == 1", "count < 2"),
+    );
+    write(
+        &scratch,
+        "lib/src/sums.c",
+        "int twin(void) {\n  return 1;\n}\n",
+    );
     write(&scratch, "gone.txt", "soon\n");
     git(&scratch, "init -q");
     git(&scratch, "add .");
@@ -76,23 +87,38 @@ fn a_patch_gets_the_coverage_of_its_lines_as_diff_cover_has_it() {
         let mut report = profdrain(&scratch, "report ../out --patch ../change.diff");
         let finished = report.current_dir(scratch.join("lib")).succeed();
         let rows = Vec::from_iter(finished.stdout.lines().skip(2).map(|it| words(it, "")));
-        assert_eq!(rows, [["sums.c", "2/3", "66.6%", "2/3", "1/2", "5"]], "{text}");
+        assert_eq!(
+            rows,
+            [["sums.c", "2/3", "66.6%", "2/3", "1/2", "5"]],
+            "{text}"
+        );
         assert_eq!(finished.stderr, "");
     }
     let patch = "report out --patch change.diff";
     profdrain(&scratch, &format!("{patch} --fail-under 66")).succeed();
     let below = profdrain(&scratch, &format!("{patch} --fail-under 67")).finish();
     (below.assert_code(1)).assert_stderr_has("the changed lines of host is 66.6%");
-    let lcov = profdrain(&scratch, &format!("{patch} -f lcov")).succeed().stdout;
+    let lcov = profdrain(&scratch, &format!("{patch} -f lcov"))
+        .succeed()
+        .stdout;
     let lines = Vec::from_iter(lcov.lines().filter(|it| it.starts_with("DA:")));
     assert_eq!(lines, ["DA:2,1", "DA:5,0", "DA:11,1"]);
 
     profdrain(&scratch, "report out -f cobertura -o whole.xml").succeed();
     let mut peer = scratch.command(tool(Toolchain::Readers, "diff-cover"));
-    peer.args(["whole.xml", "--diff-file=change.diff", "--json-report=peer.json"]).succeed();
-    let peer: Value = serde_json::from_slice(&fs::read(scratch.join("peer.json")).unwrap()).unwrap();
+    peer.args([
+        "whole.xml",
+        "--diff-file=change.diff",
+        "--json-report=peer.json",
+    ])
+    .succeed();
+    let peer: Value =
+        serde_json::from_slice(&fs::read(scratch.join("peer.json")).unwrap()).unwrap();
     let file = &peer["src_stats"]["src/sums.c"];
-    assert_eq!(json!([file["covered_lines"], file["violation_lines"]]), json!([[2, 11], [5]]));
+    assert_eq!(
+        json!([file["covered_lines"], file["violation_lines"]]),
+        json!([[2, 11], [5]])
+    );
 }
 
 #[test]
@@ -107,17 +133,29 @@ fn a_patch_that_does_not_fit_never_passes_in_silence() {
     let diff = git(&scratch, "diff --cached");
     for harmless in ["", &git(&scratch, "diff --cached -- *.md")] {
         let finished = check(harmless, "").assert_code(0);
-        assert!(finished.stdout.contains("No changed line has code"), "{finished}");
+        assert!(
+            finished.stdout.contains("No changed line has code"),
+            "{finished}"
+        );
     }
     for (text, options, message) in [
         (SUMS, "", "as a patch"),
         (&git(&scratch, "diff --cached --color"), "", "as a patch"),
         (&diff, " --patch-root src", "--patch-root DIR"),
-        (&diff.replace("+  return n - 1", "+  stale"), "", "line 5 of"),
+        (
+            &diff.replace("+  return n - 1", "+  stale"),
+            "",
+            "line 5 of",
+        ),
     ] {
-        check(text, options).assert_code(1).assert_stderr_has(message);
+        check(text, options)
+            .assert_code(1)
+            .assert_stderr_has(message);
     }
-    let elsewhere = format!(" --path-equivalence {},/elsewhere", scratch.path().display());
+    let elsewhere = format!(
+        " --path-equivalence {},/elsewhere",
+        scratch.path().display()
+    );
     (check(&diff, &elsewhere).assert_code(1)).assert_stderr_has("no source file of the coverage");
     check(&diff, &format!("{elsewhere} --patch-root /elsewhere")).assert_stderr_has("is 66.6%");
 }

@@ -24,7 +24,11 @@ fn runs_are_chosen_by_executable_build_job_label_and_time() {
     let flags = ["src/sums.c", "-O1", "-Wl,--build-id=0xfeedface"];
     compile(&scratch, "other", &flags);
     run(&scratch, "--label unit/add[1]", "./sums");
-    run(&scratch, "--label unit/subtract", "env SLURM_JOB_ID=7 ./sums -");
+    run(
+        &scratch,
+        "--label unit/subtract",
+        "env SLURM_JOB_ID=7 ./sums -",
+    );
     run(&scratch, "--label system", "env SLURM_JOB_ID=77 ./other");
     // As if the runs were years apart.
     for mut manifest in manifests(scratch.out()) {
@@ -34,7 +38,11 @@ fn runs_are_chosen_by_executable_build_job_label_and_time() {
             manifest["profiles"][0]["read_at"] = format!("{year}-06-01T12:00:00.000000Z").into();
         }
         let (pid, id) = (&process["pid"], process["id"].as_str().unwrap());
-        write(&scratch, &format!("out/manifest.{pid}.{id}.json"), manifest.to_string());
+        write(
+            &scratch,
+            &format!("out/manifest.{pid}.{id}.json"),
+            manifest.to_string(),
+        );
     }
     let whole_path = scratch.join("s*");
     for (options, expected) in [
@@ -59,7 +67,9 @@ fn runs_are_chosen_by_executable_build_job_label_and_time() {
     let none = profdrain(&scratch, "report out --label typo").finish();
     none.assert_code(1).assert_stderr_has("no process matches");
     let unclear = profdrain(&scratch, "report out --after 01/02/2024").finish();
-    unclear.assert_code(2).assert_stderr_has("give a time such as");
+    unclear
+        .assert_code(2)
+        .assert_stderr_has("give a time such as");
 }
 
 #[test]
@@ -95,11 +105,15 @@ fn a_test_is_a_label_or_else_a_command_line() {
     let summary = profdrain(&scratch, "report out --by-test").succeed().stdout;
     assert_eq!(words(&summary, "adds"), ["7", "4", "adds"]);
 
-    let ask = |line: &str| profdrain(&scratch, &format!("report out --which-tests {line}")).finish();
+    let ask =
+        |line: &str| profdrain(&scratch, &format!("report out --which-tests {line}")).finish();
     let path = scratch.join("src/sums.c").display().to_string();
     for (line, answer) in [
         ("sums.c:2", "2 on host: count 2, from 1 test\n  adds\n"),
-        ("./src/sums.c:11", "11 on host: count 3, from 2 tests\n  ./sums minus\n  adds\n"),
+        (
+            "./src/sums.c:11",
+            "11 on host: count 3, from 2 tests\n  ./sums minus\n  adds\n",
+        ),
         ("src/sums.c:8", "8 on host: count 0, from 0 tests\n"),
     ] {
         assert_eq!(ask(line).assert_code(0).stdout, format!("{path}:{answer}"));

@@ -51,7 +51,10 @@ fn a_line_has_the_hosts_and_the_gpus_counts_side_by_side_in_light_and_dark() {
     assert!(browser.texts("[popover] td").is_empty());
     browser.evaluate("document.querySelector('#L8 button').focus()");
     browser.press("Enter");
-    assert_eq!(browser.texts("[popover] td"), ["i % 3 == 0", &gpu, "34", "66"]);
+    assert_eq!(
+        browser.texts("[popover] td"),
+        ["i % 3 == 0", &gpu, "34", "66"]
+    );
 
     // The contrast of WCAG 2, for each piece of text on the page's background.
     let measure = r"{
@@ -83,15 +86,25 @@ fn the_keys_reach_the_tree_the_gaps_and_a_lines_tests() {
     require!(Need::Program("chromium"));
     let scratch = project();
     write(&scratch, "a/idle.c", "int idle(void) { return 0; }\n");
-    write(&scratch, "whole.c", "__attribute__((constructor)) void early(void) {}\n");
+    write(
+        &scratch,
+        "whole.c",
+        "__attribute__((constructor)) void early(void) {}\n",
+    );
     compile(&scratch, "sums", &["src/sums.c", "a/idle.c", "whole.c"]);
     run(&scratch, "", "./sums -");
     fs::rename(scratch.out(), scratch.join("base")).unwrap();
     run(&scratch, "--label <adds>", "./sums");
     let mut browser = browse(&scratch, "--by-test --diff base");
-    assert_eq!(browser.texts(NAMES), ["a/", "idle.c", "src/", "sums.c", "whole.c"]);
+    assert_eq!(
+        browser.texts(NAMES),
+        ["a/", "idle.c", "src/", "sums.c", "whole.c"]
+    );
     browser.press("Tab Tab Tab Enter Enter");
-    assert_eq!(browser.texts(NAMES), ["whole.c", "src/", "sums.c", "a/", "idle.c"]);
+    assert_eq!(
+        browser.texts(NAMES),
+        ["whole.c", "src/", "sums.c", "a/", "idle.c"]
+    );
     // Only one file has branches, and it comes first in both directions.
     for _ in 0..2 {
         browser.evaluate("document.querySelectorAll('#tree button')[3].click()");
@@ -104,7 +117,10 @@ fn the_keys_reach_the_tree_the_gaps_and_a_lines_tests() {
         ("ArrowLeft", "src/", 5),
     ] {
         browser.press(keys);
-        assert_eq!((focused(&mut browser), browser.texts(NAMES).len()), (name.into(), rows));
+        assert_eq!(
+            (focused(&mut browser), browser.texts(NAMES).len()),
+            (name.into(), rows)
+        );
     }
     browser.press("ArrowDown");
     browser.load(|it| it.press("Enter"));
@@ -114,11 +130,17 @@ fn the_keys_reach_the_tree_the_gaps_and_a_lines_tests() {
     }
     browser.press("Tab Tab Enter");
     assert_eq!(browser.texts("[popover] td"), ["<adds>"]);
-    assert_eq!(browser.texts("#L2 .tag, #L5 .tag, #L8 .tag"), ["new on host", "lost on host"]);
+    assert_eq!(
+        browser.texts("#L2 .tag, #L5 .tag, #L8 .tag"),
+        ["new on host", "lost on host"]
+    );
     browser.press("Escape");
     browser.load(|it| it.press("u"));
     browser.press("/ n o n e");
-    assert_eq!(browser.texts("#tree li, #no-match"), ["No file's path has this text."]);
+    assert_eq!(
+        browser.texts("#tree li, #no-match"),
+        ["No file's path has this text."]
+    );
 }
 
 #[test]
@@ -137,8 +159,14 @@ fn source_text_and_paths_stay_text_and_a_missing_file_is_said() {
     open_file(&mut browser, "onerror");
     assert_eq!(browser.texts("h1"), [name]);
     let last = format!("{comment}\\u{{202e}}\\u{{1b}}\u{fffd}");
-    assert_eq!(browser.texts(".line > code"), Vec::from_iter(SUMS.lines().chain([&*last])));
-    assert_eq!(browser.evaluate("document.querySelectorAll('img, body script').length"), 0);
+    assert_eq!(
+        browser.texts(".line > code"),
+        Vec::from_iter(SUMS.lines().chain([&*last]))
+    );
+    assert_eq!(
+        browser.evaluate("document.querySelectorAll('img, body script').length"),
+        0
+    );
 
     fs::remove_file(scratch.join("<b>/gone.c")).unwrap();
     write(&scratch, name, "int shorter;\n");
@@ -162,7 +190,11 @@ fn a_folder_of_ten_thousand_files_is_sorted_and_filtered() {
     let mut main = String::from("int f7777(void);\nint main(void) { return f7777(); }\n");
     for index in 0..10_000 {
         let name = format!("{index:04}.h");
-        write(&scratch, &name, format!("int f{index}(void) {{ return 0; }}\n"));
+        write(
+            &scratch,
+            &name,
+            format!("int f{index}(void) {{ return 0; }}\n"),
+        );
         main += &format!("#include \"{name}\"\n");
     }
     write(&scratch, "main.c", main);
@@ -173,7 +205,13 @@ fn a_folder_of_ten_thousand_files_is_sorted_and_filtered() {
     assert_eq!(browser.evaluate(count), 10_001);
     browser.press("Tab Tab Tab Enter Enter");
     let first = "[...document.querySelectorAll('#tree li')].slice(0, 3).map(it => it.dataset.path)";
-    assert_eq!(browser.evaluate(first), json!(["7777.h", "main.c", "0000.h"]));
+    assert_eq!(
+        browser.evaluate(first),
+        json!(["7777.h", "main.c", "0000.h"])
+    );
     open_file(&mut browser, "9999");
-    assert_eq!(browser.texts("#L1 .count, #L1 code"), ["0", "int f9999(void) { return 0; }"]);
+    assert_eq!(
+        browser.texts("#L1 .count, #L1 code"),
+        ["0", "int f9999(void) { return 0; }"]
+    );
 }

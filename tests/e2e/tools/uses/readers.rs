@@ -11,7 +11,13 @@ use crate::tools::{classify, collected_on_gpu, words};
 fn read_by_gcovr(scratch: &Scratch) -> Value {
     profdrain(scratch, "report out --format cobertura -o coverage.xml").succeed();
     let mut gcovr = scratch.command(tool(Toolchain::Readers, "gcovr"));
-    gcovr.args(["--cobertura-add-tracefile", "coverage.xml", "--filter", ".*", "--json"]);
+    gcovr.args([
+        "--cobertura-add-tracefile",
+        "coverage.xml",
+        "--filter",
+        ".*",
+        "--json",
+    ]);
     serde_json::from_str::<Value>(&gcovr.succeed().stdout).unwrap()["files"].take()
 }
 
@@ -27,9 +33,15 @@ fn gcovr_reads_the_lines_branches_and_odd_names_of_cobertura() {
     assert_eq!(files[0]["file"], r#"src/<a href="x">&amp;]]>\u{1}\n é.c"#);
     let lines = files[0]["lines"].as_array().unwrap();
     let counts = Vec::from_iter(lines.iter().map(|it| &it["count"]));
-    assert_eq!(json!(counts), json!([2, 2, 2, 0, 0, 0, 0, 0, 0, 2, 2, 2, 0, 2]));
+    assert_eq!(
+        json!(counts),
+        json!([2, 2, 2, 0, 0, 0, 0, 0, 0, 2, 2, 2, 0, 2])
+    );
     let branches = lines[10]["branches"].as_array().unwrap();
-    assert_eq!(Vec::from_iter(branches.iter().map(|it| it["count"] != 0)), [true, false]);
+    assert_eq!(
+        Vec::from_iter(branches.iter().map(|it| it["count"] != 0)),
+        [true, false]
+    );
 }
 
 #[test]
@@ -45,6 +57,12 @@ fn gcovr_and_genhtml_read_the_host_and_the_gpu_from_one_file() {
     let mut genhtml = scratch.command("genhtml");
     let finished = (genhtml.args(["--branch-coverage", "-o", "pages", "lcov.info"])).succeed();
     assert_eq!(finished.stderr, "");
-    assert_eq!(words(&finished.stdout, "lines...")[2..5], ["(15", "of", "15"]);
-    assert_eq!(words(&finished.stdout, "branches...")[2..5], ["(7", "of", "8"]);
+    assert_eq!(
+        words(&finished.stdout, "lines...")[2..5],
+        ["(15", "of", "15"]
+    );
+    assert_eq!(
+        words(&finished.stdout, "branches...")[2..5],
+        ["(7", "of", "8"]
+    );
 }

@@ -22,7 +22,11 @@ fn the_summary_lists_the_missing_lines_on_request() {
 #[test]
 fn each_threshold_passes_at_its_figure_and_fails_above_it() {
     let scratch = project();
-    write(&scratch, "half.c", "int idle(void) { return 0; }\n__attribute__((constructor)) void early(void) {}\n");
+    write(
+        &scratch,
+        "half.c",
+        "int idle(void) { return 0; }\n__attribute__((constructor)) void early(void) {}\n",
+    );
     compile(&scratch, "sums", &["src/sums.c", "half.c"]);
     run(&scratch, "", "./sums");
     run(&scratch, "", "./sums -");
@@ -47,7 +51,11 @@ fn each_threshold_passes_at_its_figure_and_fails_above_it() {
 #[test]
 fn one_flag_leaves_out_the_sources_of_rusts_toolchain_and_registry() {
     let scratch = Scratch::new();
-    let sysroot = scratch.command("rustc").arg("--print=sysroot").succeed().stdout;
+    let sysroot = scratch
+        .command("rustc")
+        .arg("--print=sysroot")
+        .succeed()
+        .stdout;
     let folders = [
         "home/registry/src/index.crates.io-1949cf8c6b5b557f/dep-1.0.0",
         "home/git/checkouts/dep-0123456789abcdef/abcdef0",
@@ -61,9 +69,16 @@ fn one_flag_leaves_out_the_sources_of_rusts_toolchain_and_registry() {
         modules += &format!("#[path = \"{folder}/lib.rs\"] mod m{index};\n");
         calls += &format!("m{index}::call();");
     }
-    write(&scratch, "main.rs", format!("{modules}fn main() {{ {calls} }}\n"));
+    write(
+        &scratch,
+        "main.rs",
+        format!("{modules}fn main() {{ {calls} }}\n"),
+    );
     let mut rustc = scratch.command(format!("{}/bin/rustc", sysroot.trim()));
-    let remap = format!("--remap-path-prefix=remapped=/rustc/{}/library", "5".repeat(40));
+    let remap = format!(
+        "--remap-path-prefix=remapped=/rustc/{}/library",
+        "5".repeat(40)
+    );
     (rustc.args(["-Cinstrument-coverage", "main.rs", &remap])).succeed();
     run(&scratch, "", "./main");
     let files = |option| host(&scratch, option)["coverage"]["files"].take();

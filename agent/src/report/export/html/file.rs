@@ -23,7 +23,10 @@ impl<'a> SourceFile<'a> {
                 sides.or_insert_with(|| vec![None; columns.len()])[index] = Some(file);
             }
         }
-        (by_path.into_iter().map(|(path, sides)| Self { path, sides })).collect()
+        (by_path
+            .into_iter()
+            .map(|(path, sides)| Self { path, sides }))
+        .collect()
     }
 
     /// The compilation targets that have it.

@@ -68,7 +68,9 @@ impl<'a> Listing<'a> {
                 let on_line = branches.entry(branch.span.start.line).or_default();
                 on_line.push((column.target, branch));
             }
-            let Some(by_test) = column.tests else { continue };
+            let Some(by_test) = column.tests else {
+                continue;
+            };
             let tests = tests.get_or_insert_with(|| vec![Vec::new(); lines]);
             for (name, ran) in by_test.in_file(&file.path) {
                 for (first, last) in ran.within(1, lines as u32) {
@@ -96,14 +98,19 @@ impl<'a> Listing<'a> {
             taken.note(1, count != 0);
         }
         let unrun = unrun(&self.files, number, text);
-        let is_whole = !counts.contains(&Some(0)) && taken.covered == taken.count && unrun.is_empty();
+        let is_whole =
+            !counts.contains(&Some(0)) && taken.covered == taken.count && unrun.is_empty();
         let tone = counts.iter().flatten().max().map(|&most| match most {
             0 => "poor",
             _ if is_whole => "good",
             _ => "fair",
         });
-        let starts_gap = tone.is_some() && !std::mem::replace(&mut self.is_in_gap, !is_whole) && !is_whole;
-        let is_in_flight = self.files.iter().any(|it| it.in_flight.binary_search(&number).is_ok());
+        let starts_gap =
+            tone.is_some() && !std::mem::replace(&mut self.is_in_gap, !is_whole) && !is_whole;
+        let is_in_flight = self
+            .files
+            .iter()
+            .any(|it| it.in_flight.binary_search(&number).is_ok());
         let mut shown = 0;
         html! {
             div.line id={ "L" (number) } {
@@ -190,8 +197,14 @@ fn branch_button(number: u32, text: &[u8], branches: &[(&str, &Branch)], taken: 
 fn condition(branch: &Branch, line: &[u8]) -> String {
     let (start, end) = (branch.span.start, branch.span.end);
     let offset = |column: u32| (column.saturating_sub(1) as usize).min(line.len());
-    let last = if end.line == start.line { end.column } else { u32::MAX };
-    let text = line.get(offset(start.column)..offset(last)).unwrap_or_default();
+    let last = if end.line == start.line {
+        end.column
+    } else {
+        u32::MAX
+    };
+    let text = line
+        .get(offset(start.column)..offset(last))
+        .unwrap_or_default();
     let is_cut = end.line != start.line || text.len() > MAX_CONDITION_BYTES;
     visible(&text[..text.len().min(MAX_CONDITION_BYTES)]) + if is_cut { "…" } else { "" }
 }

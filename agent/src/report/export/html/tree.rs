@@ -113,8 +113,13 @@ impl Tree<'_> {
 
 /// The files are sorted, so the first and the last tell.
 fn shared_folder(files: &[SourceFile<'_>]) -> PathBuf {
-    let [first, last] = [files.first(), files.last()]
-        .map(|file| file.and_then(|it| it.path.parent()).unwrap_or(Path::new("")));
-    let shared = first.iter().zip(last).take_while(|(one, other)| one == other);
+    let [first, last] = [files.first(), files.last()].map(|file| {
+        file.and_then(|it| it.path.parent())
+            .unwrap_or(Path::new(""))
+    });
+    let shared = first
+        .iter()
+        .zip(last)
+        .take_while(|(one, other)| one == other);
     shared.map(|(name, _)| name).collect()
 }
