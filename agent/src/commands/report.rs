@@ -70,6 +70,10 @@ pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
         let name = args.format.name();
         bail!("--format {name} works out no coverage; use {flag} with another format");
     }
+    ensure!(
+        global.json || !args.request.wants_segments(),
+        "--segments adds to the output of --json; give both"
+    );
     let folder = args.output.as_deref().unwrap_or(Path::new(DEFAULT_OUTPUT));
     let product = match args.format {
         Format::Summary => Product::Summary,

@@ -17,6 +17,7 @@ mod output;
 mod patch;
 mod per_test;
 mod programs;
+mod segments;
 mod selection;
 mod source_text;
 mod stored;

@@ -43,6 +43,9 @@ pub(super) struct Questions {
     /// List each file's lines that did not run
     #[arg(short = 'm', long)]
     pub(super) show_missing_lines: bool,
+    /// With --json, also give the count of each stretch of each line
+    #[arg(long, conflicts_with = "patch")]
+    pub(super) segments: bool,
     /// Also work out what each test ran; a test is a label, or else a command line
     #[arg(long)]
     pub(super) by_test: bool,
@@ -78,6 +81,10 @@ impl Request {
             ("--which-tests", !self.questions.which_tests.is_empty()),
             ("--diff", !self.questions.diff.is_empty()),
         ])
+    }
+
+    pub(crate) fn wants_segments(&self) -> bool {
+        self.questions.segments
     }
 
     pub(crate) fn chooses_runs(&self) -> bool {

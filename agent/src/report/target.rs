@@ -13,6 +13,7 @@ use super::notes::Notes;
 use super::options::{Product, Sources};
 use super::per_test::per_test;
 use super::programs::note_mixed_programs;
+use super::segments::FileSegments;
 use super::tools::{Progress, Tools};
 use crate::coverage::Coverage;
 use crate::format::HOST;
@@ -31,6 +32,8 @@ pub(super) struct TargetReport {
     pub(super) tests: Option<ByTest>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) diff: Option<Vec<FileDifference>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) segments: Option<Vec<FileSegments>>,
     /// Whether `coverage` has only the lines that a patch changes.
     #[serde(skip)]
     pub(super) is_patch: bool,
@@ -117,6 +120,7 @@ impl Results {
             hottest: hottest.finish(),
             tests,
             diff: None,
+            segments: None,
             is_patch: false,
         })
     }

@@ -8,6 +8,7 @@ use super::export::column::Column;
 use super::export::{cobertura, html, lcov};
 use super::options::{Product, Request, Sources};
 use super::patch::Patch;
+use super::segments;
 use super::target::TargetReport;
 
 impl Report {
@@ -36,6 +37,9 @@ impl Report {
                 shows_progress,
             )?;
             report.compare_with(base);
+        }
+        for target in report.targets.iter_mut().filter(|_| questions.segments) {
+            target.segments = target.coverage.as_ref().map(segments::of);
         }
         if let Some(patch) = &patch {
             report.narrow_to(patch)?;

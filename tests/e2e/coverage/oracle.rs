@@ -69,7 +69,11 @@ impl Oracle<'_> {
         assert_same(&records(&own), &records(&theirs), &context);
 
         let parse = |text: String| serde_json::from_str::<Value>(&text).unwrap();
-        let own = parse(ours(&["--json", "--segments"]))["targets"][0]["coverage"].take();
+        let mut part = parse(ours(&["--json", "--segments"]))["targets"][0].take();
+        let mut own = part["coverage"].take();
+        for (index, file) in own["files"].as_array_mut().unwrap().iter_mut().enumerate() {
+            file["segments"] = part["segments"][index]["segments"].take();
+        }
         let mut theirs =
             parse(export(&["--skip-expansions", "--skip-functions"]))["data"][0].take();
         assert_same(&facts(&own, "path"), &facts(&theirs, "filename"), &context);

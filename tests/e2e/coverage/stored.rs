@@ -119,7 +119,7 @@ fn the_daemon_keeps_mappings_through_its_sums_and_stores_none_that_it_turns_down
     let scratch = &machine.scratch;
     let [one, other, unwanted] = ["one", "other", "unwanted"]
         .map(|name| compile(scratch, name, THRICE, &["-Wl,--build-id=none"]));
-    let config = "size_limit = '12kB'\n[exclude]\nexecutables = ['**/unwanted']";
+    let config = "size_limit = '12kB'\n[filter]\nexecutables = ['one', 'other']";
     fs::write(scratch.join("profdrain.toml"), config).unwrap();
     let daemon = machine.daemon(&["--config", "profdrain.toml"]);
     let script = r#"for run in $(seq 20); do "$0"; "$1"; "$1"; "$2"; done"#;
