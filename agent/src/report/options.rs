@@ -106,10 +106,10 @@ pub(super) struct Sources {
     pub(super) path_equivalence: Option<(String, String)>,
     /// Leave out the source files whose paths match; may be repeated
     #[arg(long, value_name = "REGEX")]
-    ignore_filename_regex: Vec<String>,
+    pub(super) ignore_filename_regex: Vec<String>,
     /// Leave out the sources of the Rust toolchain, and of crates from a registry or from git
     #[arg(long)]
-    ignore_rust_deps: bool,
+    pub(super) ignore_rust_deps: bool,
     /// This and the next do not hold for the base of `--diff`.
     #[arg(skip)]
     pub(super) selection: Selection,
