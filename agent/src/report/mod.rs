@@ -17,6 +17,7 @@ mod output;
 mod patch;
 mod per_test;
 mod programs;
+mod segments;
 mod selection;
 mod source_text;
 mod stored;
@@ -94,7 +95,7 @@ impl Report {
             sample_profiles,
         } = inputs::gather(folders, &sources.selection, is_wanted, notes);
         if !matches!(product, Product::Profdata(_)) {
-            stored::attach(&mut targets, is_named, notes);
+            stored::attach(&mut targets, &sources.object, is_named, notes);
         }
         targets.retain(|target| is_wanted(&target.name));
         match product {
