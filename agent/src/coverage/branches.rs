@@ -11,13 +11,17 @@ pub(crate) struct Branch {
     pub(crate) span: Span,
     /// How often it was true, and how often false. None for an outcome that cannot happen.
     pub(crate) outcomes: [Option<u64>; 2],
+    /// Whether lcov has it added to the one before. Newer releases of `llvm-cov` do that with the
+    /// conditions of one use of a macro.
+    pub(crate) joins_previous: bool,
 }
 
 /// A position in the file, or one within the macro that is used at another place.
 #[derive(Default)]
 struct Place {
     inner: BTreeMap<Position, usize>,
-    branches: Vec<Branch>,
+    /// The condition that starts here, and then by their positions those of the macro used here.
+    branches: BTreeMap<Option<Position>, Vec<Branch>>,
 }
 
 /// The first is the file itself.
@@ -35,7 +39,8 @@ pub(super) fn branches(file: usize, instances: &[&Instance]) -> Vec<Branch> {
                 && instance.files[region.file as usize] == file
                 && is_listed(region.file)
             {
-                places.add(0, region.span, instance, index);
+                let place = places.at(0, region.span.start);
+                places.add((place, None), region.span, instance, index);
             }
         }
     }
@@ -50,7 +55,9 @@ pub(super) fn branches(file: usize, instances: &[&Instance]) -> Vec<Branch> {
                         let place = places.at(outer, region.span.start);
                         pending.push((expanded, place, used_at.or(Some(region.span))));
                     }
-                    (Kind::Branch, Some(span)) => places.add(outer, span, instance, index),
+                    (Kind::Branch, Some(span)) => {
+                        places.add((outer, Some(region.span.start)), span, instance, index);
+                    }
                     _ => {}
                 }
             }
@@ -58,7 +65,11 @@ pub(super) fn branches(file: usize, instances: &[&Instance]) -> Vec<Branch> {
     }
     let (mut listed, mut pending) = (Vec::new(), vec![0]);
     while let Some(place) = pending.pop().map(|index| &places.0[index]) {
-        listed.extend(place.branches.iter().filter(|it| it.outcomes != [None; 2]));
+        let first = listed.len();
+        listed.extend((place.branches.values().flatten()).filter(|it| it.outcomes != [None; 2]));
+        if let Some(Branch { joins_previous, .. }) = listed.get_mut(first) {
+            *joins_previous = false;
+        }
         pending.extend(place.inner.values().rev());
     }
     listed
@@ -75,16 +86,22 @@ impl Places {
     }
 
     /// Newer releases of `llvm-cov` add up the instantiations, and older ones list each.
-    fn add(&mut self, outer: usize, span: Span, instance: &Instance, region: usize) {
-        let place = self.at(outer, instance.function().regions[region].span.start);
-        let (branches, outcomes) = (&mut self.0[place].branches, instance.outcomes(region));
+    fn add(
+        &mut self,
+        (place, within): (usize, Option<Position>),
+        span: Span,
+        instance: &Instance,
+        region: usize,
+    ) {
+        let branches = self.0[place].branches.entry(within).or_default();
+        let (outcomes, is_newer) = (instance.outcomes(region), instance.raw_version >= 10);
         let most = if instance.has_byte_counters {
             1
         } else {
             u64::MAX
         };
         match branches.first_mut() {
-            Some(sum) if instance.raw_version >= 10 => {
+            Some(sum) if is_newer => {
                 for (sum, more) in sum.outcomes.iter_mut().zip(outcomes) {
                     if let Some(more) = more {
                         let own = sum.unwrap_or(0);
@@ -92,7 +109,11 @@ impl Places {
                     }
                 }
             }
-            _ => branches.push(Branch { span, outcomes }),
+            _ => branches.push(Branch {
+                span,
+                outcomes,
+                joins_previous: is_newer,
+            }),
         }
     }
 }

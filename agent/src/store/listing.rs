@@ -16,7 +16,6 @@ use crate::table::counted;
 use crate::text::Text;
 
 pub(crate) struct Listing {
-    pub(crate) folder: Folder,
     /// By pid, without the profiles whose files are gone or damaged.
     pub(crate) manifests: Vec<Manifest>,
     /// What is there but cannot be used, and what should be there and is not.
@@ -138,7 +137,6 @@ impl Listing {
             ));
         }
         Ok(Self {
-            folder,
             manifests,
             problems,
         })

@@ -2,7 +2,7 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::Path;
 use std::slice;
 
 use profdrain_tests::Compiler::{self, *};
@@ -38,7 +38,7 @@ fn workload(compiler: Compiler) -> Build {
 }
 
 /// Two runs, of which the second has an argument.
-fn run_twice(program: &PathBuf) -> Scratch {
+fn run_twice(program: &Path) -> Scratch {
     let scratch = Scratch::new();
     patient_run(&scratch, [program]).succeed();
     patient_run(&scratch, [program]).arg("1").succeed();

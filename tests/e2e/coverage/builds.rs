@@ -39,7 +39,6 @@ fn a_hip_unit_that_is_never_launched_has_its_lines_at_0() {
     for build in [
         build(Clang22).coverage(),
         build(Clang23).coverage(),
-        build(Clang22).coverage().flags(["--offload-compress"]),
         build(Clang22).flags(device_alone.concat()),
         // A kind of GPU that nothing ran on is left out.
         build(Clang22).coverage().flags(["--offload-arch=gfx1030"]),
@@ -62,7 +61,9 @@ fn a_hip_unit_that_is_never_launched_has_its_lines_at_0() {
 #[test]
 fn a_hip_suite_on_a_machine_with_no_gpu_fails_its_threshold() {
     let scratch = Scratch::new();
-    let program = Build::new(Clang22, "life/no_launch.hip").coverage();
+    let program = Build::new(Clang22, "life/no_launch.hip")
+        .coverage()
+        .flags(["--offload-compress"]);
     let mut run = patient_run(&scratch, [program.executable()]);
     let run = run.env("ROCR_VISIBLE_DEVICES", "").succeed();
     assert_eq!(run.stdout, "0 GPUs\n");
@@ -97,17 +98,24 @@ fn cargo_test_with_doctests_gives_a_report() {
 #[test]
 fn a_function_whose_counters_do_not_fit_its_mapping_is_explained() {
     let scratch = Scratch::new();
-    // The linker drops the mapping of the weak definition, and here the other has none.
-    let strong = "int pick(int x) { if (x) return 1; if (x > 1) return 2; return 0; }\n";
-    compile(&scratch, "strong", strong, &["-c", "-fno-coverage-mapping"]);
-    let weak = "__attribute__((weak)) int pick(int x) { return x ? 3 : 4; }
-int main(void) { return pick(0); }
+    // Two definitions of one inline function. The linker keeps the first, which has no mapping.
+    let first = "inline int pick(int x) { if (x) return 1; if (x > 1) return 2; return 0; }
+int use() { return pick(1); }
 ";
-    let program = compile(&scratch, "weak", weak, &["strong"]);
+    compile(
+        &scratch,
+        "first",
+        first,
+        &["-xc++", "-c", "-fno-coverage-mapping"],
+    );
+    let second = "inline int pick(int x) { return x ? 3 : 0; }
+int main() { return pick(0); }
+";
+    let program = compile(&scratch, "second", second, &["first", "-xc++"]);
     patient_run(&scratch, [program]).succeed();
     let finished = report(&scratch).arg("--json").succeed();
     let finished = (finished.assert_stderr_has("left out 1 function of"))
-        .assert_stderr_has("such as pick, whose counters do not fit");
+        .assert_stderr_has("such as pick(int), whose counters do not fit");
     let shown: Value = serde_json::from_str(&finished.stdout).unwrap();
     let functions = &shown["targets"][0]["coverage"]["totals"]["functions"];
     assert_eq!(*functions, json!({"count": 1, "covered": 1}));

@@ -55,8 +55,8 @@ fn compile(scratch: &Scratch, name: &str, text: &str, flags: &[&str]) -> PathBuf
     fs::write(&source, text).unwrap();
     (scratch.command(tool(Toolchain::Llvm22, "clang")))
         .args(["-fprofile-instr-generate", "-fcoverage-mapping", "-o", name])
-        .arg(source)
         .args(flags)
+        .arg(source)
         .succeed();
     scratch.join(name)
 }

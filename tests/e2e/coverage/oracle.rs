@@ -6,12 +6,11 @@ use std::fmt::Write;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use profdrain_tests::{Compiler, RawProfile, Scratch, Start, Toolchain, tool};
+use profdrain_tests::{Compiler, RawProfile, Scratch, Start, Toolchain, profiles, tool};
 use serde_json::Value;
 
 use super::report;
 
-const SINGLE_BYTE_COUNTERS: u64 = 1 << 60;
 const MEASURES: [&str; 5] = ["lines", "functions", "regions", "branches", "mcdc"];
 
 /// What llvm-cov gets.
@@ -66,7 +65,11 @@ impl Oracle<'_> {
         };
         let context = format!("{:?}, {}", self.compiler, self.objects[0].display());
         let [own, theirs] = [ours(&["--format", "lcov"]), export(&["--format=lcov"])];
-        assert_same(&records(&own), &records(&theirs), &context);
+        let leeway = Leeway {
+            has_byte_counters: has_byte_counters(&profiles(scratch.out(), target)[0]),
+            has_unordered_branches: self.llvm() != Toolchain::Llvm22,
+        };
+        assert_same(&leeway.records(&own), &leeway.records(&theirs), &context);
 
         let parse = |text: String| serde_json::from_str::<Value>(&text).unwrap();
         let mut part = parse(ours(&["--json", "--segments"]))["targets"][0].take();
@@ -76,16 +79,23 @@ impl Oracle<'_> {
         }
         let mut theirs =
             parse(export(&["--skip-expansions", "--skip-functions"]))["data"][0].take();
-        assert_same(&facts(&own, "path"), &facts(&theirs, "filename"), &context);
+        let [own_facts, their_facts] =
+            [(&own, "path"), (&theirs, "filename")].map(|it| leeway.facts(it.0, it.1));
+        assert_same(&own_facts, &their_facts, &context);
         let lines = &theirs["totals"]["lines"];
         assert!(lines["covered"].as_u64() > Some(0), "{context}");
         theirs["totals"].take()
     }
 }
 
+/// Bit 60 of the version word.
+fn has_byte_counters(file: &Path) -> bool {
+    fs::read(file).unwrap()[15] & 0x10 != 0
+}
+
 fn as_text(file: &Path) -> String {
     let (mut text, profiles) = (String::new(), RawProfile::read_all(file));
-    if profiles[0].version_word & SINGLE_BYTE_COUNTERS != 0 {
+    if has_byte_counters(file) {
         text += ":single_byte_coverage\n";
     }
     for function in profiles.iter().flat_map(|it| &it.functions) {
@@ -104,32 +114,91 @@ fn as_text(file: &Path) -> String {
 /// For each source file.
 type Facts = BTreeMap<String, Vec<String>>;
 
-/// Sorted, since the order of functions means nothing.
-fn records(lcov: &str) -> Facts {
-    let record = |text: &str| {
-        let mut lines = text.lines().filter(|line| !line.starts_with("TN:"));
-        let file = lines.next()?.to_owned();
-        let mut lines: Vec<_> = lines.map(String::from).collect();
-        lines.sort();
-        Some((file, lines))
-    };
-    lcov.split("end_of_record\n").filter_map(record).collect()
+/// Where llvm-cov's output has more in it than the program's run.
+struct Leeway {
+    /// It then adds up runs and instantiations, though a counter only says that something has run.
+    has_byte_counters: bool,
+    /// Older releases number the conditions of a line in the order that an unstable sort leaves.
+    has_unordered_branches: bool,
 }
 
-fn facts(coverage: &Value, path: &str) -> Facts {
-    let sums = |summary: &Value| {
-        MEASURES.map(|measure| {
-            let number = |name| summary[measure][name].as_u64().unwrap_or(0);
-            format!("{measure} {}/{}", number("covered"), number("count"))
-        })
-    };
-    let files = coverage["files"].as_array().unwrap().iter().map(|file| {
-        let segments = file["segments"].as_array().unwrap().iter();
-        let facts = segments.map(Value::to_string).chain(sums(&file["summary"]));
-        (file[path].to_string(), facts.collect())
-    });
-    let totals = ("totals".into(), sums(&coverage["totals"]).into());
-    files.chain([totals]).collect()
+impl Leeway {
+    fn count(&self, count: u64) -> u64 {
+        match self.has_byte_counters {
+            true => count.min(1),
+            false => count,
+        }
+    }
+
+    /// Sorted, since the order of functions means nothing.
+    fn records(&self, lcov: &str) -> Facts {
+        let record = |text: &str| {
+            let mut lines = text.lines().filter(|line| !line.starts_with("TN:"));
+            let file = lines.next()?.to_owned();
+            let mut facts = Vec::new();
+            while let Some(line) = lines.next() {
+                facts.push(match line.starts_with("BRDA:") {
+                    true => self.condition([line, lines.next()?]),
+                    false => self.fields(line).join(","),
+                });
+            }
+            facts.sort();
+            Some((file, facts))
+        };
+        lcov.split("end_of_record\n").filter_map(record).collect()
+    }
+
+    fn fields(&self, line: &str) -> Vec<String> {
+        let mut fields: Vec<_> = line.split([':', ',']).map(String::from).collect();
+        let at = match &*fields[0] {
+            "FNDA" => 1,
+            "DA" => 2,
+            "BRDA" if fields[4] != "-" => 4,
+            _ => return fields,
+        };
+        fields[at] = self.count(fields[at].parse().unwrap()).to_string();
+        fields
+    }
+
+    fn condition(&self, outcomes: [&str; 2]) -> String {
+        let outcomes = outcomes.map(|line| {
+            let mut fields = self.fields(line);
+            if self.has_unordered_branches {
+                fields.drain(2..4);
+            }
+            fields.join(",")
+        });
+        outcomes.join(" ")
+    }
+
+    fn segments(&self, file: &Value) -> Vec<Value> {
+        let mut segments = file["segments"].as_array().unwrap().clone();
+        for segment in &mut segments {
+            segment[2] = self.count(segment[2].as_u64().unwrap()).into();
+        }
+        // Neither has a segment that only goes on with the count before it.
+        segments.dedup_by(|later, kept| {
+            let goes_on = (&later[2], &later[3]) == (&kept[2], &kept[3]);
+            self.has_byte_counters && goes_on && later[4] == false && kept[4] == false
+        });
+        segments
+    }
+
+    fn facts(&self, coverage: &Value, path: &str) -> Facts {
+        let sums = |summary: &Value| {
+            MEASURES.map(|measure| {
+                let number = |name| summary[measure][name].as_u64().unwrap_or(0);
+                format!("{measure} {}/{}", number("covered"), number("count"))
+            })
+        };
+        let files = coverage["files"].as_array().unwrap().iter().map(|file| {
+            let segments = self.segments(file).into_iter().map(|it| it.to_string());
+            let facts = segments.chain(sums(&file["summary"]));
+            (file[path].to_string(), facts.collect())
+        });
+        let totals = ("totals".into(), sums(&coverage["totals"]).into());
+        files.chain([totals]).collect()
+    }
 }
 
 /// Shows a few differences, and not megabytes.

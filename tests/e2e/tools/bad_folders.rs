@@ -4,7 +4,9 @@ use std::fs;
 
 use profdrain_tests::Compiler::{Clang22, Clang23};
 use profdrain_tests::Toolchain::{Llvm14, Llvm22};
-use profdrain_tests::{Build, Scratch, Start, gpu_arch, prefix, profiles, source_path, tool};
+use profdrain_tests::{
+    Build, Scratch, Start, forget_mappings, gpu_arch, prefix, profiles, source_path, tool,
+};
 
 use super::report::{CONDITION, line_count};
 use super::{classify, collected, json, report, report_with, thirds, words};
@@ -28,6 +30,7 @@ fn a_changed_or_missing_binary_is_named_and_can_be_given() {
     let original = classify(Clang22).coverage().executable();
     let program = scratch.copy(&original, "app");
     scratch.profdrain_run(scratch.on_gpu(&program)).succeed();
+    forget_mappings(&scratch.out());
     let lcov = || {
         let mut command = report(&scratch);
         command.args(["--format", "lcov"]);

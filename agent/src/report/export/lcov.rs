@@ -39,8 +39,11 @@ fn write_branches(out: &mut impl Write, file: &FileCoverage) -> io::Result<()> {
     for on_line in (file.branches).chunk_by(|one, next| one.span.start.line == next.span.start.line)
     {
         let line = on_line[0].span.start.line;
-        for (block, branch) in on_line.iter().enumerate() {
-            let counts = branch.outcomes.map(|count| count.unwrap_or(0));
+        for (block, joined) in on_line.chunk_by(|_, next| next.joins_previous).enumerate() {
+            let counts = [0, 1].map(|side| {
+                let outcomes = joined.iter().filter_map(|it| it.outcomes[side]);
+                outcomes.fold(0, u64::saturating_add)
+            });
             for (number, count) in (2 * block..).zip(counts) {
                 match counts {
                     [0, 0] => writeln!(out, "BRDA:{line},{block},{number},-")?,
