@@ -1,4 +1,4 @@
-//! Finding and running `llvm-profdata` and `llvm-cov`.
+//! Finding and running `llvm-profdata`.
 
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
@@ -14,7 +14,6 @@ use tracing::debug;
 use crate::text::Text;
 
 const PROFDATA: &str = "llvm-profdata";
-const COV: &str = "llvm-cov";
 
 /// One installation of the tools.
 #[derive(Debug, Serialize)]
@@ -22,8 +21,6 @@ pub(crate) struct Llvm {
     pub(crate) release: u32,
     #[serde(serialize_with = "lossy")]
     pub(crate) profdata: PathBuf,
-    #[serde(skip)]
-    pub(crate) cov: Option<PathBuf>,
 }
 
 fn lossy<S: Serializer>(path: &Path, out: S) -> Result<S::Ok, S::Error> {
@@ -121,10 +118,8 @@ impl Llvm {
         let said = run(Command::new(&profdata).args(["merge", "--version"])).ok()?;
         let said = String::from_utf8_lossy(&said.stdout);
         let (_, version) = said.split_once("LLVM version ")?;
-        let cov = profdata.with_file_name(format!("{COV}{}", suffix(&profdata)?));
         Some(Self {
             release: version.split('.').next()?.parse().ok()?,
-            cov: cov.is_file().then_some(cov),
             profdata,
         })
     }
@@ -146,9 +141,7 @@ pub(super) fn run(command: &mut Command) -> anyhow::Result<Output> {
 /// The lines of a tool's stderr.
 pub(super) fn complaints(output: &Output) -> impl Iterator<Item = String> {
     let said = String::from_utf8_lossy(&output.stderr);
-    // `llvm-cov` colours its messages whenever it writes HTML.
-    let plain = console::strip_ansi_codes(&said);
-    let lines = plain.lines().filter(|line| !line.is_empty());
+    let lines = said.lines().filter(|line| !line.is_empty());
     let bare = lines.map(|line| {
         line.trim_start_matches("warning: ")
             .trim_start_matches("error: ")

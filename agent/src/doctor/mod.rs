@@ -115,7 +115,6 @@ fn rocm() -> Check {
 fn tools(installed: &[Llvm]) -> Vec<Check> {
     const NAME: &str = "LLVM tools";
     let mut preferred: Vec<_> = installed.iter().collect();
-    preferred.sort_by_key(|llvm| llvm.cov.is_none());
     let mut releases = BTreeSet::new();
     preferred.retain(|llvm| releases.insert(llvm.release));
     let check = |llvm: &Llvm| {
@@ -123,18 +122,13 @@ fn tools(installed: &[Llvm]) -> Vec<Check> {
         let mut versions = Format::ALL.iter().map(|format| format.raw_version);
         match versions.find(|&version| llvm::releases_of(version).contains(&llvm.release)) {
             None => Check::limited(NAME, format!("{found}, is too old"), HOW_TO_INSTALL),
-            Some(_) if llvm.cov.is_none() => Check::limited(
-                NAME,
-                format!("{found}, has no llvm-cov beside it"),
-                HOW_TO_INSTALL,
-            ),
             Some(version) => Check::ok(NAME, format!("{found}, reads raw version {version}")),
         }
     };
     match preferred[..] {
         [] => vec![Check::limited(
             NAME,
-            "not found; only `report` needs them",
+            "not found; only `report --format profdata` needs them",
             HOW_TO_INSTALL,
         )],
         _ => preferred.into_iter().map(check).collect(),

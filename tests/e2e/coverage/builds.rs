@@ -40,6 +40,11 @@ fn a_hip_unit_that_is_never_launched_has_its_lines_at_0() {
         build(Clang22).coverage(),
         build(Clang23).coverage(),
         build(Clang22).flags(device_alone.concat()),
+        build(Clang22).coverage().flags([
+            "-fgpu-rdc",
+            "-Xoffload-linker",
+            "--allow-multiple-definition",
+        ]),
         // A kind of GPU that nothing ran on is left out.
         build(Clang22).coverage().flags(["--offload-arch=gfx1030"]),
     ] {
