@@ -201,14 +201,15 @@ fn a_folder_of_ten_thousand_files_is_sorted_and_filtered() {
     compile(&scratch, "many", &["main.c"]);
     run(&scratch, "", "./many");
     let mut browser = browse(&scratch, "");
-    let count = "document.querySelectorAll('#tree li:not([hidden])').length";
-    assert_eq!(browser.evaluate(count), 10_001);
+    let names = browser.texts(NAMES);
+    assert_eq!(names, Vec::from_iter((0..200).map(|it| format!("{it:04}.h"))));
+    assert_eq!(browser.texts(".more"), ["Show more of the other 9,801"]);
     browser.press("Tab Tab Tab Enter Enter");
-    let first = "[...document.querySelectorAll('#tree li')].slice(0, 3).map(it => it.dataset.path)";
-    assert_eq!(
-        browser.evaluate(first),
-        json!(["7777.h", "main.c", "0000.h"])
-    );
+    assert_eq!(browser.texts(NAMES)[..3], ["7777.h", "main.c", "0000.h"]);
+    browser.evaluate("document.querySelector('.more').focus()");
+    browser.press("Enter");
+    assert_eq!(focused(&mut browser), "0198.h");
+    assert_eq!(browser.texts(NAMES).len(), 400);
     open_file(&mut browser, "9999");
     assert_eq!(
         browser.texts("#L1 .count, #L1 code"),

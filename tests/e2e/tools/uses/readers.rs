@@ -30,7 +30,9 @@ fn gcovr_reads_the_lines_branches_and_odd_names_of_cobertura() {
     run(&scratch, "", "./sums");
     run(&scratch, "", "./sums");
     let files = read_by_gcovr(&scratch);
-    assert_eq!(files[0]["file"], r#"src/<a href="x">&amp;]]>\u{1}\n é.c"#);
+    // gcovr takes a backslash for the separator of Windows.
+    let expected = r#"src/<a href="x">&amp;]]>\u{1}\n é.c"#.replace('\\', "/");
+    assert_eq!(files[0]["file"], expected);
     let lines = files[0]["lines"].as_array().unwrap();
     let counts = Vec::from_iter(lines.iter().map(|it| &it["count"]));
     assert_eq!(

@@ -39,7 +39,7 @@ pub(in crate::report) fn write_pages(
     }
     if let Some((first, cause)) = unreadable.first() {
         notes.problem(format!(
-            "cannot show the lines of {}, such as {}: {cause}; if the sources have moved, give \
+            "cannot show the lines of {}: {cause} for {}; if the sources have moved, give \
              --path-equivalence FROM,TO",
             counted(unreadable.len(), "source file", "source files"),
             Text::of(first)

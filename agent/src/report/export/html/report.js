@@ -9,10 +9,67 @@ function all(selector, within = document) {
   return [...within.querySelectorAll(selector)].filter((it) => it instanceof HTMLElement);
 }
 
-/** The entries of each folder, in the order of their names. */
-const folders = all("#tree ul").map((list) => ({ list, entries: all(":scope > li", list) }));
+/** A browser takes seconds to lay out thousands of rows, so a folder shows this many at a time. */
+const ROWS_AT_ONCE = 200;
+
+/**
+ * A file or a folder of the tree.
+ * @typedef {object} Entry
+ * @property {HTMLElement} item
+ * @property {number} place Among its neighbours, by name.
+ * @property {Entry[]} entries Those of a folder, in the order that is shown.
+ * @property {HTMLElement | undefined} list Where a folder shows them.
+ * @property {HTMLDetailsElement | null} details
+ * @property {boolean} startsOpen
+ * @property {boolean} matches Whether the filter accepts it, or anything in it.
+ */
+
+/**
+ * @param {HTMLElement} item
+ * @param {number} place
+ * @returns {Entry}
+ */
+function readEntry(item, place) {
+  const list = "path" in item.dataset ? undefined : all(":scope > ul, :scope > * > ul", item)[0];
+  const entries = list ? all(":scope > li", list).map(readEntry) : [];
+  const details = list?.closest("details") ?? null;
+  return { item, place, entries, list, details, startsOpen: !!details?.open, matches: true };
+}
+
+const tree = all("#tree").map(readEntry)[0];
 const headings = all("#tree button");
 const filter = document.querySelector("input");
+
+/**
+ * Shows the matching entries of a folder up to `limit`, and a button for the rest.
+ * @param {Entry} folder
+ * @param {number} limit
+ */
+function draw(folder, limit) {
+  const items = folder.entries.filter((it) => it.matches).map((it) => it.item);
+  folder.list?.replaceChildren(...items.slice(0, limit));
+  if (items.length <= limit) return;
+  const more = document.createElement("button");
+  more.className = "row more";
+  more.textContent = `Show more of the other ${(items.length - limit).toLocaleString("en")}`;
+  more.addEventListener("click", () => {
+    draw(folder, 2 * limit);
+    all(".row", items[limit])[0]?.focus();
+  });
+  folder.list?.appendChild(document.createElement("li")).append(more);
+}
+
+/**
+ * Changes each folder, the inner ones first, and draws it anew.
+ * @param {Entry | undefined} entry
+ * @param {(folder: Entry) => void} change
+ */
+function update(entry, change) {
+  if (!entry?.list) return;
+  for (const inner of entry.entries) update(inner, change);
+  change(entry);
+  draw(entry, ROWS_AT_ONCE);
+}
 
 /**
  * Column 0 has the names. An entry with nothing to count in the column comes last.
@@ -20,34 +77,38 @@ const filter = document.querySelector("input");
  * @param {boolean} isDescending
  */
 function sort(column, isDescending) {
-  const sign = isDescending ? -1 : 1;
-  for (const { list, entries } of folders) {
-    const keyed = entries.map((entry, index) => {
-      const value = column ? entry.querySelector(".row")?.children[column] : undefined;
-      const key = column ? value?.getAttribute("data-percent") : index;
-      return { entry, key: key === null ? Number.MAX_VALUE : sign * Number(key) };
+  update(tree, (folder) => {
+    const keyed = folder.entries.map((entry) => {
+      const cell = entry.item.querySelector(".row")?.children[column];
+      const key = column ? cell?.getAttribute("data-percent") : entry.place;
+      return { entry, key: key === null ? Number.MAX_VALUE : Number(key) * (isDescending ? -1 : 1) };
     });
-    list.replaceChildren();
-    for (const { entry } of keyed.sort((one, other) => one.key - other.key)) list.append(entry);
-  }
+    keyed.sort((one, other) => one.key - other.key || one.entry.place - other.entry.place);
+    folder.entries = keyed.map((it) => it.entry);
+  });
   for (const [index, heading] of headings.entries()) {
     heading.setAttribute("aria-pressed", String(index === column));
     heading.classList.toggle("descending", index === column && isDescending);
   }
 }
 
-/** @param {string} text */
+/**
+ * Also opens the folders of the first matches.
+ * @param {string} text
+ */
 function showPathsWith(text) {
   const wanted = text.trim().toLowerCase();
-  // A folder comes before those within it, and is hidden if all that it holds is.
-  for (const entry of folders.flatMap((it) => it.entries).reverse()) {
-    const details = entry.querySelector("details");
-    entry.hidden = details
-      ? !details.querySelector(":scope > ul > li:not([hidden])")
-      : !entry.dataset.path?.toLowerCase().includes(wanted);
-    if (details && wanted) details.open = !entry.hidden;
-  }
-  for (const note of all("#no-match")) note.hidden = !!folders[0]?.entries.some((it) => !it.hidden);
+  let room = ROWS_AT_ONCE;
+  update(tree, (folder) => {
+    const leadsOn = room > 0 || folder.entries.some((it) => it.details?.open);
+    for (const file of folder.entries.filter((it) => !it.list)) {
+      file.matches = !!file.item.dataset.path?.toLowerCase().includes(wanted);
+      room -= Number(file.matches);
+    }
+    folder.matches = folder.entries.some((it) => it.matches);
+    if (folder.details) folder.details.open = wanted ? folder.matches && leadsOn : folder.startsOpen;
+  });
+  for (const note of all("#no-match")) note.hidden = !!tree?.matches;
 }
 
 /**
@@ -62,7 +123,7 @@ function step(selector, direction) {
   if (direction < 0) stops.reverse();
   const next = stops.find((it) => from.compareDocumentPosition(it) & side && it.checkVisibility());
   next?.focus({ preventScroll: true });
-  next?.scrollIntoView({ block: folders.length ? "nearest" : "center" });
+  next?.scrollIntoView({ block: tree ? "nearest" : "center" });
 }
 
 /** @param {boolean} open */
@@ -75,7 +136,7 @@ function fold(open) {
 }
 
 /** @type {Record<string, () => void>} */
-const keys = folders.length
+const keys = tree
   ? {
       ArrowDown: () => step("#tree li .row", 1),
       ArrowUp: () => step("#tree li .row", -1),
@@ -103,3 +164,4 @@ for (const [column, heading] of headings.entries()) {
   });
 }
 filter?.addEventListener("input", () => showPathsWith(filter.value));
+update(tree, () => {});

@@ -29,6 +29,12 @@ pub(super) fn index(columns: &[Column<'_>], files: &[SourceFile<'_>], notes: &No
         @for note in notes.errors.iter().chain(&notes.warnings) {
             p.note { (visible(note.as_bytes())) }
         }
+        @if columns.iter().any(|it| it.coverage.has_bounds) {
+            p.note {
+                "In the files marked “bounds”, a function may have been running at an unknown line "
+                "when its process was read, so some counts are only bounds."
+            }
+        }
         div.cards {
             @for column in columns { (card(column, &column.extent, &column.coverage.totals)) }
         }
@@ -88,9 +94,9 @@ impl Tree<'_> {
                 }
                 @for file in plain.into_iter().flatten() {
                     @let path = file.path.strip_prefix(self.root).unwrap_or(file.path);
-                    li.entry data-path=(visible_path(path)) {
+                    li data-path=(visible_path(path)) {
                         a.row href=(file.page()) {
-                            span { (below(file.path)) }
+                            span { (below(file.path)) (marks(file)) }
                             (self.cells(std::slice::from_ref(file)))
                         }
                     }
@@ -108,6 +114,14 @@ impl Tree<'_> {
                 (ratio(sum.lines)) (ratio(sum.functions)) (ratio(sum.branches))
             }
         }
+    }
+}
+
+fn marks(file: &SourceFile<'_>) -> Markup {
+    let sides = || file.sides.iter().flatten();
+    html! {
+        @if sides().any(|it| !it.in_flight.is_empty()) { span.tag.flight { "in flight" } }
+        @if sides().any(|it| it.has_bounds) { span.tag.fair { "bounds" } }
     }
 }
 
