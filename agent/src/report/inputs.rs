@@ -8,7 +8,8 @@ use indexmap::{IndexMap, IndexSet};
 use walkdir::WalkDir;
 
 use super::notes::Notes;
-use super::selection::Selection;
+use super::options::Sources;
+use super::sharing::Sharing;
 use crate::format::{
     HOST, Manifest, ModuleEntry, ModuleMapping, Name, PackedMapping, ProfileEntry, VersionWord,
 };
@@ -107,12 +108,13 @@ fn name_of(module: &ModuleEntry) -> String {
 /// All that `folders` and their subfolders hold. Only what concerns a target that `is_wanted` is noted.
 pub(super) fn gather(
     folders: &[PathBuf],
-    selection: &Selection,
+    sources: &Sources,
     is_wanted: impl Fn(&str) -> bool,
     notes: &mut Notes,
 ) -> Inputs {
     let mut by_file = IndexMap::<String, Vec<Profile>>::new();
     let mut sample_profiles = IndexMap::new();
+    let mut sharing = Sharing::new(sources.is_by_test);
     for folder in folders.iter().flat_map(|it| output_folders(it)) {
         let mut listing = match Listing::skim(&folder) {
             Ok(listing) => listing,
@@ -122,7 +124,11 @@ pub(super) fn gather(
             }
         };
         listing.problems.iter().for_each(|it| notes.problem(it));
-        (listing.manifests).retain_mut(|it| selection.choose(it, notes));
+        (listing.manifests).retain_mut(|manifest| {
+            let is_chosen = sources.selection.choose(manifest, notes);
+            sharing.add(manifest, is_chosen, notes);
+            is_chosen
+        });
         // No tool can take an absolute path for an option.
         let folder = path::absolute(&folder).unwrap_or(folder);
         for manifest in listing.manifests.into_iter().map(Arc::new) {

@@ -19,6 +19,7 @@ mod per_test;
 mod programs;
 mod segments;
 mod selection;
+mod sharing;
 mod source_text;
 mod stored;
 mod sum;
@@ -93,7 +94,7 @@ impl Report {
         let inputs::Inputs {
             mut targets,
             sample_profiles,
-        } = inputs::gather(folders, &sources.selection, is_wanted, notes);
+        } = inputs::gather(folders, sources, is_wanted, notes);
         if !matches!(product, Product::Profdata(_)) {
             stored::attach(&mut targets, &sources.object, is_named, notes);
         }

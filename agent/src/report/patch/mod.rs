@@ -16,6 +16,7 @@ use super::line_set::LineSet;
 use super::notes::Notes;
 use super::source_text::{lines_of, read_source};
 use crate::coverage::Coverage;
+use crate::table::counted;
 use crate::text::Text;
 
 const MAX_BYTES: u64 = 256 << 20;
@@ -60,7 +61,7 @@ impl Patch {
         }
         let advice = "say where the patch's paths start with --patch-root DIR, or where the \
                       sources are now with --path-equivalence FROM,TO";
-        let mut changed = HashMap::new();
+        let (mut changed, mut absent) = (HashMap::new(), Vec::new());
         let mut by_name = HashMap::<_, Vec<_>>::new();
         for path in spellings.keys() {
             by_name.entry(path.file_name()).or_default().push(path);
@@ -80,6 +81,7 @@ impl Patch {
                         Text::of(other)
                     );
                 }
+                absent.push(&file.names[0]);
                 continue;
             };
             let lines: LineSet = file.added.iter().map(|it| (it.0, it.0)).collect();
@@ -95,6 +97,14 @@ impl Patch {
             "no source file of the coverage is in {}; {advice}",
             Text::of(&self.root)
         );
+        if let Some(first) = absent.first() {
+            notes.remark(format!(
+                "left out {} of the patch, such as {}, that neither the coverage nor {} has",
+                counted(absent.len(), "file", "files"),
+                Text::of(first),
+                Text::of(&self.root)
+            ));
+        }
         Ok(ChangedLines(changed))
     }
 }

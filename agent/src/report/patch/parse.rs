@@ -28,7 +28,8 @@ pub(super) struct ChangedFile {
 }
 
 pub(super) fn parse(bytes: &[u8]) -> anyhow::Result<Diff> {
-    let text = encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n");
+    let text = encoding_rs::UTF_8.decode(bytes).0;
+    let text = String::from_iter(text.lines().flat_map(|it| [without_padding(it), "\n"]));
     let starting = |start| text.lines().filter(|it| it.starts_with(start)).count();
     let is_from_git = starting("diff --git ") != 0;
     let options = match is_from_git {
@@ -74,6 +75,12 @@ pub(super) fn parse(bytes: &[u8]) -> anyhow::Result<Diff> {
     );
     files.retain(|it| !it.names.is_empty());
     Ok(Diff { is_from_git, files })
+}
+
+/// A diff that was copied from a terminal has spaces after its names. Git puts a tab after a name that
+/// has spaces of its own, and the first character of a line says what the line is.
+fn without_padding(line: &str) -> &str {
+    &line[..line.trim_end_matches(' ').len().max(line.len().min(1))]
 }
 
 fn new_names(operation: &FileOperation<'_, [u8]>) -> Vec<PathBuf> {
@@ -130,14 +137,22 @@ mod tests {
     }
 
     #[test]
-    fn a_diff_as_windows_saves_it_reads_like_a_clean_one() {
+    fn a_diff_as_windows_or_a_terminal_leaves_it_reads_like_a_clean_one() {
         let clean = format!("diff --git a/x.c b/x.c\n{}", with_names("a/x.c", "b/x.c"));
         let saved = format!("\u{feff}\n{clean}\n\n").replace('\n', "\r\n");
         let utf_16 = Vec::from_iter(saved.encode_utf16().flat_map(u16::to_le_bytes));
-        for bytes in [saved.as_bytes(), &utf_16] {
+        let padded = clean.replace('\n', "  \n");
+        for bytes in [saved.as_bytes(), &utf_16, padded.as_bytes()] {
             assert_eq!(parse(bytes).unwrap(), parse(clean.as_bytes()).unwrap());
         }
         assert_eq!(parse(b"\xef\xbb\xbf\r\n").unwrap().files, []);
+    }
+
+    #[test]
+    fn an_empty_line_of_context_counts_without_its_space() {
+        let text = with_names("a/x.c", "b/x.c").replacen(" kept", "", 1);
+        let added = &parse(text.as_bytes()).unwrap().files[0].added;
+        assert_eq!(Vec::from_iter(added.iter().map(|it| it.0)), [4, 5]);
     }
 
     #[test]

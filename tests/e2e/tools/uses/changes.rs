@@ -138,6 +138,8 @@ fn a_patch_that_does_not_fit_never_passes_in_silence() {
             "{finished}"
         );
     }
+    let misnamed = check(&diff.replace("src/sums.c", "src/typo.c"), "");
+    misnamed.assert_stderr_has("left out 1 file of the patch, such as src/typo.c");
     for (text, options, message) in [
         (SUMS, "", "as a patch"),
         (&git(&scratch, "diff --cached --color"), "", "as a patch"),
@@ -158,4 +160,24 @@ fn a_patch_that_does_not_fit_never_passes_in_silence() {
     );
     (check(&diff, &elsewhere).assert_code(1)).assert_stderr_has("no source file of the coverage");
     check(&diff, &format!("{elsewhere} --patch-root /elsewhere")).assert_stderr_has("is 66.6%");
+}
+
+#[test]
+fn a_patch_narrows_the_tests_and_the_difference_and_an_empty_one_replaces_an_old_file() {
+    let scratch = changed_project();
+    fs::rename(scratch.out(), scratch.join("base")).unwrap();
+    run(&scratch, "--label subtracts", "./sums -");
+    write(&scratch, "change.diff", git(&scratch, "diff --cached"));
+    let narrowed = host(&scratch, "--patch change.diff --by-test --diff base");
+    assert_eq!(narrowed["tests"][0]["lines"], 2);
+    assert_eq!(narrowed["diff"][0]["newly_covered"], json!([[5, 5]]));
+    assert_eq!(narrowed["diff"][0]["no_longer_covered"], json!([[2, 2]]));
+
+    write(&scratch, "lcov.info", "of an earlier run");
+    profdrain(
+        &scratch,
+        "report out --patch /dev/null -f lcov -o lcov.info",
+    )
+    .succeed();
+    assert_eq!(fs::read(scratch.join("lcov.info")).unwrap(), b"");
 }

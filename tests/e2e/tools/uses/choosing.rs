@@ -150,3 +150,35 @@ fn the_daemons_sums_are_chosen_by_executable_and_never_by_label() {
     let by_label = profdrain(scratch, "report out --label nightly").finish();
     by_label.assert_stderr_has("left out sums of finished runs");
 }
+
+#[test]
+fn counters_that_runs_share_are_not_taken_for_one_runs() {
+    let scratch = project();
+    let flags = ["src/sums.c", "-mllvm", "-runtime-counter-relocation"];
+    compile(&scratch, "sums", &flags);
+    let script = "export LLVM_PROFILE_FILE=pool%c%m.profraw
+        PROFDRAIN_LABEL=adds ./sums && PROFDRAIN_LABEL=subtracts ./sums -";
+    scratch.profdrain_run(["sh", "-c", script]).succeed();
+    let report = |options| profdrain(&scratch, &format!("report out {options}")).succeed();
+    report("--label adds").assert_stderr_has("that chosen runs and others share");
+    report("--by-test").assert_stderr_has("that several tests share");
+    assert_eq!(report("--executable sums").stderr, "");
+}
+
+#[test]
+fn a_question_is_refused_where_the_format_has_no_place_for_its_answer() {
+    let scratch = project();
+    run(&scratch, "", "./sums");
+    for (options, message) in [
+        ("-f lcov --diff out", "--diff and --format lcov both print"),
+        ("-f cobertura --json", "give the cobertura a file with -o"),
+        ("-f profdata --patch x", "use --patch with another format"),
+        ("-f trace --label x", "cannot be chosen by run"),
+    ] {
+        let finished = profdrain(&scratch, &format!("report out {options}")).finish();
+        assert_eq!(
+            finished.assert_code(1).assert_stderr_has(message).stdout,
+            ""
+        );
+    }
+}

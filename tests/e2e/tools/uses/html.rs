@@ -202,7 +202,10 @@ fn a_folder_of_ten_thousand_files_is_sorted_and_filtered() {
     run(&scratch, "", "./many");
     let mut browser = browse(&scratch, "");
     let names = browser.texts(NAMES);
-    assert_eq!(names, Vec::from_iter((0..200).map(|it| format!("{it:04}.h"))));
+    assert_eq!(
+        names,
+        Vec::from_iter((0..200).map(|it| format!("{it:04}.h")))
+    );
     assert_eq!(browser.texts(".more"), ["Show more of the other 9,801"]);
     browser.press("Tab Tab Tab Enter Enter");
     assert_eq!(browser.texts(NAMES)[..3], ["7777.h", "main.c", "0000.h"]);

@@ -1,10 +1,12 @@
 //! Other tools read what `report` writes.
 
+use std::fs;
+
 use profdrain_tests::Compiler::Clang22;
 use profdrain_tests::{Need, Scratch, Start, Toolchain, require, tool};
 use serde_json::{Value, json};
 
-use super::{SUMS, compile, profdrain, run, write};
+use super::{SUMS, compile, profdrain, project, run, write};
 use crate::tools::{classify, collected_on_gpu, words};
 
 /// The files that gcovr finds in the Cobertura report of `out`.
@@ -67,4 +69,25 @@ fn gcovr_and_genhtml_read_the_host_and_the_gpu_from_one_file() {
         words(&finished.stdout, "branches...")[2..5],
         ["(7", "of", "8"]
     );
+}
+
+#[test]
+fn every_format_has_the_paths_of_path_equivalence() {
+    let scratch = project();
+    run(&scratch, "", "./sums");
+    fs::rename(scratch.join("src"), scratch.join("moved")).unwrap();
+    let top = scratch.path().display();
+    let report = |options| {
+        let words = format!("report out --path-equivalence {top}/src,{top}/moved {options}");
+        profdrain(&scratch, &words).succeed().stdout
+    };
+    for (options, expected) in [
+        ("-f lcov", format!("\nSF:{top}/moved/sums.c\n")),
+        ("-f cobertura", "filename=\"moved/sums.c\"".into()),
+        ("--json", format!("\"path\":\"{top}/moved/sums.c\"")),
+        ("--which-tests sums.c:2", format!("{top}/moved/sums.c:2 on")),
+    ] {
+        let output = report(options);
+        assert!(output.contains(&expected), "{output}");
+    }
 }
