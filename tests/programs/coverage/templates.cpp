@@ -1,4 +1,5 @@
-// Has each kind of region that clang maps, and the standard library's templates if they are asked for.
+// Has each kind of region that clang maps, and the standard library's templates if they are asked
+// for.
 #include "containers.h"
 
 #include <algorithm>

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 
 use self::narrow::narrow;
-use self::parse::{ChangedFile, parse};
+use self::parse::{ChangedFile, Diff, parse};
 use super::line_set::LineSet;
 use super::notes::Notes;
 use super::source_text::{lines_of, read_source};
@@ -24,7 +24,7 @@ const MAX_BYTES: u64 = 256 << 20;
 pub(super) struct Patch {
     /// Where its paths start.
     root: PathBuf,
-    files: Vec<ChangedFile>,
+    diff: Diff,
 }
 
 /// The changed lines of each file, by its path in the coverage.
@@ -45,7 +45,7 @@ impl Patch {
         let top = (here.ancestors()).find(|it| diff.is_from_git && it.join(".git").exists());
         Ok(Self {
             root: resolved(&here.join(root.or(top).unwrap_or(&here))),
-            files: diff.files,
+            diff,
         })
     }
 
@@ -55,6 +55,9 @@ impl Patch {
         sources: impl Iterator<Item = &'a Path>,
         notes: &mut Notes,
     ) -> anyhow::Result<ChangedLines> {
+        if self.diff.is_empty {
+            notes.remark("the patch is empty; did the command that made it fail?");
+        }
         let mut spellings = HashMap::<_, HashSet<_>>::new();
         for path in sources {
             spellings.entry(resolved(path)).or_default().insert(path);
@@ -66,7 +69,7 @@ impl Patch {
         for path in spellings.keys() {
             by_name.entry(path.file_name()).or_default().push(path);
         }
-        for file in &self.files {
+        for file in &self.diff.files {
             let places = || file.names.iter().map(|it| resolved(&self.root.join(it)));
             let Some(place) = places().find(|it| spellings.contains_key(it) || it.exists()) else {
                 let mut namesakes = by_name

@@ -15,6 +15,7 @@ use crate::text::Text;
 pub(super) struct Diff {
     /// Then its paths start at the top of the work tree.
     pub(super) is_from_git: bool,
+    pub(super) is_empty: bool,
     /// Those that gain a line.
     pub(super) files: Vec<ChangedFile>,
 }
@@ -32,13 +33,14 @@ pub(super) fn parse(bytes: &[u8]) -> anyhow::Result<Diff> {
     let text = String::from_iter(text.lines().flat_map(|it| [without_padding(it), "\n"]));
     let starting = |start| text.lines().filter(|it| it.starts_with(start)).count();
     let is_from_git = starting("diff --git ") != 0;
+    let is_empty = text.trim().is_empty();
     let options = match is_from_git {
         true => ParseOptions::gitdiff(),
         false => ParseOptions::unidiff(),
     };
     let (mut files, mut seen, mut hunks) = (Vec::new(), HashSet::new(), 0);
     let patches = PatchSet::parse_bytes(text.as_bytes(), options);
-    for patch in patches.take_while(|_| !text.trim().is_empty()) {
+    for patch in patches.take_while(|_| !is_empty) {
         let patch = patch.map_err(|cause| anyhow::anyhow!("{}", Text::of(&cause.to_string())))?;
         let names = new_names(patch.operation());
         let mut added = Vec::new();
@@ -74,7 +76,11 @@ pub(super) fn parse(bytes: &[u8]) -> anyhow::Result<Diff> {
         starting("@@")
     );
     files.retain(|it| !it.names.is_empty());
-    Ok(Diff { is_from_git, files })
+    Ok(Diff {
+        is_from_git,
+        is_empty,
+        files,
+    })
 }
 
 /// A diff that was copied from a terminal has spaces after its names. Git puts a tab after a name that

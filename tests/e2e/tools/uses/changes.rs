@@ -138,6 +138,7 @@ fn a_patch_that_does_not_fit_never_passes_in_silence() {
             "{finished}"
         );
     }
+    check("", "").assert_stderr_has("the patch is empty");
     let misnamed = check(&diff.replace("src/sums.c", "src/typo.c"), "");
     misnamed.assert_stderr_has("left out 1 file of the patch, such as src/typo.c");
     for (text, options, message) in [

@@ -81,7 +81,10 @@ function sort(column, isDescending) {
     const keyed = folder.entries.map((entry) => {
       const cell = entry.item.querySelector(".row")?.children[column];
       const key = column ? cell?.getAttribute("data-percent") : entry.place;
-      return { entry, key: key === null ? Number.MAX_VALUE : Number(key) * (isDescending ? -1 : 1) };
+      return {
+        entry,
+        key: key === null ? Number.MAX_VALUE : Number(key) * (isDescending ? -1 : 1),
+      };
     });
     keyed.sort((one, other) => one.key - other.key || one.entry.place - other.entry.place);
     folder.entries = keyed.map((it) => it.entry);
@@ -106,7 +109,8 @@ function showPathsWith(text) {
       room -= Number(file.matches);
     }
     folder.matches = folder.entries.some((it) => it.matches);
-    if (folder.details) folder.details.open = wanted ? folder.matches && leadsOn : folder.startsOpen;
+    if (folder.details)
+      folder.details.open = wanted ? folder.matches && leadsOn : folder.startsOpen;
   });
   for (const note of all("#no-match")) note.hidden = !!tree?.matches;
 }
