@@ -123,7 +123,8 @@ fn biome(options: &[&str]) -> Result<()> {
 /// The types are in JSDoc comments, so that the script needs no build.
 fn tsc() -> Result<()> {
     workspace::command(Toolchain::Web.program("node")?)
-        .arg(Toolchain::Web.program("tsc")?)
+        // The package's `bin/tsc` works only in an activated environment.
+        .arg((Toolchain::Web.prefix()?).join("lib/node_modules/typescript/bin/tsc"))
         .args(["--noEmit", "--allowJs", "--checkJs", "--strict"])
         .args(["--noUncheckedIndexedAccess", "--target", "es2022"])
         .args(files(&["*.js"])?)

@@ -58,7 +58,7 @@ enum Command {
     Inspect(inspect::Args),
     Doctor(doctor::Args),
     Top(top::Args),
-    Report(report::Args),
+    Report(Box<report::Args>),
     Symbolize(symbolize::Args),
     #[command(hide = true)]
     Generate(generate::Args),
@@ -84,7 +84,7 @@ impl Command {
             Self::Inspect(args) => inspect::run(args, global),
             Self::Doctor(args) => doctor::run(args, global),
             Self::Top(args) => top::run(args, global),
-            Self::Report(args) => report::run(args, global),
+            Self::Report(args) => report::run(*args, global),
             Self::Symbolize(args) => symbolize::run(args, global),
             Self::Generate(args) => generate::run(args, &Cli::command()),
         }
