@@ -28,10 +28,10 @@ pub(super) fn source_page(
     let body = html! {
         nav { a #up href="../index.html" { "Coverage" } " › " (visible_path(file.path)) }
         h1 { (name) }
-        @if sides.iter().any(|it| it.1.has_bounds) {
+        @for (column, _) in sides.iter().filter(|it| it.1.has_bounds) {
             p.note {
-                "A function of this file may have been running at an unknown line when its process "
-                "was read, so some counts are only bounds."
+                "Some counts on " (column.target) " are only bounds: a function may have been "
+                "running at an unknown line when its process was read."
             }
         }
         div.cards { @for (column, side) in &sides { (card(column, "", &side.summary)) } }
