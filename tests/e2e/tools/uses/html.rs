@@ -124,7 +124,10 @@ fn the_keys_reach_the_tree_the_gaps_and_a_lines_tests() {
     }
     browser.press("ArrowDown");
     browser.load(|it| it.press("Enter"));
-    for (key, line) in [("n", "4"), ("n", "11"), ("n", "13"), ("p", "11")] {
+    browser.evaluate("location.hash = 'L8'");
+    browser.press("n");
+    assert_eq!(focused(&mut browser), "11");
+    for (key, line) in [("p", "4"), ("n", "11"), ("n", "13"), ("p", "11")] {
         browser.press(key);
         assert_eq!(focused(&mut browser), line);
     }

@@ -20,8 +20,8 @@ pub(super) fn page(title: &str, root: &str, body: &Markup) -> String {
                 meta http-equiv="Content-Security-Policy" content=(POLICY);
                 title { (title) }
                 link rel="stylesheet" href={ (root) "report.css" };
-                // So that the rows which the script takes out are never laid out.
-                script defer blocking="render" src={ (root) "report.js" } {}
+                // The tree waits, so that the rows which the script takes out are never laid out.
+                script defer blocking=[root.is_empty().then_some("render")] src={ (root) "report.js" } {}
             }
             body { (body) }
         }

@@ -116,12 +116,13 @@ function showPathsWith(text) {
 }
 
 /**
- * Focuses the nearest visible match after the focus, or before it.
+ * Focuses the nearest visible match after the focus or the linked line, or before it.
  * @param {string} selector
  * @param {1 | -1} direction
  */
 function step(selector, direction) {
-  const from = document.activeElement ?? document.body;
+  const focused = document.activeElement;
+  const from = (focused === document.body ? all(":target")[0] : focused) ?? document.body;
   const side = direction > 0 ? Node.DOCUMENT_POSITION_FOLLOWING : Node.DOCUMENT_POSITION_PRECEDING;
   const stops = all(selector);
   if (direction < 0) stops.reverse();
