@@ -25,6 +25,7 @@ mod process;
 mod reading;
 mod report;
 mod sample;
+mod stacks;
 mod store;
 mod supervisor;
 mod symbolize;

@@ -128,5 +128,6 @@ pub struct Arrival {
     pub tid: u64,
     pub address: u64,
     pub stack: u64,
+    pub frame_pointer: u64,
     pub arguments: [u64; 2],
 }

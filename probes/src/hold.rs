@@ -63,6 +63,7 @@ fn report_and_wait(context: &ProbeContext) -> Option<()> {
             tid: tid.into(),
             address: registers.rip,
             stack: registers.rsp,
+            frame_pointer: registers.rbp,
             arguments: [registers.rdi, registers.rsi],
         };
         ARRIVALS.output::<Arrival>(&arrival, 0).is_ok()

@@ -9,7 +9,7 @@ use super::cause::{BadReading, Incomplete, Refusal};
 use super::event::{LoadKey, Reading};
 use super::tally::{Foreign, Tally};
 use super::total::Total;
-use crate::format::{Layout, Reason};
+use crate::format::{Flight, Layout, Reason, StackFrame};
 
 /// What the manifest says of how a profile came about.
 pub(crate) struct History {
@@ -48,6 +48,8 @@ pub(crate) struct Account {
     loads: IndexMap<LoadKey, Tally>,
     /// What the loads that are gone have run.
     unloaded: Option<Total>,
+    /// The calls that they have only a part of.
+    unloaded_flight: Flight,
     /// One of those is not in `unloaded` yet, since its last reading was evicted.
     lacks_evicted: bool,
     /// What `--since` takes off.
@@ -70,6 +72,7 @@ impl Account {
             },
             loads: IndexMap::new(),
             unloaded: None,
+            unloaded_flight: Flight::default(),
             lacks_evicted: false,
             baseline: None,
             refusal: None,
@@ -148,6 +151,7 @@ impl Account {
     /// Keeps the last reading of a load that is gone.
     pub(super) fn keep_unloaded(&mut self, load: &Tally) {
         self.lacks_evicted |= load.is_evicted();
+        load.flights.add_to(&mut self.unloaded_flight);
         if let Some(total) = load.total() {
             self.add_unloaded(total.clone());
         }
@@ -201,6 +205,9 @@ impl Account {
             // Before it frees a code object, the runtime has waited for the kernels that use it.
             self.history.may_lag =
                 key.is_on_device() && !matches!(reason, Reason::Unload | Reason::HsaShutDown);
+            if key.is_on_device() && !self.history.may_lag {
+                self.loads[&key].flights.stopped = Some(Flight::default());
+            }
         }
         Ok(())
     }
@@ -216,6 +223,27 @@ impl Account {
     pub(crate) fn total(&self) -> Option<Total> {
         let present = self.loads.values().filter_map(Tally::total);
         self.sum(self.unloaded.iter().chain(present).cloned())
+    }
+
+    /// The calls that the profile has only a part of.
+    pub(crate) fn flight(&self) -> Flight {
+        let mut sum = self.unloaded_flight.clone();
+        (self.loads.values()).for_each(|load| load.flights.add_to(&mut sum));
+        match self.counters {
+            _ if self.layout.version.is_ir_level() => Flight::default(),
+            _ if self.baseline.is_some() => Flight::UNSEEN,
+            // Other processes' calls are in it too.
+            Counters::Shared => sum.without_frames(),
+            Counters::Host | Counters::Device => sum,
+        }
+    }
+
+    pub(super) fn frames_mut(&mut self) -> impl Iterator<Item = &mut StackFrame> {
+        let present = self
+            .loads
+            .values_mut()
+            .flat_map(|it| it.flights.frames_mut());
+        self.unloaded_flight.frames.iter_mut().chain(present)
     }
 
     fn sum(&self, parts: impl Iterator<Item = Total>) -> Option<Total> {
@@ -235,8 +263,9 @@ impl Account {
             let since = total.since(baseline, &self.layout);
             return since.map(Some).ok_or(Refusal::BelowBaseline);
         }
-        let is_blank =
-            (self.is_on_device() || self.is_inherited) && total.counts.is_zero(&self.layout);
+        let is_blank = (self.is_on_device() || self.is_inherited)
+            && total.counts.is_zero(&self.layout)
+            && !self.flight().has_moved();
         Ok((!is_blank).then_some(total))
     }
 
@@ -267,6 +296,7 @@ impl Account {
             return false;
         }
         self.lacks_evicted = false;
+        self.unloaded_flight = self.unloaded_flight.without_frames();
         self.mark_incomplete(Incomplete::FileRemoved);
         true
     }
@@ -298,11 +328,27 @@ impl Account {
         let mut has_all = true;
         for (key, foreign) in saved.loads {
             match self.loads.get_mut(&key) {
-                Some(load) => load.restore(foreign),
+                Some(load) => {
+                    load.flights.born.unseen_start = saved.is_inherited;
+                    load.restore(foreign);
+                }
                 None => has_all = false,
             }
         }
         has_all
+    }
+
+    /// Takes over an earlier profile's, once its counts have been. It `goes_on` if any of that
+    /// profile's loads is still there.
+    pub(crate) fn restore_flight(&mut self, earlier: &Flight, goes_on: bool) {
+        if !goes_on {
+            self.unloaded_flight.add(earlier);
+        } else if self.loads.len() != 1 || self.unloaded.is_some() {
+            // It does not say which load a frame was in.
+            self.unloaded_flight.add(&earlier.without_frames());
+        } else if let Some(births) = Some(earlier.births()).filter(|it| !it.is_empty()) {
+            self.loads[0].flights.born = births;
+        }
     }
 
     /// Takes over what an earlier manifest says.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use super::cause::{Incomplete, Refusal};
-use crate::format::{Counts, Frame, Reason};
+use crate::format::{Counts, Flight, Frame, Reason};
 
 /// Names a load in a way that another agent would too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -47,6 +47,10 @@ pub(crate) enum Event {
     Shared { before: Option<Arc<Counts>> },
     /// The process was forked with these counters, if they could be read.
     Forked(Option<Counts>),
+    /// These calls were under way when the process was forked.
+    BornIn(Flight),
+    /// These were at the reading that has just been taken at a hold.
+    StoppedIn(Flight),
     Read {
         reading: Result<Reading, Incomplete>,
         moment: Reason,

@@ -11,7 +11,7 @@ use super::cause::{Incomplete, Refusal};
 use super::event::{Event, LoadKey, Reading, Taken};
 use super::tally::Tally;
 use super::total::Total;
-use crate::format::{Counts, Layout, Name, Reason};
+use crate::format::{Counts, Flight, Layout, Name, Reason, SourcePlace};
 
 /// From a runtime's merge of its pool to the end of its module.
 const LONGEST_UNLOAD: Duration = Duration::from_secs(10);
@@ -58,11 +58,17 @@ impl Ledger {
             }
             Event::Forked(counters) => {
                 account.mark_inherited();
+                account.tally_mut(key).flights.born = Flight::UNSEEN_START;
                 match counters {
                     Some(counters) => account.tally_mut(key).start_from(counters.into()),
                     None => self.refuse(&name, Refusal::ForkMissed),
                 }
             }
+            Event::BornIn(flight) => account.tally_mut(key).flights.born = flight,
+            Event::StoppedIn(flight) if self.finals.contains(&key) => {
+                account.tally_mut(key).flights.stopped = Some(flight);
+            }
+            Event::StoppedIn(_) => {}
             Event::Read {
                 reading,
                 moment,
@@ -110,7 +116,10 @@ impl Ledger {
         if !is_final {
             self.mark_incomplete(name, Incomplete::GoneUnread(reason));
         }
-        if let Some(load) = self.withdraw(key, name) {
+        if let Some(mut load) = self.withdraw(key, name) {
+            if is_final && reason == Reason::Unload {
+                load.flights.stopped = Some(Flight::default());
+            }
             let account = &mut self.accounts[name];
             account.keep_unloaded(&load);
             if is_final && reason == Reason::Unload && !key.is_on_device() {
@@ -203,6 +212,23 @@ impl Ledger {
             self.refuse(name, refusal);
             None
         })
+    }
+
+    /// Gives a profile's frames the places in the source that `look_up` finds for their addresses.
+    pub(crate) fn place_frames(
+        &mut self,
+        name: &Name,
+        look_up: impl FnOnce(&[u64]) -> HashMap<u64, Arc<[SourcePlace]>>,
+    ) {
+        let frames = self.accounts[name].frames_mut();
+        let frames: Vec<_> = frames.filter(|it| it.source.is_empty()).collect();
+        let places = look_up(&frames.iter().map(|it| it.address).collect::<Vec<_>>());
+        for frame in frames {
+            if let Some(source) = places.get(&frame.address) {
+                frame.source = source.clone();
+                self.changed.insert(name.clone());
+            }
+        }
     }
 
     /// The load whose last reading need not stay in memory while the profile is up to date.

@@ -12,6 +12,7 @@
 mod account;
 mod cause;
 mod event;
+mod flights;
 mod ledger;
 mod packable;
 mod tally;

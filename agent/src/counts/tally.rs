@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::cause::BadReading;
+use super::flights::Flights;
 use super::packable::Packable;
 use super::total::Total;
-use crate::format::{Counts, Frame, Layout};
+use crate::format::{Counts, Flight, Frame, Layout};
 
 /// How long a reset is given to take effect, since only its start is seen.
 const RESET_TIME: Duration = Duration::from_millis(100);
@@ -34,6 +35,7 @@ pub(crate) struct Tally {
     layout: Arc<Layout>,
     foreign: Foreign,
     own: Own,
+    pub(super) flights: Flights,
     /// Whether a reset would be reported. If not, a counter that falls is the sign of one.
     resets_are_seen: bool,
     reset_at: Option<Instant>,
@@ -54,6 +56,7 @@ impl Tally {
             layout,
             foreign: Foreign::default(),
             own: Own::Unread,
+            flights: Flights::default(),
             resets_are_seen: false,
             reset_at: None,
             is_restored: false,
@@ -101,10 +104,12 @@ impl Tally {
             }
             Some(None) => {
                 self.foreign = Foreign::default();
+                self.flights.born = Flight::UNSEEN_START;
                 counters
             }
         };
         self.is_restored = false;
+        self.flights.stopped = Some(Flight::UNSEEN_END);
         if let Some(flags) = &self.foreign.flags {
             own.without_flags(flags, &self.layout);
         }
@@ -146,6 +151,7 @@ impl Tally {
     /// The program is about to clear the counters, foreign counts and all.
     pub(super) fn expect_reset(&mut self, now: Instant) {
         self.foreign = Foreign::default();
+        self.flights.born = Flight::UNSEEN_START;
         self.reset_at = Some(now);
     }
 

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use super::branches::{Branch, branches};
+use super::correction::Marks;
 use super::instance::Instance;
 use super::lines::{LineRun, line_runs};
 use super::region::Span;
@@ -69,13 +70,16 @@ impl FileCoverage {
     pub(super) fn new(path: PathBuf, file: usize, instances: &[&Instance]) -> Self {
         let (mut regions, mut functions) = (Vec::new(), Vec::new());
         let mut templates = BTreeMap::<_, Summary>::new();
+        let mut marks = Marks::default();
         for instance in instances {
+            marks.has_bounds |= instance.marks.has_bounds;
             for (own, _) in (0..).zip(&instance.files).filter(|it| *it.1 == file) {
                 regions.extend(instance.counted_in(own));
             }
             let Some(start) = instance.start().filter(|_| instance.main_file() == file) else {
                 continue;
             };
+            marks.add(&instance.marks);
             let (function, summary) = (instance.function(), instance.summary());
             let best = templates.entry(start).or_default();
             *best = best.best(summary);
@@ -89,7 +93,7 @@ impl FileCoverage {
                 summary,
             });
         }
-        let mut segments = segments(regions);
+        let mut segments = segments(marks.split(regions));
         if instances.iter().all(|it| it.has_byte_counters) {
             for count in segments.iter_mut().filter_map(|it| it.count.as_mut()) {
                 *count = 1.min(*count);
@@ -103,8 +107,8 @@ impl FileCoverage {
             branches: branches(file, instances),
             segments,
             functions,
-            in_flight: Vec::new(),
-            has_bounds: false,
+            in_flight: marks.lines.into_iter().collect(),
+            has_bounds: marks.has_bounds,
         }
     }
 

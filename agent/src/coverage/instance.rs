@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::correction::Marks;
 use super::decision::TestVector;
 use super::function::Function;
 use super::lines::line_runs;
@@ -21,6 +22,7 @@ pub(super) struct Instance {
     pub(super) counts: Vec<[u64; 2]>,
     /// For each decision.
     pub(super) executed: Vec<BTreeSet<TestVector>>,
+    pub(super) marks: Marks,
     /// `llvm-cov` has changed a few rules, and each build gets those of its own release.
     pub(super) raw_version: u32,
     /// Whether its counters only say that something has run.
@@ -64,6 +66,7 @@ impl Instance {
 
     pub(super) fn add(&mut self, other: Self) {
         self.has_byte_counters &= other.has_byte_counters;
+        self.marks.add(&other.marks);
         let most = if self.has_byte_counters { 1 } else { u64::MAX };
         let counts = self.counts.as_flattened_mut().iter_mut();
         for (own, more) in counts.zip(other.counts.as_flattened()) {
@@ -105,7 +108,10 @@ impl Instance {
                 summary.regions.note(1, counts[0] != 0);
             }
         }
-        let own = segments(self.counted_in(function.main_file).collect());
+        let own = segments(
+            self.marks
+                .split(self.counted_in(function.main_file).collect()),
+        );
         for run in line_runs(&own, self.raw_version) {
             summary.lines.note(run.lines(), run.count != 0);
         }

@@ -5,9 +5,11 @@
 //! evaluated on its own counters, and ends as a [`Coverage`].
 
 mod branches;
+mod correction;
 mod decision;
 mod decode;
 mod files;
+mod flight;
 mod function;
 mod input;
 mod instance;
@@ -19,7 +21,9 @@ mod summary;
 mod tally;
 
 pub(crate) use branches::Branch;
+pub(crate) use correction::Corrections;
 pub(crate) use files::{Coverage, FileCoverage};
+pub(crate) use flight::Corrector;
 pub(crate) use mapping::Mapping;
 pub(crate) use summary::{Ratio, Summary};
-pub(crate) use tally::{Build, Corrections, Tally};
+pub(crate) use tally::{Build, Tally};

@@ -40,6 +40,8 @@ pub(crate) enum Kind {
     Skipped,
     /// The space between two statements, which counts for a line only if nothing starts on it.
     Gap,
+    /// What is left of a region past a call in flight. No mapping has it.
+    Rest,
     /// A condition. It lies on top of the other kinds, and has no part in a line's count.
     Branch,
 }

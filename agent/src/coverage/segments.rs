@@ -37,7 +37,7 @@ pub(super) fn segments(regions: Vec<Counted>) -> Vec<Segment> {
     for (index, region) in regions.iter().enumerate() {
         let (start, next) = (region.span.start, regions.get(index + 1));
         sweep.close_until(Some(start));
-        let is_entry = region.kind != Kind::Gap;
+        let is_entry = !matches!(region.kind, Kind::Gap | Kind::Rest);
         if start != region.span.end {
             if next.is_none_or(|next| next.span.start != start) {
                 sweep.begin(start, region, is_entry);

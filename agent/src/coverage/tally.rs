@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 
+use super::correction::{Corrections, Marks};
 use super::files::{Coverage, FileCoverage};
 use super::function::{Function, FunctionId, RegionCounts};
 use super::input::Budget;
@@ -17,9 +18,6 @@ use crate::format::{CounterPlace, VersionWord};
 /// Each counter and each bit belongs to one function, or to the few definitions of a weak one. A
 /// mapping that has them read more often than this does not fit.
 const READS_A_COUNTER: usize = 16;
-
-/// What to add to the counts of a function's regions, before they are stopped at zero.
-pub(crate) type Corrections = HashMap<FunctionId, Vec<RegionCounts>>;
 
 /// One build, and the sum of its profiles. One that never ran has no places.
 #[derive(Clone, Copy)]
@@ -144,12 +142,10 @@ fn evaluate(
         }
     }
     let mut counts = function.evaluate(&counters);
-    let corrections = (build.corrections.get(&function.id))
-        .filter(|it| it.len() == counts.len() && !function.is_placeholder());
-    let corrections = corrections.map_or(&[][..], |it| it.as_flattened());
-    for (count, correction) in counts.as_flattened_mut().iter_mut().zip(corrections) {
-        *count = count.saturating_add(*correction);
-    }
+    let marks = match function.is_placeholder() {
+        true => Marks::default(),
+        false => build.corrections.apply(function.id, &mut counts),
+    };
     let has_byte_counters = build.version.has_byte_counters();
     let most = if has_byte_counters { 1 } else { i64::MAX };
     let bounded = |counts: RegionCounts| counts.map(|count| count.clamp(0, most) as u64);
@@ -159,6 +155,7 @@ fn evaluate(
         files: (function.files.iter().map(|&it| files[it as usize])).collect(),
         counts: counts.into_iter().map(bounded).collect(),
         executed,
+        marks,
         raw_version: build.version.raw_version(),
         has_byte_counters,
     })

@@ -11,6 +11,7 @@ use tracing::{debug, warn};
 use super::armed::Armed;
 use super::claim::{self, Claim, Reader};
 use super::context::Context;
+use super::flights::{Flights, loads_with_lines};
 use super::gaps::{Gap, Gaps};
 use super::recorder::Recorder;
 use super::searches::LateSearches;
@@ -19,8 +20,9 @@ use crate::events::ProcessEvents;
 use crate::format::Reason;
 use crate::hold::Hold;
 use crate::image::{Change, Image};
-use crate::process::{AccessError, Process, Thread};
+use crate::process::{AccessError, Process, Standstill, Thread};
 use crate::reading::ReadError;
+use crate::stacks::Moment;
 use crate::store::Profiles;
 
 /// Readings that the ledger has yet to hear of.
@@ -43,6 +45,7 @@ pub(super) struct Collector {
     program: Option<Program>,
     claim: Claim,
     late_searches: LateSearches,
+    flights: Flights,
 }
 
 impl Collector {
@@ -56,6 +59,7 @@ impl Collector {
             program: None,
             claim: Claim::new(Reader::Running),
             late_searches: LateSearches::default(),
+            flights: Flights::default(),
         })
     }
 
@@ -336,6 +340,27 @@ impl Collector {
     pub(super) fn copy_where(&self, thread: Thread, is_wanted: impl Fn(LoadKey) -> bool) -> Copies {
         let keys = self.ledger().loads().filter(|&key| is_wanted(key));
         self.copy_each(keys.collect(), |image, key| image.read(key, thread))
+    }
+
+    /// Whether a report could show lines of anything that is loaded.
+    pub(super) fn has_lines(&self) -> bool {
+        (self.image()).is_some_and(|it| !loads_with_lines(it).is_empty())
+    }
+
+    /// For the counters that have just been copied at a hold.
+    pub(super) fn copy_stacks(&mut self, moment: Moment, standstill: Standstill, thread: Thread) {
+        if let Some(program) = &self.program {
+            let files = self.recorder.context().code_files();
+            (self.flights).copy(moment, standstill, (&program.image, thread), files);
+        }
+    }
+
+    pub(super) fn unwind_stacks(&mut self) {
+        self.flights.unwind(self.recorder.profiles_mut());
+    }
+
+    pub(super) fn look_up_lines(&mut self) {
+        self.flights.look_up_lines(self.recorder.profiles_mut());
     }
 
     /// For a reading that the ledger is about to get.

@@ -13,6 +13,7 @@ use crate::events::Events;
 use crate::image::{HostModules, Image};
 use crate::module::{FileCache, HostFile, StatedVersion};
 use crate::process::{AccessError, Description, Process, Thread, budget};
+use crate::stacks::CodeFiles;
 use crate::store::{Folder, Store};
 
 const MAX_FILES_RUN: usize = 1024;
@@ -28,6 +29,7 @@ pub(crate) struct Context {
     /// `None` for a snapshot, which holds nobody.
     hold_timeout: Option<Duration>,
     pools: SharedPools,
+    code_files: CodeFiles,
     /// Only a daemon has one.
     policy: OnceLock<Policy>,
     daemon_folder: OnceLock<Arc<Folder>>,
@@ -53,6 +55,7 @@ impl Context {
             events,
             hold_timeout,
             pools: SharedPools::default(),
+            code_files: CodeFiles::default(),
             policy: OnceLock::new(),
             daemon_folder: OnceLock::new(),
             first_gap: OnceLock::new(),
@@ -82,6 +85,10 @@ impl Context {
 
     pub(super) fn pools(&self) -> &SharedPools {
         &self.pools
+    }
+
+    pub(super) fn code_files(&self) -> &CodeFiles {
+        &self.code_files
     }
 
     /// From now on a process is left when `policy` turns down its next image.

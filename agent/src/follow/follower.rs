@@ -13,9 +13,10 @@ use super::gaps::{Doubt, Gap};
 use super::life::{Life, Step, Tracing};
 use crate::counts::{Event, Ledger, LoadKey, Refusal, Taken};
 use crate::format::{End, Manifest, Reason, timestamp};
-use crate::hold::{Hold, Traps};
+use crate::hold::{Call, Hold, Traps};
 use crate::process::shortage::{self, Shortage};
-use crate::process::{AccessError, Process, Thread, budget};
+use crate::process::{AccessError, Process, Standstill, Thread, budget};
+use crate::stacks::Moment;
 use crate::store::Publishing;
 use crate::sys::buffers;
 
@@ -210,8 +211,27 @@ impl Follower {
         self.is_dismissed()
     }
 
-    /// Reads every load, and releases the hold.
-    pub(super) fn read_held(&mut self, hold: Hold, thread: Thread, moment: Reason) {
+    /// Where the threads are that a reading finds, if that can be known and is wanted.
+    fn standstill(&self, hold: &Hold, call: Option<Call>, thread: Thread) -> Option<Standstill> {
+        self.collector.has_lines().then_some(())?;
+        let Some(call) = call else {
+            return hold.standstill();
+        };
+        let is_alone = shortage::ignored(|| thread.stat().is_ok_and(|it| it.num_threads == 1));
+        Some(Standstill {
+            threads: vec![call.registers()],
+            is_partial: !is_alone,
+        })
+    }
+
+    /// Reads every load, and releases the hold. The held thread may be at a `call`.
+    pub(super) fn read_held(
+        &mut self,
+        hold: Hold,
+        call: Option<Call>,
+        thread: Thread,
+        moment: Reason,
+    ) {
         if self.collector.look(thread) && self.is_turned_down(thread) {
             return;
         }
@@ -219,10 +239,14 @@ impl Follower {
             self.check_for_missed_children(thread);
         }
         // The tracer will read the host's loads at the end, where the process can wait for its turn.
-        let may_wait =
-            moment == Reason::Exit && self.is_traced() && self.collector.is_host_in_the_way();
+        let is_read_again = moment == Reason::Exit && self.is_traced();
+        let may_wait = is_read_again && self.collector.is_host_in_the_way();
+        let standstill = (!is_read_again).then(|| self.standstill(&hold, call, thread));
         let is_due = |key: LoadKey| key.is_on_device() || !may_wait;
         let copies = self.collector.copy_where(thread, is_due);
+        if let Some(standstill) = standstill.flatten() {
+            (self.collector).copy_stacks(Moment::Reading, standstill, thread);
+        }
         self.collector.enter_held(copies, hold, moment, Taken::Held);
         self.arming.check_for_misses(&mut self.collector);
     }
@@ -267,6 +291,7 @@ impl Follower {
 
     /// What follows each job.
     pub(super) fn settle(&mut self) {
+        self.collector.unwind_stacks();
         self.refuse_doubtful();
         if self.tracing == Tracing::OnceInstrumented
             && self.request.is_none()
@@ -350,6 +375,7 @@ impl Follower {
         if let Some(end) = end {
             debug!("{} {end}", collector.who());
         }
+        collector.look_up_lines();
         collector.events_mut().finish(end);
         let manifest = collector.profiles_mut().finish(end);
         if !manifest.profiles.is_empty() {

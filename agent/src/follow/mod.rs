@@ -9,6 +9,7 @@ mod children;
 mod claim;
 mod collector;
 mod context;
+mod flights;
 mod follower;
 mod gaps;
 mod job;

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
-use super::{Identity, SampleProfile, Sampling};
+use super::{Flight, Identity, SampleProfile, Sampling};
 
 const VERSION: u32 = 1;
 
@@ -84,6 +84,9 @@ pub(crate) struct ProfileEntry {
     /// The number of processes whose counts the file holds, if it is a sum of finished runs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) runs: Option<u64>,
+    /// The calls that the counts have only a part of.
+    #[serde(default, skip_serializing_if = "Flight::is_empty")]
+    pub(crate) flight: Flight,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

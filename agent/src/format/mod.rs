@@ -1,6 +1,7 @@
 //! The bytes of each stored format, and the types that they stand for. Nothing here reads or writes
 //! a file.
 
+mod flight;
 mod identity;
 mod manifest;
 mod mapping;
@@ -10,6 +11,7 @@ mod samples;
 pub(crate) mod state;
 mod sum_plan;
 
+pub(crate) use flight::{Flight, LineAndColumn, SourcePlace, StackFrame};
 pub(crate) use identity::{Identity, PidSpace};
 pub(crate) use manifest::{
     End, Manifest, ModuleEntry, ProfileEntry, Reason, RefusedModule, timestamp,

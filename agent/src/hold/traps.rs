@@ -5,7 +5,7 @@ use std::io;
 
 use collector_common::SiteKind;
 
-use crate::process::{Address, FileId};
+use crate::process::{Address, FileId, Registers};
 
 /// Names a followed process. Unlike a pid, it is never used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -17,7 +17,19 @@ pub(crate) struct Call {
     pub(crate) kind: SiteKind,
     pub(crate) address: Address,
     pub(crate) stack: Address,
+    pub(crate) frame_pointer: Address,
     pub(crate) arguments: [u64; 2],
+}
+
+impl Call {
+    pub(crate) fn registers(self) -> Registers {
+        Registers {
+            instruction: self.address,
+            stack: self.stack,
+            frame_pointer: self.frame_pointer,
+            is_interrupted: false,
+        }
+    }
 }
 
 /// The start of a function, in a process and in the file that it was mapped from.

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::{Arc, Weak};
 
-use crate::process::Thread;
+use crate::process::{Standstill, Thread};
 
 /// A thread that waits for the agent. It goes on when this and its clones are dropped, or when its
 /// time is up.
@@ -18,6 +18,10 @@ pub(super) trait Waiting: Any + Send + Sync {
     fn is_waiting(&self) -> bool;
 
     fn thread(&self) -> Option<Thread>;
+
+    fn standstill(&self) -> Option<Standstill> {
+        None
+    }
 }
 
 impl Hold {
@@ -43,6 +47,12 @@ impl Hold {
     /// Whether the thread has waited all the time until now.
     pub(crate) fn is_waiting(&self) -> bool {
         self.0.is_waiting()
+    }
+
+    /// Where the threads are, at the birth or the end of a process. At the end this waits for the
+    /// last of them to stop.
+    pub(crate) fn standstill(&self) -> Option<Standstill> {
+        self.0.standstill()
     }
 
     /// Lets the thread go. False means that it had gone on already, so that what was read since

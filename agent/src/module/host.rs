@@ -15,6 +15,7 @@ use super::elf::{Elf, Form, ReadAt, string_in};
 use super::mapping_key::MappingKey;
 use super::runtime_use::{Requests, RuntimeUse};
 use super::sections::{SectionTable, read_layout};
+use super::unwind_tables::UnwindTables;
 use super::{Digest, Function, PatchPlan, Segment, StatedVersion, raw_exec, remap, runtime};
 use crate::format::{Layout, LayoutError, Region, Sections, VersionWord};
 use crate::process::shortage;
@@ -88,6 +89,8 @@ pub(crate) struct HostFile {
     pub(crate) device_list: Option<u64>,
     /// Those that symbols name, and a dynamic linker's `munmap`. See also [`Self::runtime_functions`].
     pub(crate) functions: Vec<Function>,
+    /// Whether it has a coverage mapping, or may have been stripped of one.
+    pub(crate) may_have_lines: bool,
     /// Whether LeakSanitizer's runtime is in this file.
     pub(crate) leak_checker: bool,
     /// Whether the built-in profile name has `%m`. True also if a stripped file does not tell.
@@ -146,6 +149,8 @@ impl HostFile {
             // An executable's own `_r_debug` is a copy that the dynamic linker does not update.
             host_list: symbols.address(HOST_LIST).filter(|_| interpreter.is_none()),
             device_list: symbols.address(DEVICE_LIST),
+            may_have_lines: matches!(&layout, Some(Ok(it)) if !it.version.is_ir_level())
+                && (table.in_file("__llvm_covmap").len != 0 || !symbols.has_runtime()),
             leak_checker: functions.iter().any(|it| it.kind == SiteKind::LeakCheck),
             default_name_merges: layout.is_some() && default_name_merges(&elf, &symbols),
             is_static_executable: interpreter.is_none()
@@ -182,6 +187,24 @@ impl HostFile {
         let mut code = self.segments.iter().filter(|it| it.executable);
         let segment = code.find(|it| offset.wrapping_sub(it.file_offset) < it.file_len)?;
         segment.address.checked_add(offset - segment.file_offset)
+    }
+
+    pub(crate) fn has_code_at(&self, address: u64) -> bool {
+        (self.segments.iter()).any(|it| it.executable && it.file_offset(address, 1).is_some())
+    }
+
+    /// `fits` says whether so many bytes may be taken.
+    pub(crate) fn unwind_tables(
+        &self,
+        file: &File,
+        fits: impl Fn(u64) -> bool,
+    ) -> Option<UnwindTables> {
+        self.examine(file, |elf, _| UnwindTables::read(elf, fits))?
+    }
+
+    /// Whether `file` still has this build. It can be overwritten once no process runs it.
+    pub(crate) fn is_unchanged(&self, file: &File) -> bool {
+        self.examine(file, |elf, _| digest(elf, self.layout.as_ref())) == Some(self.digest)
     }
 
     /// The patches for each of its functions. Only a process knows the HSA runtime's `notifier`.

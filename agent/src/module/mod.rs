@@ -28,6 +28,7 @@ mod startup;
 mod stated;
 #[cfg(test)]
 mod tests;
+mod unwind_tables;
 
 pub(crate) use api::{ApiFile, Sought};
 pub(crate) use cache::FileCache;
@@ -42,3 +43,4 @@ pub(crate) use packing::pack_mappings;
 pub(crate) use patch::{Edit, NoPatch, PatchPlan, StubFrame};
 pub(crate) use startup::StartSites;
 pub(crate) use stated::StatedVersion;
+pub(crate) use unwind_tables::UnwindTables;

@@ -65,7 +65,12 @@ impl<'a> SectionTable<'a> {
 
     /// Empty if there is none.
     pub(super) fn got(&self) -> Region {
-        let header = (self.headers.iter()).find(|header| self.name(header) == b".got");
+        self.in_memory(b".got")
+    }
+
+    /// A section's link-time addresses. Empty if there is none.
+    pub(super) fn in_memory(&self, name: &[u8]) -> Region {
+        let header = (self.headers.iter()).find(|header| self.name(header) == name);
         header.map_or_else(Region::default, |header| Region {
             address: header.sh_addr.get(LE),
             len: header.sh_size.get(LE),

@@ -51,6 +51,14 @@ pub(crate) fn during<T>(work: impl FnOnce() -> T) -> (T, Option<Shortage>) {
     (result, FIRST.replace(earlier.or(FIRST.get())))
 }
 
+/// For work that no count depends on.
+pub(crate) fn ignored<T>(work: impl FnOnce() -> T) -> T {
+    let earlier = FIRST.get();
+    let result = work();
+    FIRST.set(earlier);
+    result
+}
+
 /// For work whose result would be a guess after a shortage.
 pub(crate) fn or_fail<T>(work: impl FnOnce() -> T) -> Result<T, Shortage> {
     let (result, shortage) = during(work);

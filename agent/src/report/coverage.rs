@@ -9,11 +9,12 @@ use regex::bytes::RegexSet;
 use serde::{Serialize, Serializer};
 
 use super::build::Build;
+use super::flight;
 use super::inputs::Profile;
 use super::line_set::LineSet;
 use super::notes::Notes;
 use super::options::Sources;
-use crate::coverage::{self, Corrections, Coverage, Summary, Tally};
+use crate::coverage::{self, Coverage, Summary, Tally};
 use crate::symbolize::profile_name;
 use crate::table::counted;
 use crate::text::Text;
@@ -51,7 +52,7 @@ impl<'a> Evaluation<'a> {
             places: &build.places,
             counters: &sum.counters,
             bitmap: &sum.bitmap,
-            corrections: &Corrections::new(),
+            corrections: &flight::corrections(build, mapping, profiles),
         };
         let locate = |built_as: &Path| {
             let local = self.sources.local_path(built_as);

@@ -214,6 +214,9 @@ fn without_overlap(mut readings: Vec<Profile>, notes: &mut Notes) -> Vec<Profile
     for earlier in readings {
         if let Some(same) = kept.iter_mut().find(|later| later.file == earlier.file) {
             same.processes.extend(earlier.processes);
+            if earlier.entry.flight != same.entry.flight {
+                (Arc::make_mut(&mut same.entry).flight).add(&earlier.entry.flight.without_frames());
+            }
             continue;
         }
         match kept.last() {

@@ -6,6 +6,7 @@ mod by_test;
 mod coverage;
 mod difference;
 mod export;
+mod flight;
 mod hottest;
 mod inputs;
 mod line_query;

@@ -75,6 +75,7 @@ impl ProfileFile {
             incomplete: history.incomplete.as_ref().map(ToString::to_string),
             since: self.since.clone(),
             runs: None,
+            flight: account.flight(),
         }
     }
 

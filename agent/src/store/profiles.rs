@@ -129,10 +129,11 @@ impl Profiles {
         }
         self.ledger.load(key, name.clone(), layout);
         // The loads that an earlier agent read are gone, so its profile is what they ran.
-        if is_first && self.manifest.entry(name).is_some() {
+        if let Some(entry) = self.manifest.entry(name).filter(|_| is_first) {
             let (file, folder) = (self.publisher.file(name), self.publisher.store().folder());
             if let Some(total) = resume::read_total(name, file, &folder, &mut self.ledger) {
                 self.ledger.account_mut(name).add_unloaded(total);
+                (self.ledger.account_mut(name)).restore_flight(&entry.flight, false);
             }
         }
         if was_refused {

@@ -239,7 +239,9 @@ impl Publisher {
         let entry = file.entry(name, account);
         let is_news = has_changed
             || entry.reason != Reason::Interval
-            || (manifest.entry(name)).is_none_or(|listed| listed.incomplete != entry.incomplete);
+            || (manifest.entry(name)).is_none_or(|listed| {
+                (&listed.incomplete, &listed.flight) != (&entry.incomplete, &entry.flight)
+            });
         if is_news {
             manifest.list(name.clone(), entry);
         }

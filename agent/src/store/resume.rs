@@ -63,6 +63,9 @@ pub(super) fn resume(
         if let Some(earlier) = earlier {
             ledger.restore(&name, earlier);
         }
+        if let Some(entry) = entry {
+            (ledger.account_mut(&name)).restore_flight(&entry.flight, goes_on);
+        }
         if as_baseline && is_unknown {
             let folder = Text::of(saved.folder.path()).to_string();
             ledger.refuse(&name, Refusal::NoBaseline { folder });

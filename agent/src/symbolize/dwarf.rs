@@ -99,6 +99,12 @@ impl<'a> DebugInfo<'a> {
         Ok(rows)
     }
 
+    pub(super) fn row_starts(&self, code: Range<u64>) -> Result<Vec<u64>, Error> {
+        let rows = self.context.find_location_range(code.start, code.end)?;
+        let most = code.end.saturating_sub(code.start) as usize;
+        Ok(rows.map(|(start, ..)| start).take(most).collect())
+    }
+
     fn row(&self, unit: &Unit<Reader<'a>>, address: u64) -> Result<Row, Error> {
         let mut unit_rows = self.unit_rows.borrow_mut();
         let rows = match unit_rows.entry(ptr::from_ref(unit)) {

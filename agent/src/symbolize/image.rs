@@ -1,9 +1,11 @@
 //! An ELF file's code and debug sections.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 
 use gimli::RunTimeEndian;
 use memmap2::Mmap;
@@ -23,11 +25,35 @@ const LARGEST_UNPACKED_SECTION: u64 = 16 << 30;
 pub(crate) struct Storage {
     files: Arena<Mmap>,
     sections: Arena<Vec<u8>>,
+    /// How many more bytes it may take, if it copies its files.
+    room: Option<Cell<u64>>,
 }
 
 impl Storage {
+    /// For an agent that follows processes, which a file that shrinks under a mapping would kill.
+    pub(crate) fn copying(most_bytes: u64) -> Self {
+        Self {
+            room: Some(most_bytes.into()),
+            ..Self::default()
+        }
+    }
+
     pub(super) fn map(&self, file: &File) -> io::Result<&[u8]> {
-        Ok(self.files.alloc(crate::sys::descriptors::map(file)?))
+        if self.room.is_none() {
+            return Ok(self.files.alloc(crate::sys::descriptors::map(file)?));
+        }
+        let len = file.metadata()?.len();
+        self.reserve(len)?;
+        let mut bytes = crate::sys::pages::zeroed(len as usize);
+        file.read_exact_at(&mut bytes, 0)?;
+        Ok(self.sections.alloc(bytes))
+    }
+
+    fn reserve(&self, bytes: u64) -> io::Result<()> {
+        if let Some(room) = &self.room {
+            room.set((room.get().checked_sub(bytes)).ok_or(io::ErrorKind::OutOfMemory)?);
+        }
+        Ok(())
     }
 }
 
@@ -162,6 +188,7 @@ impl<'a> Image<'a> {
         if packed.uncompressed_size > LARGEST_UNPACKED_SECTION {
             return Err(Error::Oversized(name));
         }
+        self.storage.reserve(packed.uncompressed_size)?;
         let mut bytes = packed.decompress()?;
         if self.is_unplaced() && self.elf.is_little_endian() {
             for (offset, relocation) in section.relocations() {

@@ -107,6 +107,14 @@ impl<'a> Symbolizer<'a> {
         Ok(frames)
     }
 
+    /// Where the rows of DWARF's line table start that cover any of `code`.
+    pub(crate) fn row_starts(&self, code: Range<u64>) -> Result<Vec<u64>, Error> {
+        match &self.source {
+            Source::Dwarf(debug_info) => debug_info.row_starts(code),
+            Source::Cubin(_) => Ok(Vec::new()),
+        }
+    }
+
     /// The addresses that each row of the line table covers, in order.
     pub(crate) fn rows(&self) -> Result<Vec<Range<u64>>, Error> {
         let mut rows = match &self.source {

@@ -51,7 +51,7 @@ pub fn mapping(bytes: &[u8]) -> bool {
         places: &places,
         counters: &bitmap.iter().map(count).collect::<Vec<_>>(),
         bitmap: &bitmap,
-        corrections: &Corrections::new(),
+        corrections: &Corrections::default(),
     };
     let [once, twice] = [1, 2].map(|times| {
         let mut tally = Tally::default();

@@ -2,6 +2,7 @@
 
 mod agreement;
 mod builds;
+mod flight;
 mod oracle;
 mod stored;
 

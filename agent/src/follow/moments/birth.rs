@@ -6,6 +6,7 @@ use crate::follow::follower::Follower;
 use crate::follow::gaps::Gap;
 use crate::follow::life::Step;
 use crate::hold::Hold;
+use crate::stacks::Moment;
 
 pub(in crate::follow) fn on_birth(follower: &mut Follower, borrows_memory: bool, hold: Hold) {
     if borrows_memory {
@@ -26,6 +27,9 @@ pub(in crate::follow) fn on_birth(follower: &mut Follower, borrows_memory: bool,
     for (key, copied) in copies {
         copied.iter().for_each(|it| collector.keep_frame(key, it));
         collector.apply(key, Event::Forked(copied.ok().map(|it| it.counters)));
+    }
+    if let Some(standstill) = hold.standstill().filter(|_| collector.has_lines()) {
+        collector.copy_stacks(Moment::Birth, standstill, thread);
     }
     follower.arm(thread);
     let collector = follower.collector();

@@ -51,7 +51,7 @@ pub(super) fn on_exec_call(follower: &mut Follower, call: Call, hold: Hold, thre
         _ => {}
     }
     if !is_borrowing {
-        follower.read_held(hold, thread, Reason::Exec);
+        follower.read_held(hold, Some(call), thread, Reason::Exec);
         if let Some(program) = follower.collector().program_mut() {
             program.exec_called_at = Some(Instant::now());
         }
@@ -71,7 +71,7 @@ pub(in crate::follow) fn on_ended_by_sibling(follower: &mut Follower, hold: Hold
         && is_calling_exec(follower.process(), &hold)
     {
         let thread = follower.thread_of(&hold);
-        follower.read_held(hold, thread, Reason::Exec);
+        follower.read_held(hold, None, thread, Reason::Exec);
     }
 }
 

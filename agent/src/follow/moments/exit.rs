@@ -23,7 +23,7 @@ pub(super) fn on_exit_call(follower: &mut Follower, call: Call, hold: Hold, thre
     if call.kind == SiteKind::Exit {
         (follower.collector().profiles_mut()).update(Ledger::rule_out_earlier_merges);
     }
-    follower.read_held(hold, thread, Reason::Exit);
+    follower.read_held(hold, Some(call), thread, Reason::Exit);
 }
 
 /// The tracer has let the process go, for LeakSanitizer to trace it. Probes go on working.
@@ -38,7 +38,7 @@ pub(in crate::follow) fn on_leak_check(follower: &mut Follower, has_probes: bool
     if has_probes {
         follower.arm(thread);
     }
-    follower.read_held(hold, thread, Reason::Exit);
+    follower.read_held(hold, None, thread, Reason::Exit);
     if has_probes {
         return;
     }
@@ -64,7 +64,7 @@ pub(in crate::follow) fn on_ending(follower: &mut Follower, ending: Ending) {
     }
     // A runtime merges as the process exits, and before that only if the program asks it to.
     let may_have_merged = follower.may_miss_merges() && !by_signal;
-    follower.read_held(hold, thread, Reason::End);
+    follower.read_held(hold, None, thread, Reason::End);
     let may_miss_merges = follower.may_miss_merges();
     let collector = follower.collector();
     if may_have_merged {

@@ -103,6 +103,7 @@ impl Probes {
             kind: arrival.cookie.site().expect("the agent made the cookie"),
             address: Address::new(arrival.address),
             stack: Address::new(arrival.stack),
+            frame_pointer: Address::new(arrival.frame_pointer),
             arguments: arrival.arguments,
         };
         let own_tid = Some(arrival.tid as i32);

@@ -27,10 +27,16 @@ pub(super) fn is_at_patch(registers: &Registers) -> bool {
 pub(in crate::hold) fn call_in_stub(thread: Thread, registers: &Registers) -> Option<Call> {
     is_at_patch(registers).then_some(())?;
     let frame = StubFrame::read(registers.rsp, |address| ptrace::word(thread, address))?;
+    // The function may have set up its frame before the patch.
+    let frame_pointer = match registers.rbp == frame.stack.wrapping_sub(8) {
+        true => ptrace::word(thread, registers.rbp).unwrap_or(0),
+        false => registers.rbp,
+    };
     Some(Call {
         kind: frame.kind,
         address: Address::new(frame.function),
         stack: Address::new(frame.stack),
+        frame_pointer: Address::new(frame_pointer),
         arguments: frame.arguments,
     })
 }
@@ -40,6 +46,7 @@ pub(super) fn call(kind: SiteKind, registers: &Registers) -> Call {
         kind,
         address: Address::new(registers.rip),
         stack: Address::new(registers.rsp),
+        frame_pointer: Address::new(registers.rbp),
         arguments: [registers.rdi, registers.rsi],
     }
 }

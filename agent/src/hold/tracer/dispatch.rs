@@ -14,6 +14,7 @@ use super::group::{Group, SyscallTracing};
 use super::pauses::{Message, Parked, Pauser, Pauses, Threads, Unparked};
 use super::ptrace::{self, Change};
 use super::seizing::seize_threads;
+use super::standstill::Gathering;
 use super::stops::{Stop, Stops};
 use super::traced::{Ending, Traced};
 use super::waits::Waits;
@@ -322,7 +323,7 @@ impl Tracer {
             Ok(borrows_memory)
                 if is_new_process && matches!(change, Change::Trap | Change::GroupStop(_)) =>
             {
-                let hold = self.stops.hold(thread, 0);
+                let hold = (self.stops).hold_birth(thread, Gathering::of_one(&registers));
                 if change != Change::Trap {
                     // When it is resumed, it reports the stop again.
                     ptrace::interrupt(thread);
@@ -381,6 +382,7 @@ impl Tracer {
     /// When a process ends as a whole, its other threads have been stopped from running before any
     /// reaches this stop. So the first is held: a later one may be killed without stopping at all.
     fn exiting(&mut self, thread: Thread, pid: Pid) -> Option<(Pid, Traced)> {
+        (self.group(pid)).note_last_position(thread, ptrace::registers(thread));
         self.retire(thread, pid);
         let group = self.group(pid);
         if !group.may_hold_end() {
@@ -389,11 +391,11 @@ impl Tracer {
         }
         let by_signal = ptrace::is_killed(thread);
         if by_signal || group.is_empty() || ptrace::ends_process(thread) {
-            group.note_end_held();
+            let threads = group.note_end_held();
             let ending = Ending {
                 by_signal,
                 has_forked: group.has_forked(),
-                hold: self.stops.hold_end(thread),
+                hold: self.stops.hold_end(thread, threads),
             };
             return Some((pid, Traced::Ending(ending)));
         }
@@ -406,6 +408,9 @@ impl Tracer {
 
     fn bury(&mut self, thread: Thread, status: i32) -> Option<(Pid, Traced)> {
         let pid = self.process_of.remove(&thread).unwrap_or(thread.0);
+        if let Some(group) = self.groups.get_mut(&pid) {
+            group.note_last_position(thread, None);
+        }
         self.retire(thread, pid);
         if let Some(group) = self.groups.get_mut(&pid) {
             // A leader is reported last, unless it had ended before the agent came.
@@ -435,6 +440,9 @@ impl Tracer {
         }
         if signal != 0 {
             self.group(pid).note_signal_at(Address::new(registers.rip));
+        }
+        if ptrace::has_faulted(thread, signal) {
+            self.group(pid).note_fault(thread, &registers);
         }
         self.waits.hide_interruption(thread, pid, signal, registers);
         let deferred = self.deferred.remove(&thread);

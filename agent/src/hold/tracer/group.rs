@@ -1,8 +1,12 @@
 //! The traced threads of one process.
 
 use std::collections::HashSet;
+use std::sync::Arc;
+
+use libc::user_regs_struct as Registers;
 
 use super::signal_places::SignalPlaces;
+use super::standstill::{Gathering, position};
 use crate::process::{Address, Thread};
 
 /// For how long a process stops at its system calls. An exec ends either.
@@ -40,6 +44,9 @@ pub(super) struct Group {
     /// How many more stops at system calls there are to be.
     syscall_stops: u64,
     signalled_at: SignalPlaces,
+    /// The last instruction that has faulted.
+    fault: Option<(Thread, u64)>,
+    cut_short: Arc<Gathering>,
 }
 
 impl Group {
@@ -63,6 +70,9 @@ impl Group {
     pub(super) fn remove(&mut self, thread: Thread) -> Option<Thread> {
         self.running.remove(&thread);
         self.stopped.remove(&thread);
+        if self.end_was_held {
+            self.cut_short.await_threads(self.running.len());
+        }
         match &mut self.departure {
             Departure::LeavingWith { last, is_ready } if self.running.len() == 1 => {
                 std::mem::take(is_ready).then_some(*last)
@@ -76,6 +86,7 @@ impl Group {
         self.running = HashSet::from([thread]);
         (self.end_was_held, self.exec_was_held) = (false, false);
         self.syscall_stops = 0;
+        (self.fault, self.cut_short) = Default::default();
         self.signalled_at = SignalPlaces::default();
     }
 
@@ -134,8 +145,23 @@ impl Group {
         !self.is_leaving() && !self.end_was_held
     }
 
-    pub(super) fn note_end_held(&mut self) {
+    /// Returns where its threads are, and those that have yet to stop will be.
+    pub(super) fn note_end_held(&mut self) -> Arc<Gathering> {
         self.end_was_held = true;
+        self.cut_short.await_threads(self.running.len());
+        self.cut_short.clone()
+    }
+
+    pub(super) fn note_fault(&mut self, thread: Thread, registers: &Registers) {
+        self.fault = Some((thread, registers.rip));
+    }
+
+    /// For a thread that ends, before it is removed. One that ends itself has left all its calls.
+    pub(super) fn note_last_position(&mut self, thread: Thread, registers: Option<Registers>) {
+        if self.has(thread) && registers.is_none_or(|it| it.orig_rax != libc::SYS_exit as u64) {
+            let position = |it: Registers| position(&it, self.fault == Some((thread, it.rip)));
+            self.cut_short.add(registers.map(position));
+        }
     }
 
     /// Returns whether it is the first in this image.

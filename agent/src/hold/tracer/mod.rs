@@ -10,6 +10,7 @@ mod pauses;
 mod ptrace;
 mod seizing;
 mod signal_places;
+mod standstill;
 mod stops;
 #[cfg(test)]
 mod tests;

@@ -143,6 +143,12 @@ pub(super) fn is_aimed_at(thread: Thread) -> bool {
     ptrace::getsiginfo(thread.0).is_ok_and(|info| info.si_code == libc::SI_TKILL)
 }
 
+/// At the stop for `signal`: whether the thread's own instruction has caused it.
+pub(super) fn has_faulted(thread: Thread, signal: i32) -> bool {
+    [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL].contains(&signal)
+        && ptrace::getsiginfo(thread.0).is_ok_and(|info| info.si_code > 0)
+}
+
 fn is_from_breakpoint(info: &libc::siginfo_t) -> bool {
     info.si_signo == libc::SIGCONT && info.si_code == POLL_IN
 }

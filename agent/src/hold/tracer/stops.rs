@@ -8,9 +8,10 @@ use std::time::Duration;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::Instant;
 
+use super::standstill::Gathering;
 use crate::hold::Hold;
 use crate::hold::waiting::Waiting;
-use crate::process::Thread;
+use crate::process::{Standstill, Thread};
 
 /// The process is dead by then, so this delays only those who wait for its end.
 const LONGEST_AT_END: Duration = Duration::from_secs(30);
@@ -46,15 +47,26 @@ impl Stops {
     }
 
     pub(super) fn hold(&mut self, thread: Thread, signal: i32) -> Hold {
-        self.hold_for(thread, signal, false)
+        self.hold_for(thread, signal, false, None)
+    }
+
+    /// At the first stop of a process.
+    pub(super) fn hold_birth(&mut self, thread: Thread, threads: Gathering) -> Hold {
+        self.hold_for(thread, 0, false, Some(threads.into()))
     }
 
     /// At the end of a process, which can wait for its turn.
-    pub(super) fn hold_end(&mut self, thread: Thread) -> Hold {
-        self.hold_for(thread, 0, true)
+    pub(super) fn hold_end(&mut self, thread: Thread, threads: Arc<Gathering>) -> Hold {
+        self.hold_for(thread, 0, true, Some(threads))
     }
 
-    fn hold_for(&mut self, thread: Thread, signal: i32, is_at_end: bool) -> Hold {
+    fn hold_for(
+        &mut self,
+        thread: Thread,
+        signal: i32,
+        is_at_end: bool,
+        threads: Option<Arc<Gathering>>,
+    ) -> Hold {
         let timeout = match is_at_end {
             true => self.timeout.max(LONGEST_AT_END),
             false => self.timeout,
@@ -69,6 +81,7 @@ impl Stops {
         self.deadlines[usize::from(is_at_end)].push_back(stop.clone());
         Hold::new(Stopped {
             stop,
+            threads,
             release: self.release.clone(),
         })
     }
@@ -119,6 +132,7 @@ impl Stops {
 
 struct Stopped {
     stop: Arc<Stop>,
+    threads: Option<Arc<Gathering>>,
     release: UnboundedSender<Arc<Stop>>,
 }
 
@@ -129,6 +143,10 @@ impl Waiting for Stopped {
 
     fn thread(&self) -> Option<Thread> {
         Some(self.stop.thread)
+    }
+
+    fn standstill(&self) -> Option<Standstill> {
+        self.threads.as_deref().map(Gathering::wait)
     }
 }
 

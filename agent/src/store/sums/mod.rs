@@ -299,6 +299,7 @@ fn stage_sum(
 
 fn absorb(total: &mut ProfileEntry, run: &ProfileEntry) {
     total.runs = Some(total.runs.unwrap_or(1) + run.runs.unwrap_or(1));
+    total.flight.add(&run.flight);
     total.may_lag |= run.may_lag;
     total.inherited_counts |= run.inherited_counts;
     total.incomplete = total.incomplete.take().or_else(|| run.incomplete.clone());

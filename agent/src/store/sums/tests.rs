@@ -65,6 +65,7 @@ fn add_run(folder: &Folder, pid: i32, count: u64) {
             incomplete: None,
             since: None,
             runs: None,
+            flight: Default::default(),
         }));
     }
     let name = Name::manifest(&manifest.process);

@@ -1,0 +1,142 @@
+//! A function's regions in the order of its text, with its macros expanded in place.
+
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+
+use crate::coverage::function::Function;
+use crate::coverage::region::{Kind, Position, Term};
+
+/// The work for one frame grows faster than these.
+const MAX_REGIONS: usize = 1 << 15;
+const MAX_MACRO_DEPTH: usize = 32;
+
+/// The use of each macro that a position is in, from the outermost, and then the position itself.
+pub(super) type Spot = Vec<Position>;
+
+pub(super) struct Node {
+    /// Among the function's regions.
+    pub(super) index: usize,
+    pub(super) kind: Kind,
+    pub(super) term: Term,
+    pub(super) start: Spot,
+    pub(super) end: Spot,
+}
+
+pub(super) struct Outline<'a> {
+    pub(super) function: &'a Function,
+    /// Code and gaps, each before those within it.
+    pub(super) nodes: Vec<Node>,
+    pub(super) branches: Vec<Node>,
+    /// For each counter, the node at whose start it is incremented, if that counts nothing else.
+    pub(super) homes: HashMap<u32, usize>,
+}
+
+impl Node {
+    pub(super) fn holds(&self, spot: &Spot) -> bool {
+        self.start <= *spot && *spot < self.end
+    }
+
+    pub(super) fn contains(&self, other: &Self) -> bool {
+        self.start <= other.start && other.end <= self.end
+    }
+
+    fn own_counter(&self) -> Option<u32> {
+        match (self.kind, self.term) {
+            (Kind::Code, Term::Counter(counter)) => Some(counter),
+            _ => None,
+        }
+    }
+}
+
+impl<'a> Outline<'a> {
+    pub(super) fn of(function: &'a Function) -> Option<Self> {
+        (function.regions.len() + function.expressions.len() <= MAX_REGIONS).then_some(())?;
+        let (mut nodes, mut branches) = (Vec::new(), Vec::new());
+        let mut pending = vec![(function.main_file, Spot::new())];
+        while let Some((file, uses)) = pending.pop() {
+            (uses.len() <= MAX_MACRO_DEPTH).then_some(())?;
+            for index in function.regions_in(file) {
+                let region = function.regions[index];
+                let spot = |position| [&uses[..], &[position]].concat();
+                let node = Node {
+                    index,
+                    kind: region.kind,
+                    term: region.terms[0],
+                    start: spot(region.span.start),
+                    end: spot(region.span.end),
+                };
+                match region.kind {
+                    Kind::Code | Kind::Gap => nodes.push(node),
+                    Kind::Branch => branches.push(node),
+                    Kind::Expansion(expanded) => pending.push((expanded, node.start)),
+                    Kind::Skipped | Kind::Rest => {}
+                }
+            }
+        }
+        nodes.sort_by(|a, b| (&a.start, Reverse(&a.end)).cmp(&(&b.start, Reverse(&b.end))));
+        let mut outline = Self {
+            function,
+            nodes,
+            branches,
+            homes: HashMap::new(),
+        };
+        outline.find_homes();
+        Some(outline)
+    }
+
+    /// The first node that a counter alone counts is its home, unless that is the step of a `for`.
+    fn find_homes(&mut self) {
+        let conditions: HashSet<_> = self.branches.iter().map(|it| &it.end).collect();
+        let (mut ends, mut step) = (HashSet::new(), None::<&Node>);
+        let mut homes = HashMap::new();
+        for (index, node) in self.nodes.iter().enumerate() {
+            // A step ends before a parenthesis, where nothing around it ends.
+            let ends_alone = ends.insert(&node.end) && !conditions.contains(&node.end);
+            let Some(counter) = node.own_counter().filter(|it| !homes.contains_key(it)) else {
+                continue;
+            };
+            if step.is_some_and(|step| step.contains(node)) {
+                continue;
+            }
+            match ends_alone && self.is_before_its_loop_body(node, &homes) {
+                true => step = Some(node),
+                false => _ = homes.insert(counter, index),
+            }
+        }
+        self.homes = homes;
+    }
+
+    /// Whether the next code has a new counter, and holds the home of that of `node`. Counters are
+    /// numbered from the outside in.
+    fn is_before_its_loop_body(&self, node: &Node, homes: &HashMap<u32, usize>) -> bool {
+        let later = &self.nodes[self.nodes.partition_point(|it| it.start < node.end)..];
+        let mut code = later.iter().filter(|it| it.kind == Kind::Code).peekable();
+        code.peek().copied().is_some_and(|body| {
+            let is_new = |it| !homes.contains_key(&it) && Some(it) <= node.own_counter();
+            body.own_counter().is_some_and(is_new)
+                && (code.take_while(|it| it.start < body.end)).any(|it| it.term == node.term)
+        })
+    }
+
+    /// Outermost first.
+    pub(super) fn around(&self, spot: &Spot) -> impl DoubleEndedIterator<Item = &Node> {
+        let started = self.nodes.partition_point(|it| it.start <= *spot);
+        self.nodes[..started]
+            .iter()
+            .filter(move |it| it.holds(spot))
+    }
+
+    /// The innermost node just before `node`, apart from the gap that leads up to it.
+    pub(super) fn before(&self, node: &Node) -> Option<&Node> {
+        let mut start = &node.start;
+        for other in self.nodes.iter().rev() {
+            if other.start < *start && *start <= other.end {
+                if other.term != node.term {
+                    return Some(other);
+                }
+                start = &other.start;
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,128 @@
+//! Copying the stacks of a held process, with all that is needed to unwind them once it is gone.
+
+use std::collections::BTreeMap;
+
+use super::files::{CodeFile, CodeFiles};
+use super::unwind::{self, Stack};
+use crate::counts::LoadKey;
+use crate::format::{Flight, StackFrame};
+use crate::image::HostModules;
+use crate::process::{Address, HostMemory, Memory, Standstill, Thread, budget, shortage};
+
+const MAX_BYTES_A_THREAD: usize = 512 << 10;
+const MAX_BYTES: usize = 8 << 20;
+const PAGE: usize = 4096;
+const LONGEST_READ: usize = 64 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Moment {
+    Birth,
+    Reading,
+}
+
+pub(crate) struct Stacks {
+    moment: Moment,
+    stacks: Vec<Stack>,
+    is_partial: bool,
+    /// The modules that the stacks point into, by the address of their first byte.
+    modules: BTreeMap<Address, (LoadKey, Option<CodeFile>)>,
+}
+
+impl Stacks {
+    /// What fails here costs no count, so it is no shortage.
+    pub(crate) fn copy(
+        moment: Moment,
+        standstill: Standstill,
+        (host, thread): (&HostModules, Thread),
+        files: &CodeFiles,
+    ) -> Self {
+        let mut copied = Self {
+            moment,
+            stacks: Vec::new(),
+            is_partial: standstill.is_partial,
+            modules: BTreeMap::new(),
+        };
+        let mut room = match budget::allows(MAX_BYTES as u64) {
+            true => MAX_BYTES,
+            false => LONGEST_READ,
+        };
+        shortage::ignored(|| {
+            for registers in standstill.threads {
+                let bytes = read_stack(thread, registers.stack, room.min(MAX_BYTES_A_THREAD));
+                room -= bytes.len();
+                let stack = Stack { registers, bytes };
+                let words = stack.words().chain([registers.instruction]);
+                for (module, address) in words.filter_map(|it| Some((host.at(it)?, it))) {
+                    if module.file.has_code_at(address.linked(module.key.bias)) {
+                        (copied
+                            .modules
+                            .entry(module.address_of(module.file.span.address)))
+                        .or_insert_with(|| (module.key, files.open(module, thread)));
+                    }
+                }
+                copied.stacks.push(stack);
+            }
+        });
+        copied
+    }
+
+    pub(crate) fn moment(&self) -> Moment {
+        self.moment
+    }
+
+    /// What was in flight in each of `loads`, and its file if anything was.
+    pub(crate) fn unwind(&self, loads: &[LoadKey]) -> Vec<(LoadKey, Flight, Option<CodeFile>)> {
+        let module_at = |address: Address| {
+            let (_, (key, file)) = self.modules.range(..=address).next_back()?;
+            Some((*key, file.as_ref()?))
+        };
+        let (mut frames, mut is_partial) = (Vec::new(), self.is_partial);
+        for stack in &self.stacks {
+            is_partial |=
+                shortage::ignored(|| unwind::walk(stack, module_at, &mut frames)).is_none();
+        }
+        let is_birth = self.moment == Moment::Birth;
+        let flight_of = |&load: &LoadKey| {
+            let own = frames.iter().filter(|it| it.load == load);
+            let own = own.map(|frame| StackFrame {
+                address: frame.address,
+                interrupted: frame.is_interrupted,
+                born: is_birth.into(),
+                stopped: (!is_birth).into(),
+                source: Default::default(),
+            });
+            let mut flight = Flight::default();
+            flight.add(&Flight {
+                frames: own.collect(),
+                unseen_start: is_partial && is_birth,
+                unseen_end: is_partial && !is_birth,
+            });
+            let module =
+                (self.modules.values()).find(|it| it.0 == load && !flight.frames.is_empty());
+            (load, flight, module.and_then(|it| it.1.clone()))
+        };
+        loads.iter().map(flight_of).collect()
+    }
+}
+
+/// From `start` up to the first page that cannot be read. Most stacks end within a few pages.
+fn read_stack(thread: Thread, start: Address, most: usize) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    let (mut step, mut has_failed) = (PAGE - start.get() as usize % PAGE, false);
+    while bytes.len() + step <= most {
+        let done = bytes.len();
+        bytes.resize(done + step, 0);
+        if (HostMemory(thread).read(start + done as u64, &mut bytes[done..])).is_err() {
+            bytes.truncate(done);
+            if step <= PAGE {
+                break;
+            }
+            has_failed = true;
+        }
+        step = match has_failed {
+            true => PAGE,
+            false => bytes.len().next_multiple_of(PAGE).min(LONGEST_READ),
+        };
+    }
+    bytes
+}
