@@ -43,6 +43,9 @@ pub(super) struct Questions {
     /// List each file's lines that did not run
     #[arg(short = 'm', long)]
     pub(super) show_missing_lines: bool,
+    /// With --json, also give the count of each stretch of each line
+    #[arg(long, conflicts_with = "patch")]
+    pub(super) segments: bool,
     /// Also work out what each test ran; a test is a label, or else a command line
     #[arg(long)]
     pub(super) by_test: bool,
@@ -80,6 +83,10 @@ impl Request {
         ])
     }
 
+    pub(crate) fn wants_segments(&self) -> bool {
+        self.questions.segments
+    }
+
     pub(crate) fn chooses_runs(&self) -> bool {
         self.selection.is_set()
     }
@@ -106,10 +113,10 @@ pub(super) struct Sources {
     pub(super) path_equivalence: Option<(String, String)>,
     /// Leave out the source files whose paths match; may be repeated
     #[arg(long, value_name = "REGEX")]
-    ignore_filename_regex: Vec<String>,
+    pub(super) ignore_filename_regex: Vec<String>,
     /// Leave out the sources of the Rust toolchain, and of crates from a registry or from git
     #[arg(long)]
-    ignore_rust_deps: bool,
+    pub(super) ignore_rust_deps: bool,
     /// This and the next do not hold for the base of `--diff`.
     #[arg(skip)]
     pub(super) selection: Selection,
