@@ -52,7 +52,7 @@ static int toss(int line) { return hit(line), below(2); }
 // For a later part of a line that has been logged.
 static int again(void) { return hit(0), below(2); }
 
-static int pick(int line) { return hit(line), below(4); }
+static int pick(int line) { return hit(line), 2 * decide(line, below(2)) + below(2); }
 
 // The caller itself faults if it writes there.
 static int *somewhere(int line) { return hit(line), below(8) ? &cell : NULL; }

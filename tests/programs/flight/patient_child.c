@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 static void await_line(void) {
-  printf("up %d\n", getpid());
+  puts("up");
   fflush(stdout);
   getchar();
   getchar();
@@ -17,6 +17,6 @@ int main(void) {
     prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
     await_line(); // runs 1
   }
-  wait(NULL); // runs 2
+  wait(0);    // runs 2
   return 0;   // runs 2
 }

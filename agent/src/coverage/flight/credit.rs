@@ -47,48 +47,48 @@ impl Credit {
             .next
             .map(spot)
             .filter(|it| at < *it && *it < innermost.end);
+        let next = next.unwrap_or_else(|| innermost.end.clone());
+        // A region may start before its first instruction, as a label's does.
+        let mut later = outline.nodes.iter().filter(|it| it.start[0] > at[0]);
+        let first = later.find(|it| it.end > next).map(|it| vec![it.start[0]]);
         let halt = Halt {
             outline,
-            reached: next.unwrap_or_else(|| innermost.end.clone()),
+            reached: first.filter(|it| *it < next).unwrap_or(next),
             at,
             around,
         };
         // A line table puts all of a macro's code at its use, so each part of it must give the same.
-        let in_macro = outline
-            .nodes
-            .iter()
-            .filter(|it| it.start.len() > 1 && it.start[0] == halt.at[0]);
-        let in_macro: Vec<_> = in_macro.filter(|it| it.kind == Kind::Code).collect();
-        let mut walker = Walker::new(outline);
-        let mut credit = halt.credit(&mut walker, innermost)?;
-        for &node in in_macro
-            .iter()
-            .filter(|it| ![Term::Zero, innermost.term].contains(&it.term))
-        {
+        let is_in_macro = |it: &&Node| it.start.len() > 1 && it.start[0] == halt.at[0];
+        let in_macro = outline.nodes.iter().filter(is_in_macro);
+        let in_macro: Vec<_> = in_macro
+            .filter(|it| it.kind == Kind::Code && it.term != Term::Zero)
+            .collect();
+        let (first, mut walker) = (
+            *in_macro.first().unwrap_or(&innermost),
+            Walker::new(outline),
+        );
+        let mut credit = halt.credit(&mut walker, first)?;
+        for &node in in_macro.iter().filter(|it| it.term != first.term) {
             (halt.credit(&mut walker, node)? == credit).then_some(())?;
         }
-        credit.is_rough = in_macro.iter().any(|it| {
-            it.term != innermost.term
-                || it.start.last().map(|it| it.line) != it.end.last().map(|it| it.line)
-        });
+        let line = |spot: &Spot| spot.last().map(|it| it.line);
+        credit.is_rough = outline.branches.iter().any(|it| is_in_macro(&it))
+            || (in_macro.iter())
+                .any(|it| it.term != first.term || line(&it.start) != line(&it.end));
+        // A macro of a system header has an empty region, which hides whether it can return.
+        let is_hidden = |it: &Node| it.start == halt.at && it.end == halt.at;
+        credit.is_rough |= !credit.regions.is_empty() && outline.nodes.iter().any(is_hidden);
         Some(credit)
     }
 }
 
-impl Halt<'_> {
+impl<'a> Halt<'a> {
     /// If it is in `innermost`.
-    fn credit(&self, walker: &mut Walker<'_>, innermost: &Node) -> Option<Credit> {
+    fn credit(&self, walker: &mut Walker<'a>, innermost: &'a Node) -> Option<Credit> {
         let outline = self.outline;
         let way = walker.way_to(innermost)?;
         let counts = walker.counts(&way);
-        let passed: Vec<_> = (way.iter())
-            .map(|counter| {
-                (
-                    &outline.nodes[outline.homes[counter]],
-                    walker.counts(&[*counter]),
-                )
-            })
-            .collect();
+        let passed = Vec::from_iter(way.iter().map(|&it| (it.at, walker.counts(&[it]))));
         // Only a loop's condition and step are counted by what comes later in the text.
         let by_later_text = |node: &Node| -> i64 {
             let later = passed.iter().filter(|(home, _)| home.start >= node.end);
@@ -131,12 +131,10 @@ impl Halt<'_> {
             .iter()
             .filter(|it| is_repeated(it) && excess_of(it) != 0);
         let repeated: HashSet<_> = repeated.map(|it| (&it.start, &it.end)).collect();
-        // A switch has chosen among all its cases before it runs any.
-        let switch = self.around.iter().find(|it| it.term == Term::Zero);
+        let chosen = self.chosen_cases();
         for branch in &outline.branches {
             let span = (&branch.start, &branch.end);
-            let is_chosen =
-                !conditions.contains(&span) && switch.is_some_and(|it| it.contains(branch));
+            let is_chosen = !conditions.contains(&span) && chosen.contains(&branch.start);
             if branch.holds(&self.at) || is_ahead(branch) && !is_chosen {
                 excess[branch.index] = counts[branch.index];
             } else if repeated.contains(&span) {
@@ -147,8 +145,7 @@ impl Halt<'_> {
         (excess.as_flattened().iter().all(|it| (0..=1).contains(it))).then_some(())?;
         let sides = (0..excess.len()).flat_map(|index| [(index, 0), (index, 1)]);
 
-        let first_ahead = outline.nodes.iter().find(|it| is_ahead(it));
-        let mut from = first_ahead.map_or(self.reached[0], |it| it.start[0].min(self.reached[0]));
+        let mut from = self.reached[0];
         // A line has the count that reaches into it, so the change must come on the line before.
         if from.line > self.at[0].line && from < self.around.last()?.end[0] {
             from = Position {
@@ -167,13 +164,9 @@ impl Halt<'_> {
                     from = from.max(other.end[0]);
                 }
             }
-            match counts[node.index][0] {
-                1 if from < node.end[0] => {
-                    rests.push((outline.function.regions[node.index].span, from))
-                }
-                0 | 1 => {}
-                _ if from >= node.end[0] => {}
-                _ => return None,
+            if node.term != Term::Zero && from < node.end[0] {
+                let span = outline.function.regions[node.index].span;
+                rests.push((span, from.max(span.start)));
             }
             from = from.max(node.end[0]);
         }
@@ -184,6 +177,29 @@ impl Halt<'_> {
             rests,
             is_rough: false,
         })
+    }
+
+    /// Where the later cases start of each `switch` around it, which has chosen among them all. The
+    /// body of a `switch` is a gap that nothing enters.
+    fn chosen_cases(&self) -> HashSet<&Spot> {
+        let mut starts = HashSet::new();
+        let Some(outermost) = self.around.iter().find(|it| it.term == Term::Zero) else {
+            return starts;
+        };
+        let mut inner = None::<&Node>;
+        for node in self
+            .outline
+            .nodes
+            .iter()
+            .filter(|it| it.start > self.at && outermost.contains(it))
+        {
+            match node.term {
+                _ if inner.is_some_and(|it| it.contains(node)) => {}
+                Term::Zero => inner = Some(node),
+                _ => _ = starts.insert(&node.start),
+            }
+        }
+        starts
     }
 
     /// One for the outcome of a loop's condition that has no counter of its own further on.

@@ -50,19 +50,28 @@ impl Node {
 
 impl<'a> Outline<'a> {
     pub(super) fn of(function: &'a Function) -> Option<Self> {
-        (function.regions.len() + function.expressions.len() <= MAX_REGIONS).then_some(())?;
+        (function.regions.len() + function.expressions.len() + function.counters <= MAX_REGIONS)
+            .then_some(())?;
         let (mut nodes, mut branches) = (Vec::new(), Vec::new());
         let mut pending = vec![(function.main_file, Spot::new())];
         while let Some((file, uses)) = pending.pop() {
             (uses.len() <= MAX_MACRO_DEPTH).then_some(())?;
+            // A region that starts within a macro is stored as if it started after the macro's name.
+            let regions = function.regions[function.regions_in(file)].iter();
+            let macros: HashMap<_, _> = (regions
+                .filter(|it| matches!(it.kind, Kind::Expansion(_))))
+            .map(|it| (it.span.end, it))
+            .collect();
             for index in function.regions_in(file) {
                 let region = function.regions[index];
                 let spot = |position| [&uses[..], &[position]].concat();
+                let opener = (macros.get(&region.span.start))
+                    .filter(|it| region.kind == Kind::Code && it.terms[0] == region.terms[0]);
                 let node = Node {
                     index,
                     kind: region.kind,
                     term: region.terms[0],
-                    start: spot(region.span.start),
+                    start: spot(opener.map_or(region.span.start, |it| it.span.start)),
                     end: spot(region.span.end),
                 };
                 match region.kind {
@@ -98,9 +107,15 @@ impl<'a> Outline<'a> {
             if step.is_some_and(|step| step.contains(node)) {
                 continue;
             }
-            match ends_alone && self.is_before_its_loop_body(node, &homes) {
+            match ends_alone && self.is_before_its_loop_body(node, &homes, &conditions) {
                 true => step = Some(node),
                 false => _ = homes.insert(counter, index),
+            }
+        }
+        // A label takes the place of a region that would have started with it, and leaves its gap.
+        for (index, node) in self.nodes.iter().enumerate() {
+            if let (Kind::Gap, Term::Counter(counter)) = (node.kind, node.term) {
+                homes.entry(counter).or_insert(index);
             }
         }
         self.homes = homes;
@@ -108,14 +123,25 @@ impl<'a> Outline<'a> {
 
     /// Whether the next code has a new counter, and holds the home of that of `node`. Counters are
     /// numbered from the outside in.
-    fn is_before_its_loop_body(&self, node: &Node, homes: &HashMap<u32, usize>) -> bool {
+    fn is_before_its_loop_body(
+        &self,
+        node: &Node,
+        homes: &HashMap<u32, usize>,
+        conditions: &HashSet<&Spot>,
+    ) -> bool {
         let later = &self.nodes[self.nodes.partition_point(|it| it.start < node.end)..];
-        let mut code = later.iter().filter(|it| it.kind == Kind::Code).peekable();
-        code.peek().copied().is_some_and(|body| {
-            let is_new = |it| !homes.contains_key(&it) && Some(it) <= node.own_counter();
-            body.own_counter().is_some_and(is_new)
-                && (code.take_while(|it| it.start < body.end)).any(|it| it.term == node.term)
-        })
+        let Some(gaps) = later.iter().position(|it| it.kind == Kind::Code) else {
+            return false;
+        };
+        let body = &later[gaps];
+        // A `continue` leads to the condition of a `do`, which has no gap before it.
+        let is_condition =
+            conditions.contains(&body.end) && !later[..gaps].iter().any(|it| it.end == body.start);
+        let is_new = |it| !homes.contains_key(&it) && Some(it) <= node.own_counter();
+        let mut within = later[gaps..].iter().take_while(|it| it.start < body.end);
+        !is_condition
+            && body.own_counter().is_some_and(is_new)
+            && within.any(|it| it.term == node.term)
     }
 
     /// Outermost first.
@@ -124,6 +150,23 @@ impl<'a> Outline<'a> {
         self.nodes[..started]
             .iter()
             .filter(move |it| it.holds(spot))
+    }
+
+    /// The innermost other node that `node` lies in.
+    pub(super) fn parent(&self, node: &Node) -> Option<&Node> {
+        let earlier = self.nodes.iter().take_while(|it| it.index != node.index);
+        earlier.filter(|it| it.contains(node)).last()
+    }
+
+    /// Whether it is surely no part of the head of a loop: it follows a gap, or ends with its block.
+    pub(super) fn is_statement(&self, node: &Node) -> bool {
+        let mut gaps = self.nodes.iter().filter(|it| it.kind == Kind::Gap);
+        let ends_block = self.parent(node).is_some_and(|it| it.end == node.end);
+        (node.kind == Kind::Gap || ends_block || gaps.any(|it| it.end == node.start))
+            && !self
+                .branches
+                .iter()
+                .any(|it| it.contains(node) || it.end == node.end)
     }
 
     /// The innermost node just before `node`, apart from the gap that leads up to it.

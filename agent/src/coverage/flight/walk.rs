@@ -9,6 +9,13 @@ use crate::coverage::region::Term;
 /// How many ways are tried for one frame. It also bounds the depth of the search.
 const MAX_TRIES: usize = 256;
 
+#[derive(Clone, Copy)]
+pub(super) struct Increment<'a> {
+    counter: u32,
+    /// It comes at the start of this, or before.
+    pub(super) at: &'a Node,
+}
+
 pub(super) struct Walker<'a> {
     outline: &'a Outline<'a>,
     tries: usize,
@@ -19,31 +26,57 @@ impl<'a> Walker<'a> {
         Self { outline, tries: 0 }
     }
 
-    /// The counters of a way to `node`, each of which has a home. Between them it takes the ways that
-    /// are not counted: into each `else`, and past each loop.
-    pub(super) fn way_to(&mut self, node: &Node) -> Option<Vec<u32>> {
+    /// The counters on a way to `node`. Between them it takes the ways that are not counted: into each
+    /// `else`, and past each loop.
+    pub(super) fn way_to(&mut self, node: &'a Node) -> Option<Vec<Increment<'a>>> {
         let outline = self.outline;
-        let added = self.added_counters(node.term).into_iter();
-        let mut last_counters: Vec<_> =
-            (added.filter_map(|it| Some((*outline.homes.get(&it)?, it)))).collect();
-        last_counters.sort_unstable();
-        last_counters.into_iter().find_map(|(home, counter)| {
-            self.tries += 1;
-            (self.tries <= MAX_TRIES).then_some(())?;
-            // A jump leads here, as to a label or a case. The mapping is right about the way to it.
-            let mut way = match outline.before(&outline.nodes[home]) {
+        let added = self.added_counters(node.term);
+        let mut homes = Vec::from_iter(
+            added
+                .iter()
+                .filter_map(|it| Some((*outline.homes.get(it)?, *it))),
+        );
+        homes.sort_unstable();
+        let through_home = homes.into_iter().find_map(|(home, counter)| {
+            let home = &outline.nodes[home];
+            self.spend_try()?;
+            let mut way = match outline.before(home) {
                 Some(before) if before.term != Term::Zero => self.way_to(before)?,
+                // A jump leads here, as to a label or a case. The mapping is right about all before it.
                 _ => Vec::new(),
             };
-            way.push(counter);
-            (self.counts(&way)[node.index][0] == 1).then_some(way)
-        })
+            way.push(Increment { counter, at: home });
+            self.if_leads_to(node, way)
+        });
+        if through_home.is_some() {
+            return through_home;
+        }
+        self.spend_try()?;
+        if !outline.is_statement(node) {
+            let way = self.way_to(outline.parent(node)?)?;
+            return self.if_leads_to(node, way);
+        }
+        // The end of a `switch` is reached by a jump too, and has no region if it ends a block.
+        let mut homeless = added
+            .into_iter()
+            .filter(|it| !outline.homes.contains_key(it));
+        let counter = homeless.next()?;
+        self.if_leads_to(node, vec![Increment { counter, at: node }])
     }
 
-    /// What the mapping makes of one increment of each of these.
-    pub(super) fn counts(&self, way: &[u32]) -> Vec<RegionCounts> {
-        let mut counters = vec![0; way.iter().max().map_or(0, |&last| last as usize + 1)];
-        way.iter().for_each(|&it| counters[it as usize] += 1);
+    fn spend_try(&mut self) -> Option<()> {
+        self.tries += 1;
+        (self.tries <= MAX_TRIES).then_some(())
+    }
+
+    fn if_leads_to(&self, node: &Node, way: Vec<Increment<'a>>) -> Option<Vec<Increment<'a>>> {
+        (self.counts(&way)[node.index][0] == 1).then_some(way)
+    }
+
+    /// What the mapping makes of these increments alone.
+    pub(super) fn counts(&self, way: &[Increment<'_>]) -> Vec<RegionCounts> {
+        let mut counters = vec![0; self.outline.function.counters];
+        way.iter().for_each(|it| counters[it.counter as usize] += 1);
         self.outline.function.evaluate(&counters)
     }
 

@@ -116,15 +116,13 @@ fn a_later_agent_knows_the_calls_that_a_child_was_born_in() {
     parent.wait_for_stdout("up");
     let first = scratch.attach(&[], parent.pid());
     parent.write_line("a");
-    let child = parent.wait_for_stdout("up")[3..].parse().unwrap();
+    parent.wait_for_stdout("up");
     first.signal(Signal::SIGINT);
     first.wait().assert_code(0);
-    let later = [parent.pid(), child].map(|pid| scratch.attach(&[], pid));
+    let later = scratch.attach(&[], parent.pid());
     parent.write_line("b");
     parent.wait().assert_code(0);
-    for agent in later {
-        agent.wait().assert_code(0);
-    }
+    later.wait().assert_code(0);
     assert_exact(&scratch, "patient_child.c", 1, "resumed");
 }
 

@@ -19,10 +19,12 @@ const TOOLCHAINS: [Toolchain; 4] = [
 
 #[test]
 fn each_line_and_branch_has_the_count_that_the_program_logged() {
-    let programs = env::var("PROFDRAIN_TEST_PROGRAMS").map_or(PROGRAMS, |it| it.parse().unwrap());
+    let number = |name, default| env::var(name).map_or(default, |it| it.parse().unwrap());
+    let programs = number("PROFDRAIN_TEST_PROGRAMS", PROGRAMS);
+    let first = number("PROFDRAIN_TEST_FIRST_SEED", 0);
     let users = each_user();
-    let with_frames =
-        (0..programs).filter(|&seed| check(seed, users[seed as usize / 4 % users.len()]));
+    let with_frames = (first..first + programs)
+        .filter(|&seed| check(seed, users[seed as usize / 4 % users.len()]));
     assert!(with_frames.count() as u64 > programs / 2);
 }
 
@@ -64,9 +66,18 @@ fn check(seed: u64, user: User) -> bool {
         let count = counts.get(&line).copied().unwrap_or(0);
         assert_eq!(count, logged(line, "ran"), "{}", case(line));
     }
+    // Code that nothing leads to lacks some or all of its outcomes.
+    let outcomes = |line| outcomes.get(&line).cloned().unwrap_or_default();
     for &line in &program.decided {
         let expected = ["true", "false"].map(|outcome| logged(line, outcome));
-        assert_eq!(outcomes[&line], expected, "outcomes: {}", case(line));
+        let mut found = outcomes(line);
+        found.resize(found.len().max(2), 0);
+        assert_eq!(found, expected, "outcomes: {}", case(line));
+    }
+    for &(switch, line) in &program.cases {
+        let choices = ["true", "false"].map(|it| logged(switch, it));
+        let made: u64 = outcomes(line).iter().sum();
+        assert_eq!(made, choices[0] + choices[1], "choices: {}", case(line));
     }
     let file = described(&scratch, "made.c");
     assert_eq!(file["has_bounds"], false, "seed {seed}");

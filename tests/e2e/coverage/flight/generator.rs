@@ -11,6 +11,8 @@ pub struct Program {
     pub counted: Vec<usize>,
     /// The lines with one condition, which logs its outcomes.
     pub decided: Vec<usize>,
+    /// The line of a `switch`, which logs its choices, and that of one of its labels.
+    pub cases: Vec<(usize, usize)>,
     random: Rng,
     /// It calls only those before it.
     function: usize,
@@ -29,6 +31,7 @@ impl Program {
             lines: vec!["#include \"logged.h\"".into()],
             counted: Vec::new(),
             decided: Vec::new(),
+            cases: Vec::new(),
             random: Rng::with_seed(seed),
             function: 0,
         };
@@ -146,15 +149,22 @@ impl Program {
             self.plain("} else {");
             self.block(nesting);
         }
+        if kind != 7 {
+            return self.plain("}");
+        }
         // The count of this line is that of the body, which reaches into it.
-        self.plain(if kind == 7 { "} while (test(@));" } else { "}" });
-        self.decided.extend((kind == 7).then_some(self.lines.len()));
+        self.plain("} while (test(@));");
+        self.decided.push(self.lines.len());
+        // clang 14 maps the start of this line to zero if the body ends with `continue`.
+        self.plain("cell++;");
     }
 
     fn switch(&mut self, nesting: Nesting) {
         self.counted("switch (pick(@)) {");
+        let switch = self.lines.len();
         for label in &["case 0:", "case 1:", "default:"][..self.random.usize(2..=3)] {
             self.plain(label);
+            self.cases.push((switch, self.lines.len()));
             self.counted("hit(@);");
             self.block(Nesting {
                 in_switch: true,
