@@ -26,7 +26,7 @@ use tracing::{Level, error};
 use self::options::Global;
 use crate::logging;
 use crate::process::budget;
-use crate::sys::heap;
+use crate::sys::{backtraces, heap};
 
 /// Writes LLVM profiles (.profraw) for running CPU and HIP processes, from outside.
 #[derive(Parser)]
@@ -109,6 +109,9 @@ pub fn main() -> ExitCode {
     };
     if budget::address_space().is_some() {
         heap::use_one_arena();
+    }
+    if command.holds_targets() {
+        backtraces::turn_off();
     }
     let _log = logging::start(level, command.holds_targets());
     command.run(&global).unwrap_or_else(|cause| {

@@ -2,6 +2,7 @@
 //! where it is needed, and is not here.
 
 mod async_fd;
+pub(crate) mod backtraces;
 pub(crate) mod bpf;
 mod bpf_data;
 pub(crate) mod buffers;

@@ -35,6 +35,8 @@ fn run_with(user: User, start: impl FnOnce(&mut Command) -> Process) -> (Finishe
         "LLVM_PROFILE_FILE",
         scratch.runtime_out().join("%m.profraw"),
     );
+    // A backtrace needs memory, at the worst moment.
+    command.env("RUST_BACKTRACE", "1");
     let mut agent = start(&mut command);
     agent.offer_line("work=4");
     let run = agent.finish();
