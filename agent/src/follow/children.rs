@@ -43,13 +43,44 @@ impl Children {
     /// Whether there has been a new child. It says so once.
     pub(super) fn take_news(&mut self, process: &Process, thread: Thread) -> bool {
         let has_news = |known: &mut Known| {
-            let has_waited = thread
-                .stat()
-                .is_ok_and(|it| it.cminflt > known.faults_of_ended);
-            let living = process.children();
-            let stayed = living.iter().filter(|it| known.living.contains(it)).count();
-            living.len() > stayed || has_waited && stayed == known.living.len()
+            let faults = || Some(thread.stat().ok()?.cminflt);
+            let before = faults();
+            known.take_in(process.children(), [before, faults()])
         };
         self.known.take_if(has_news).is_some()
+    }
+}
+
+impl Known {
+    /// Whether a child is new. The faults of those that have ended are from before and after the
+    /// look at the `living`.
+    fn take_in(&mut self, living: Vec<Pid>, [before, after]: [Option<u64>; 2]) -> bool {
+        if living.iter().any(|it| !self.living.contains(it)) {
+            return true;
+        }
+        if living.len() == self.living.len() {
+            return before.is_some_and(|faults| faults > self.faults_of_ended);
+        }
+        if let Some(faults) = after {
+            (self.living, self.faults_of_ended) = (living.into_iter().collect(), faults);
+        }
+        false
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_child_that_comes_and_goes_is_noticed_after_an_old_one_has_ended() {
+        let [first, second] = [10, 11].map(Pid::from_raw);
+        let mut known = Known {
+            living: [first, second].into(),
+            faults_of_ended: 0,
+        };
+        assert!(!known.take_in(vec![second], [Some(70); 2]));
+        assert!(!known.take_in(vec![second], [Some(70); 2]));
+        assert!(known.take_in(vec![second], [Some(95); 2]));
     }
 }
