@@ -32,6 +32,10 @@ impl Scratch {
         Self { folder, user }
     }
 
+    pub fn user(&self) -> User {
+        self.user
+    }
+
     pub fn path(&self) -> &Path {
         self.folder.path()
     }

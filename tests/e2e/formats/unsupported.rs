@@ -22,7 +22,7 @@ fn run_in_each_way(scratch: &Scratch, words: &[OsString]) -> Vec<Finished> {
         scratch.profdrain_run(words).finish(),
         in_shell.args(words).finish(),
     ];
-    if Need::Probes.is_met() {
+    if Need::Probes.is_met() && scratch.user() == User::Current {
         runs.push(scratch.profdrain_run_with(&["--no-trace"], words).finish());
     }
     runs
@@ -64,12 +64,13 @@ fn assert_told_everywhere(scratch: &Scratch, words: &[OsString], file: &Path, ca
 #[test]
 fn a_packed_program() {
     require!(Need::Toolchain(Toolchain::Upx));
-    let scratch = Scratch::new();
-    let program = scratch.copy(steps_program(), "packed");
-    let mut upx = scratch.command(tool(Toolchain::Upx, "upx"));
-    upx.arg(&program).succeed();
-    let words = steps_of(&program, SCRIPT);
-    assert_told_everywhere(&scratch, &words, &program, "is packed with UPX");
+    for scratch in each_user().into_iter().map(Scratch::for_user) {
+        let program = scratch.join("packed");
+        let mut upx = scratch.command(tool(Toolchain::Upx, "upx"));
+        upx.arg("-o").arg(&program).arg(steps_program()).succeed();
+        let words = steps_of(&program, SCRIPT);
+        assert_told_everywhere(&scratch, &words, &program, "is packed with UPX");
+    }
 }
 
 #[test]
@@ -77,31 +78,30 @@ fn a_32_bit_program() {
     let build = Build::new(Clang22, "formats/bits32.c").coverage();
     let program = (build.flags(["-m32", "-static", "-nostdlib", "-noprofilelib"])).executable();
     let words = steps_of(&program, "");
-    assert_told_everywhere(&Scratch::new(), &words, &program, "is 32-bit");
-    for user in each_user() {
-        let finished = Scratch::for_user(user).profdrain_run(&words).succeed();
-        assert_told(&finished, "is 32-bit");
+    for scratch in each_user().into_iter().map(Scratch::for_user) {
+        assert_told_everywhere(&scratch, &words, &program, "is 32-bit");
     }
 }
 
 #[test]
 fn a_program_or_a_library_that_counts_for_gcov() {
     require!(Need::Program("gcc"));
-    let scratch = Scratch::new();
-    let gcc = |flags: &[&str], source, name| {
-        let mut gcc = scratch.command("gcc");
-        gcc.args(["--coverage", "-s", "-o", name]).args(flags);
-        gcc.arg(source_path(source)).succeed();
-        scratch.join(name)
-    };
-    let program = gcc(&["-DNO_RUNTIME", "-pthread"], "life/steps.c", "covered");
-    let words = steps_of(&program, SCRIPT);
-    assert_told_everywhere(&scratch, &words, &program, "counts for gcov");
+    for scratch in each_user().into_iter().map(Scratch::for_user) {
+        let gcc = |flags: &[&str], source, name| {
+            let mut gcc = scratch.command("gcc");
+            gcc.args(["--coverage", "-s", "-o", name]).args(flags);
+            gcc.arg(scratch.copy(source_path(source), source)).succeed();
+            scratch.join(name)
+        };
+        let program = gcc(&["-DNO_RUNTIME", "-pthread"], "life/steps.c", "covered");
+        let words = steps_of(&program, SCRIPT);
+        assert_told_everywhere(&scratch, &words, &program, "counts for gcov");
 
-    let library = gcc(&["-shared", "-fPIC"], "life/plugin.c", "libcovered.so");
-    let plain = steps_build(Clang22).flags(["-DNO_RUNTIME"]).executable();
-    let words = steps_of(plain, &format!("open {} {SCRIPT}", library.display()));
-    assert_told_everywhere(&scratch, &words, &library, "counts for gcov");
+        let library = gcc(&["-shared", "-fPIC"], "life/plugin.c", "libcovered.so");
+        let plain = steps_build(Clang22).flags(["-DNO_RUNTIME"]).executable();
+        let words = steps_of(plain, &format!("open {} {SCRIPT}", library.display()));
+        assert_told_everywhere(&scratch, &words, &library, "counts for gcov");
+    }
 }
 
 #[test]
@@ -120,20 +120,21 @@ fn a_tracer_as_the_command() {
     require!(Need::Program("strace"));
     require!(Need::Program("gdb"));
     for tracer in ["strace -o /dev/null", "gdb -batch -nx -ex run --args"] {
-        let scratch = Scratch::new();
-        let mut words: Vec<_> = tracer.split(' ').map(OsString::from).collect();
-        let cause = &format!("{} must itself trace", words[0].display());
-        words.extend(steps("work 3 say up read"));
-        for finished in run_in_each_way(&scratch, &words) {
-            assert_told(&finished, cause);
-        }
+        for scratch in each_user().into_iter().map(Scratch::for_user) {
+            let mut words: Vec<_> = tracer.split(' ').map(OsString::from).collect();
+            let cause = &format!("{} must itself trace", words[0].display());
+            words.extend(steps("work 3 say up read"));
+            for finished in run_in_each_way(&scratch, &words) {
+                assert_told(&finished, cause);
+            }
 
-        let mut tracer = scratch.command_line(&words).start();
-        tracer.wait_for_stdout("up");
-        assert_told_of_process(&scratch, tracer.pid(), &["snapshot", "inspect"], cause);
-        scratch.snapshot("out", child_of(tracer.pid())).succeed();
-        assert_eq!(calls(scratch.out(), "work"), 3);
-        tracer.finish().assert_code(0);
+            let mut tracer = scratch.command_line(&words).start();
+            tracer.wait_for_stdout("up");
+            assert_told_of_process(&scratch, tracer.pid(), &["snapshot", "inspect"], cause);
+            scratch.snapshot("out", child_of(tracer.pid())).succeed();
+            assert_eq!(calls(scratch.out(), "work"), 3);
+            tracer.finish().assert_code(0);
+        }
     }
 }
 

@@ -191,18 +191,18 @@ fn attach_passes_over_a_child_that_has_ended() {
 
 #[test]
 fn attach_succeeds_while_descendants_come_and_go() {
-    let scratch = Scratch::new();
-    let script = "for lane in 1 2 3 4; do while :; do env true; done & done; echo up; wait";
-    let mut shell = scratch.command("sh").args(["-c", script]).start();
-    shell.wait_for_stdout("up");
-    let untraced = Need::Probes
-        .is_met()
-        .then_some(&["--force", "--no-trace"][..]);
-    for options in [&["--force"][..]].into_iter().chain(untraced) {
-        for _ in 0..15 {
-            let agent = scratch.attach(options, shell.pid());
-            agent.signal(Signal::SIGTERM);
-            agent.wait().assert_code(0);
+    for scratch in each_user().into_iter().map(Scratch::for_user) {
+        let script = "for lane in 1 2 3 4; do while :; do env true; done & done; echo up; wait";
+        let mut shell = scratch.command("sh").args(["-c", script]).start();
+        shell.wait_for_stdout("up");
+        let untraced = (Need::Probes.is_met() && scratch.user() == User::Current)
+            .then_some(&["--force", "--no-trace"][..]);
+        for options in [&["--force"][..]].into_iter().chain(untraced) {
+            for _ in 0..15 {
+                let agent = scratch.attach(options, shell.pid());
+                agent.signal(Signal::SIGTERM);
+                agent.wait().assert_code(0);
+            }
         }
     }
 }

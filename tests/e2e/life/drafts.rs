@@ -33,25 +33,26 @@ fn stopped_while_writing(scratch: &Scratch, target: &Process) -> Process {
 #[test]
 fn a_killed_agents_draft_is_cleared_and_a_live_agents_is_not() {
     require!(Need::Program("strace"));
-    let scratch = Scratch::new();
-    let mut target = scratch.command_line(steps("work 7 say up read")).start();
-    target.wait_for_stdout("up");
-    let live = stopped_while_writing(&scratch, &target);
-    let kept = drafts(&scratch);
-    make_old(&scratch, &kept[0]);
+    for scratch in each_user().into_iter().map(Scratch::for_user) {
+        let mut target = scratch.command_line(steps("work 7 say up read")).start();
+        target.wait_for_stdout("up");
+        let live = stopped_while_writing(&scratch, &target);
+        let kept = drafts(&scratch);
+        make_old(&scratch, &kept[0]);
 
-    let killed = stopped_while_writing(&scratch, &target);
-    let agent = nix::unistd::Pid::from_raw(child_of(killed.pid()));
-    nix::sys::signal::kill(agent, Signal::SIGKILL).unwrap();
-    killed.wait();
-    assert_eq!(drafts(&scratch).len(), 2);
+        let killed = stopped_while_writing(&scratch, &target);
+        let agent = nix::unistd::Pid::from_raw(child_of(killed.pid()));
+        nix::sys::signal::kill(agent, Signal::SIGKILL).unwrap();
+        killed.wait();
+        assert_eq!(drafts(&scratch).len(), 2);
 
-    scratch.profdrain_run(["true"]).succeed();
-    assert_eq!(drafts(&scratch), kept);
-    live.signal_group(Signal::SIGCONT);
-    live.wait().assert_code(0);
-    assert_eq!(calls_by_file(scratch.out(), "work"), [7]);
-    assert!(drafts(&scratch).is_empty());
+        scratch.profdrain_run(["true"]).succeed();
+        assert_eq!(drafts(&scratch), kept);
+        live.signal_group(Signal::SIGCONT);
+        live.wait().assert_code(0);
+        assert_eq!(calls_by_file(scratch.out(), "work"), [7]);
+        assert!(drafts(&scratch).is_empty());
+    }
 }
 
 #[test]

@@ -139,6 +139,8 @@ fn a_program_under_valgrind_is_read_at_its_end_and_never_patched() {
     }
     let [puppet, plugin] = ["safety/puppet.c", "safety/plugin.c"]
         .map(|source| Build::new(Compiler::Clang22, source).coverage());
+    // Valgrind 3.19 aborts on a symbol without a size near the end of the code's last page.
+    let (puppet, plugin) = (puppet.stripped(), plugin.stripped());
     let script = format!("block plugin={} work=2", plugin.shared_library().display());
     for (user, is_attached) in [
         (User::Current, true),

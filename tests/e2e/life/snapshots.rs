@@ -276,15 +276,16 @@ fn since_refuses_a_snapshot_that_lacks_a_part() {
         ("one/manifest.* one/*.profraw", "lacks its manifest"),
         ("one/state", "lacks its file in state/"),
     ] {
-        let scratch = Scratch::new();
-        let target = server(&scratch, &steps_program(), "work 1000 say up read");
-        let snapshot = |folder| scratch.snapshot(folder, target.pid());
-        snapshot("warm").succeed();
-        snapshot("one").args(["--since", "warm"]).succeed();
-        remove(&scratch, gone);
-        let finished = snapshot("out").args(["--since", "one"]).finish();
-        finished.assert_code(1).assert_stderr_has(why);
-        assert!(profiles(scratch.out(), "").is_empty());
+        for scratch in each_user().into_iter().map(Scratch::for_user) {
+            let target = server(&scratch, &steps_program(), "work 1000 say up read");
+            let snapshot = |folder| scratch.snapshot(folder, target.pid());
+            snapshot("warm").succeed();
+            snapshot("one").args(["--since", "warm"]).succeed();
+            remove(&scratch, gone);
+            let finished = snapshot("out").args(["--since", "one"]).finish();
+            finished.assert_code(1).assert_stderr_has(why);
+            assert!(profiles(scratch.out(), "").is_empty());
+        }
     }
 }
 

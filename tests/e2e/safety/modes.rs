@@ -194,7 +194,9 @@ fn no_trace_notices_an_exec_whose_old_memory_lives_on() {
     eventually("the old memory is gone", || stat().state == 'Z');
     tell(&mut run, &plugin());
     let run = run.finish().assert_code(0);
-    assert!(!run.stderr.contains("warning"), "{run}");
+    // The one warning is of the borrower.
+    assert_eq!(run.stderr.matches("warning").count(), 1, "{run}");
+    run.assert_stderr_has("a child that was not followed");
     assert_eq!(calls(scratch.out(), "work"), 5);
 }
 
