@@ -3,6 +3,7 @@
 
 use std::fmt::Display;
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -33,8 +34,14 @@ pub(super) struct Program {
     pub(super) gaps: Gaps,
     /// The daemon's policy has accepted it.
     pub(super) is_admitted: bool,
-    /// When it was last read at a call of exec.
-    pub(super) exec_called_at: Option<Instant>,
+    pub(super) exec_call: Option<ExecCall>,
+}
+
+/// The last call of exec at which an image was read.
+pub(super) struct ExecCall {
+    pub(super) at: Instant,
+    /// What the next image will have as `AT_EXECFN`, if that is known.
+    pub(super) path: Option<PathBuf>,
 }
 
 pub(super) struct Collector {
@@ -140,7 +147,7 @@ impl Collector {
             armed: Armed::default(),
             gaps: Gaps::default(),
             is_admitted: false,
-            exec_called_at: None,
+            exec_call: None,
         })
     }
 
@@ -303,27 +310,23 @@ impl Collector {
     }
 
     pub(super) fn copy(&self, key: LoadKey, thread: Thread) -> Result<Reading, ReadError> {
-        let mut copies = self.copy_each(vec![key], |image, key| image.read(key, thread));
+        let mut copies = self.copy_each(vec![key], thread);
         copies.pop().expect("each load has its result").1
     }
 
-    fn copy_each(
-        &self,
-        keys: Vec<LoadKey>,
-        read: impl Fn(&Image, LoadKey) -> Result<Reading, ReadError>,
-    ) -> Copies {
+    fn copy_each(&self, keys: Vec<LoadKey>, thread: Thread) -> Copies {
         let bytes = self.bytes_to_read(keys.iter().copied());
         let claimed = self.claim.add(bytes, self.context().store());
         let copy = |key| {
             claimed.map_err(io::Error::from)?;
-            read(self.image().ok_or_else(ReadError::gone)?, key)
+            self.image().ok_or_else(ReadError::gone)?.read(key, thread)
         };
         keys.into_iter().map(|key| (key, copy(key))).collect()
     }
 
     pub(super) fn copy_where(&self, thread: Thread, is_wanted: impl Fn(LoadKey) -> bool) -> Copies {
         let keys = self.ledger().loads().filter(|&key| is_wanted(key));
-        self.copy_each(keys.collect(), |image, key| image.read(key, thread))
+        self.copy_each(keys.collect(), thread)
     }
 
     /// For a reading that the ledger is about to get.

@@ -175,11 +175,6 @@ impl Mechanisms {
         self.has_patches
     }
 
-    /// Linking a probe takes the kernel longer than a young process may live.
-    fn patches_it(&self, is_young: bool) -> bool {
-        self.has_patches && (is_young || self.main == Mechanism::Patches)
-    }
-
     /// `tracer` is `None` for a process that is not traced.
     pub(crate) fn traps(
         &self,
@@ -194,7 +189,7 @@ impl Mechanisms {
         let Some(tracer) = tracer else {
             return probes;
         };
-        if !self.patches_it(is_young) {
+        if !self.has_patches {
             let has_breakpoints = self.main == Mechanism::Breakpoints;
             return probes.or_else(|| has_breakpoints.then(|| tracer.breakpoints(process.pid())));
         }
@@ -206,7 +201,13 @@ impl Mechanisms {
             Some(probes) => Fallback::Probes(probes),
             None => Fallback::Breakpoints(tracer.breakpoints(process.pid())),
         };
-        Some(Box::new(PatchesFirst::new(patches, fallback)))
+        // Linking a probe takes the kernel longer than a young process may live.
+        let prefers_probes = self.main == Mechanism::Probes && !is_young;
+        Some(Box::new(PatchesFirst::new(
+            patches,
+            fallback,
+            prefers_probes,
+        )))
     }
 }
 

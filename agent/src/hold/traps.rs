@@ -32,6 +32,13 @@ pub(crate) struct Site {
     pub(crate) needed: bool,
 }
 
+/// A raw exec's patch starts at the site's own address, so a probe that came and went would leave a
+/// broken instruction there. And it lies in the program's own code, which may be copied with the
+/// probe's breakpoint in it.
+pub(super) fn can_be_probed(site: &Site) -> bool {
+    site.kind != SiteKind::RawExec
+}
+
 /// What makes the threads of one process wait at sites. Once it is disarmed and dropped, they
 /// hold nobody.
 pub(crate) trait Traps: Send {

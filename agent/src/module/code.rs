@@ -1,6 +1,8 @@
 //! Searching and decoding the x86-64 code of a file that has no symbols.
 
-use iced_x86::{Code, Decoder, DecoderOptions, Instruction};
+use std::collections::BTreeSet;
+
+use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction};
 use memchr::memmem;
 use object::{I32Bytes, LittleEndian as LE, elf};
 
@@ -75,6 +77,16 @@ pub(super) fn decode(elf: &Elf<'_>, address: u64, len: u64) -> Vec<Instruction> 
         .into_iter()
         .take_while(|it| !it.is_invalid())
         .collect()
+}
+
+/// The first of `code` that does not simply go on to the next.
+pub(super) fn first_branch(code: &[Instruction]) -> Option<Instruction> {
+    (code.iter().copied()).find(|it| it.flow_control() != FlowControl::Next)
+}
+
+/// Whether a call or a jump takes its target from one of these slots of the GOT.
+pub(super) fn goes_through(branch: &Instruction, slots: &BTreeSet<u64>) -> bool {
+    branch.is_ip_rel_memory_operand() && slots.contains(&branch.ip_rel_memory_address())
 }
 
 /// The constant or the address that an instruction puts in a register.

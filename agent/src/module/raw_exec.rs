@@ -1,13 +1,13 @@
 //! Finding where code calls exec without the C library's function for it: with a `syscall`
 //! instruction of its own, or through a function that makes any system call.
 //!
-//! Such a place has the call's number as a constant. A false find costs only a needless reading, as
-//! long as it is the start of an instruction.
+//! Such a place has the call's number as a constant. From there the tracer looks at the thread's next
+//! system calls, so a false find costs only time, as long as it is the start of an instruction.
 
 use std::collections::BTreeSet;
 
 use collector_common::SiteKind;
-use iced_x86::{Code, FlowControl, Instruction, Mnemonic};
+use iced_x86::{Code, Instruction, Mnemonic};
 
 use super::Function;
 use super::code::{self, FunctionStarts};
@@ -66,19 +66,14 @@ pub(super) fn sites(elf: &Elf<'_>, known: impl Fn() -> Vec<Function>) -> Vec<Fun
 }
 
 fn leads_to_system_call(elf: &Elf<'_>, address: u64, slots: &BTreeSet<u64>) -> bool {
+    let first_branch = |address| code::first_branch(&code::decode(elf, address, REACH));
     let makes_it = |branch: &Instruction| {
-        branch.mnemonic() == Mnemonic::Syscall
-            || branch.is_ip_rel_memory_operand() && slots.contains(&branch.ip_rel_memory_address())
+        branch.mnemonic() == Mnemonic::Syscall || code::goes_through(branch, slots)
     };
-    let Some(branch) = first_branch(elf, address) else {
+    let Some(branch) = first_branch(address) else {
         return false;
     };
     makes_it(&branch)
         || matches!(branch.code(), Code::Call_rel32_64 | Code::Jmp_rel32_64)
-            && first_branch(elf, branch.near_branch_target()).is_some_and(|it| makes_it(&it))
-}
-
-fn first_branch(elf: &Elf<'_>, address: u64) -> Option<Instruction> {
-    let mut code = code::decode(elf, address, REACH).into_iter();
-    code.find(|it| it.flow_control() != FlowControl::Next)
+            && first_branch(branch.near_branch_target()).is_some_and(|it| makes_it(&it))
 }

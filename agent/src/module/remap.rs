@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use iced_x86::{FlowControl, Instruction, Mnemonic};
+use iced_x86::{Instruction, Mnemonic};
 
-use super::code;
+use super::code::{self, first_branch, goes_through};
 use super::dynamic::Dynamic;
 use super::elf::Elf;
 
@@ -24,7 +24,7 @@ pub(super) fn remaps_in_place(elf: &Elf<'_>) -> bool {
     let mut candidates = code::find(elf, &FIXED_FLAGS).take(MAX_CANDIDATES);
     candidates.any(|address| {
         first_branch(&code::decode(elf, address, REACH))
-            .is_some_and(|call| uses(call, &slots) || is_mremap(elf, call, &slots))
+            .is_some_and(|call| goes_through(&call, &slots) || is_mremap(elf, &call, &slots))
     })
 }
 
@@ -32,15 +32,6 @@ pub(super) fn remaps_in_place(elf: &Elf<'_>) -> bool {
 fn is_mremap(elf: &Elf<'_>, call: &Instruction, slots: &BTreeSet<u64>) -> bool {
     let code = code::decode(elf, call.near_branch_target(), REACH);
     let is_number = |it: &Instruction| code::constant(it) == Some(libc::SYS_mremap as u64);
-    first_branch(&code).is_some_and(|jump| uses(jump, slots))
+    first_branch(&code).is_some_and(|jump| goes_through(&jump, slots))
         || code.iter().any(is_number) && code.iter().any(|it| it.mnemonic() == Mnemonic::Syscall)
-}
-
-fn first_branch(code: &[Instruction]) -> Option<&Instruction> {
-    code.iter()
-        .find(|it| it.flow_control() != FlowControl::Next)
-}
-
-fn uses(branch: &Instruction, slots: &BTreeSet<u64>) -> bool {
-    branch.is_ip_rel_memory_operand() && slots.contains(&branch.ip_rel_memory_address())
 }

@@ -1,5 +1,6 @@
 //! A target as the kernel shows it: who it is, what it has mapped, its memory and its files.
 
+mod activity;
 mod address;
 mod advice;
 pub(crate) mod budget;
@@ -20,6 +21,7 @@ mod vfork;
 mod waker;
 mod walk;
 
+pub(crate) use activity::{Activity, SystemCall};
 pub(crate) use address::Address;
 pub(crate) use advice::{Place, to_pass_yama, to_trace_anything};
 pub(crate) use denial::AccessError;

@@ -28,11 +28,9 @@ fn waits_in_vfork(thread: Thread, child: Pid) -> Option<bool> {
     if children.split_whitespace().last()? != child.to_string() {
         return Some(false);
     }
-    let call = String::from_utf8(thread.read("syscall").ok()?).ok()?;
-    let mut words = call.split_whitespace();
-    let number = words.next()?.parse().ok()?;
-    let first = u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok()?;
-    let flags = match number {
+    let call = thread.system_call()?;
+    let [first, ..] = call.arguments;
+    let flags = match call.number {
         libc::SYS_vfork => VFORK,
         libc::SYS_clone => first,
         libc::SYS_clone3 => {

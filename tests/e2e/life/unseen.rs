@@ -51,11 +51,39 @@ fn an_exec_whose_number_is_in_the_code_is_caught_in_a_single_thread() {
 }
 
 #[test]
-fn an_exec_that_nothing_announces_is_named_as_a_loss() {
+fn what_runs_between_the_number_and_the_exec_is_counted() {
     for scratch in each_user().into_iter().map(Scratch::for_user) {
-        exec_in(&scratch, &raw_exec(), "unseen")
-            .assert_code(125)
-            .assert_stderr_has("it was gone (exec) before it could be read");
+        exec_in(&scratch, &raw_exec(), "wrapper").assert_code(0);
+        assert_eq!(calls(scratch.out(), "raw_exec.c:own_syscall"), 1);
+    }
+}
+
+#[test]
+fn code_that_was_copied_over_itself_can_make_its_exec() {
+    for scratch in each_user().into_iter().map(Scratch::for_user) {
+        exec_in(&scratch, &raw_exec(), "moved").assert_code(0);
+        assert_eq!(calls_by_file(scratch.out(), "work"), [1, 3]);
+    }
+}
+
+const GONE: &str = "it was gone (exec) before it could be read";
+
+#[test]
+fn probes_leave_a_raw_exec_alone_and_name_the_loss() {
+    require!(Need::Probes);
+    let scratch = Scratch::new();
+    let words = [raw_exec().executable(), "moved".into(), unseen_child()];
+    let mut run = scratch.profdrain_run_with(&["--mode", "probes"], words);
+    run.succeed().assert_stderr_has(GONE);
+}
+
+#[test]
+fn an_exec_that_nothing_announces_is_named_as_a_loss() {
+    for way in ["unseen", "unseen-after-failure"] {
+        for scratch in each_user().into_iter().map(Scratch::for_user) {
+            let run = exec_in(&scratch, &raw_exec(), way);
+            run.assert_code(125).assert_stderr_has(GONE);
+        }
     }
 }
 

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -29,6 +30,18 @@ __attribute__((noinline)) static long own_syscall(long number, void *first, void
   return number;
 }
 
+// The flags are hidden too, so nothing foretells the move.
+static void move_code(char *inside) {
+  static volatile int flags = MREMAP_MAYMOVE | MREMAP_FIXED;
+  extern char etext[];
+  char *start = (char *)((size_t)inside & -4096);
+  size_t size = (etext - start + 4095) & -4096;
+  char *copy = mmap(0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+  memcpy(copy, start, size);
+  if (mprotect(copy, size, PROT_READ | PROT_EXEC) || mremap(copy, size, size, flags, start) != start)
+    abort();
+}
+
 int main(int count, char **words) {
   char *way = words[count > 1], **next = words + 2;
   pthread_t thread;
@@ -42,6 +55,13 @@ int main(int count, char **words) {
     rest(NULL);
   } else if (!strcmp(way, "unseen")) {
     exec_unseen(next);
+  } else if (!strcmp(way, "unseen-after-failure")) {
+    execl("/nonexistent", "nothing", NULL);
+    work();
+    exec_unseen(next);
+  } else if (!strcmp(way, "moved")) {
+    move_code((char *)main);
+    syscall(SYS_execve, *next, next, environ);
   } else if (!strcmp(way, "syscall")) {
     syscall(SYS_execve, *next, next, environ);
   } else if (!strcmp(way, "execveat")) {

@@ -7,7 +7,7 @@
 //   exec ...        run the rest in a new image   spawn|vfork ... end   do so in a child
 //   open PATH, call N, close                   use a plugin
 //   mopen PATH      open it in a new namespace   swap   turn to the other of two plugins
-//   raw-exec PATH   run it, without going through libc's execve
+//   raw-exec PATH   run it, in a way that nothing announces
 //   atexit N, destructor N                     work at the exit
 //   dump, write, reset                         call the profile runtime
 //   spin N          start N threads that count for ever, in spin()
@@ -37,6 +37,8 @@ static void *plugin, *other_plugin;
 static int at_exit, in_destructor;
 static pthread_t first_thread;
 static volatile int sink;
+// With the number in the code, the agent would find the call.
+static volatile long unseen_exec = SYS_execve;
 
 __attribute__((noinline)) void work(void) { sink = 1; }
 __attribute__((noinline)) void spin(void) { sink = 2; }
@@ -113,7 +115,7 @@ static void *live(void *steps) {
       step[-1] = program;
       execv(program, step - 1);
     } else if (IS("raw-exec")) {
-      syscall(SYS_execve, *step, step, environ);
+      syscall(unseen_exec, *step, step, environ);
     } else if (IS("bad-exec")) {
       execl("/nonexistent", "", NULL);
     } else if (IS("spawn") || IS("vfork")) {

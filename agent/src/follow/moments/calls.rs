@@ -11,9 +11,11 @@ use crate::hold::{Call, Hold, SiteKind};
 pub(in crate::follow) fn on_call(follower: &mut Follower, call: Call, hold: Hold) {
     let thread = follower.thread_of(&hold);
     match call.kind {
-        SiteKind::Exec | SiteKind::ExecDescriptor | SiteKind::RawExec => {
+        SiteKind::Exec | SiteKind::ExecDescriptor => {
             exec::on_exec_call(follower, call, hold, thread);
         }
+        // The tracer goes on to the system call, and tells of that.
+        SiteKind::RawExec => {}
         _ if follower.life() == Life::Borrowing => {}
         SiteKind::HostLoader => linker::on_change(follower, call, hold, thread),
         SiteKind::Unmap => linker::on_unmap(follower, call, hold, thread),

@@ -10,13 +10,14 @@ use std::time::{Duration, Instant};
 
 use tracing::warn;
 
+use crate::follow::collector::ExecCall;
 use crate::follow::follower::Follower;
 use crate::follow::life::{Life, Step};
 use crate::format::Reason;
 use crate::hold::{Call, Hold, Site, SiteKind, tracing_drops_privileges};
 use crate::module::{FileCache, HostFile};
 use crate::process::{
-    Address, FileId, HostMemory, Process, Thread, gains_privileges, to_trace_anything,
+    Activity, Address, FileId, HostMemory, Process, Thread, gains_privileges, to_trace_anything,
 };
 use crate::text::Text;
 
@@ -36,13 +37,14 @@ pub(in crate::follow) fn await_exec(follower: &mut Follower, candidates: Vec<Pat
 
 pub(super) fn on_exec_call(follower: &mut Follower, call: Call, hold: Hold, thread: Thread) {
     let is_borrowing = follower.life() == Life::Borrowing;
-    match program_of(call, thread) {
-        Some(program) if !follower.is_traced() => arm_ahead(follower, thread, program),
-        Some(program) if tracing_drops_privileges() && gains_privileges(thread, &program) => {
+    let program = program_of(call, thread);
+    match &program {
+        Some(program) if !follower.is_traced() => arm_ahead(follower, thread, program.clone()),
+        Some(program) if tracing_drops_privileges() && gains_privileges(thread, program) => {
             warn!(
                 "{} is let go, since {} would lose its privileges if it were traced; to follow it, {}",
                 follower.collector().who(),
-                Text::of(&program),
+                Text::of(program),
                 to_trace_anything()
             );
             follower.ask_to_let_go(hold.clone());
@@ -52,26 +54,39 @@ pub(super) fn on_exec_call(follower: &mut Follower, call: Call, hold: Hold, thre
     }
     if !is_borrowing {
         follower.read_held(hold, thread, Reason::Exec);
-        if let Some(program) = follower.collector().program_mut() {
-            program.exec_called_at = Some(Instant::now());
-        }
+        note_reading(follower, program.filter(|_| call.kind == SiteKind::Exec));
     }
+}
+
+fn note_reading(follower: &mut Follower, path: Option<PathBuf>) {
+    if let Some(program) = follower.collector().program_mut() {
+        let at = Instant::now();
+        program.exec_call = Some(ExecCall { at, path });
+    }
+}
+
+fn last_call(follower: &mut Follower) -> Option<&ExecCall> {
+    follower.collector().program()?.exec_call.as_ref()
+}
+
+/// Whether the call at which the old image was read has failed, and an unseen one has ended it.
+fn was_read_too_early(follower: &mut Follower, thread: Thread) -> bool {
+    let announced = last_call(follower).and_then(|call| call.path.as_ref());
+    let started = || path_in(thread, thread.auxiliary_value(libc::AT_EXECFN).ok()?);
+    announced.is_some_and(|announced| started().is_some_and(|it| it != *announced))
 }
 
 /// An exec ends the other threads before it drops the old memory. That catches one that no site has
 /// announced, such as Go's.
 pub(in crate::follow) fn on_ended_by_sibling(follower: &mut Follower, hold: Hold) {
-    let called_at = follower
-        .collector()
-        .program()
-        .and_then(|it| it.exec_called_at);
     if follower.life() == Life::Running
-        && called_at.is_none_or(|it| it.elapsed() > LONGEST_CALL)
+        && last_call(follower).is_none_or(|call| call.at.elapsed() > LONGEST_CALL)
         && follower.collector().is_of_interest()
         && is_calling_exec(follower.process(), &hold)
     {
         let thread = follower.thread_of(&hold);
         follower.read_held(hold, thread, Reason::Exec);
+        note_reading(follower, None);
     }
 }
 
@@ -81,13 +96,10 @@ fn is_calling_exec(process: &Process, hold: &Hold) -> bool {
     let mut is_found = false;
     while !(is_found || running.is_empty()) && hold.is_waiting() {
         running.retain(|thread| {
-            let call = thread.read("syscall").unwrap_or_default();
-            let number = String::from_utf8_lossy(&call)
-                .split(' ')
-                .next()
-                .map(str::parse);
-            is_found |= matches!(number, Some(Ok(libc::SYS_execve | libc::SYS_execveat)));
-            call.starts_with(b"running")
+            let activity = thread.activity();
+            is_found |= matches!(activity, Some(Activity::InCall(call))
+                if matches!(call.number, libc::SYS_execve | libc::SYS_execveat));
+            activity == Some(Activity::Running)
         });
         std::thread::yield_now();
     }
@@ -103,6 +115,9 @@ pub(in crate::follow) fn on_exec(follower: &mut Follower, by_leader: bool, hold:
     });
     follower.take_step(Step::Exec);
     let thread = follower.thread_of(&hold);
+    if was_read_too_early(follower, thread) {
+        (follower.collector().profiles_mut()).update(|ledger| ledger.resume_counting(|_| true));
+    }
     follower.collector().forget_image_unless_of(thread);
     follower.collector().look(thread);
     if follower.is_turned_down(thread) {
@@ -184,16 +199,10 @@ fn first_to_run(
 
 /// The program that an exec names, as the thread would find it.
 fn program_of(call: Call, thread: Thread) -> Option<PathBuf> {
-    let path_at = |address| {
-        let bytes = HostMemory(thread).path_at(Address::new(address)).ok()?;
-        Some(PathBuf::from(OsStr::from_bytes(&bytes)))
-    };
+    let path_at = |address| path_in(thread, address);
     let [first, second] = call.arguments;
-    match call.kind {
-        SiteKind::Exec => return path_at(first),
-        // Its arguments are not in their registers yet.
-        SiteKind::RawExec => return None,
-        _ => {}
+    if call.kind == SiteKind::Exec {
+        return path_at(first);
     }
     if first as i32 == libc::AT_FDCWD {
         return path_at(second);
@@ -203,6 +212,11 @@ fn program_of(call: Call, thread: Thread) -> Option<PathBuf> {
         true => Some(descriptor.join(path_at(second)?)),
         false => Some(descriptor),
     }
+}
+
+fn path_in(thread: Thread, address: u64) -> Option<PathBuf> {
+    let bytes = HostMemory(thread).path_at(Address::new(address)).ok()?;
+    Some(OsStr::from_bytes(&bytes).into())
 }
 
 fn script_interpreter(script: &File) -> Option<PathBuf> {

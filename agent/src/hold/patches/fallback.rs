@@ -5,6 +5,7 @@ use std::io;
 
 use super::Patches;
 use crate::hold::filters::has_filter_of_its_own;
+use crate::hold::traps::can_be_probed;
 use crate::hold::{Site, SiteKind, Traps};
 
 const SANDBOXED: &str = "it restricts its own system calls, so a patch might kill it; \
@@ -19,6 +20,8 @@ pub(crate) enum Fallback {
 enum Standing {
     /// The image's filters have yet to be looked at.
     Unchecked,
+    /// Probes are preferred, and could arm all that the image wanted at first.
+    Unneeded,
     Patching,
     /// The patches stay and serve, but none is added: a thread that waits in a probe cannot pause.
     Probing,
@@ -34,21 +37,35 @@ pub(crate) struct PatchesFirst {
     standing: Standing,
     /// Probes outlast an exec.
     has_probed: bool,
+    prefers_probes: bool,
 }
 
 impl PatchesFirst {
-    pub(crate) fn new(patches: Patches, fallback: Fallback) -> Self {
+    pub(crate) fn new(patches: Patches, fallback: Fallback, prefers_probes: bool) -> Self {
         Self {
             patches,
             fallback,
             standing: Standing::Unchecked,
             has_probed: false,
+            prefers_probes,
         }
     }
 
     fn fallback(&mut self) -> &mut dyn Traps {
         let (Fallback::Probes(traps) | Fallback::Breakpoints(traps)) = &mut self.fallback;
         traps.as_mut()
+    }
+
+    fn standing_for(&self, wanted: &[Site]) -> Standing {
+        if self.prefers_probes && (self.has_probed || wanted.iter().all(can_be_probed)) {
+            Standing::Unneeded
+        } else if has_filter_of_its_own(&self.patches.process) {
+            Standing::Sandboxed
+        } else if self.has_probed {
+            Standing::Probing
+        } else {
+            Standing::Patching
+        }
     }
 
     fn unpatched(
@@ -58,7 +75,7 @@ impl PatchesFirst {
     ) -> Vec<(Site, String)> {
         let all = |cause: &str| wanted.iter().map(|&site| (site, cause.into())).collect();
         match self.standing {
-            Standing::Unchecked => unreachable!("arming checks first"),
+            Standing::Unchecked | Standing::Unneeded => unreachable!("arming checks first"),
             Standing::Patching => self.patches.patch(wanted, open, true),
             Standing::Probing => self.patches.patch(wanted, open, false),
             Standing::Sandboxed => all(SANDBOXED),
@@ -74,11 +91,12 @@ impl Traps for PatchesFirst {
         open: &dyn Fn(&Site) -> io::Result<File>,
     ) -> Vec<(Site, String)> {
         if self.standing == Standing::Unchecked {
-            self.standing = match has_filter_of_its_own(&self.patches.process) {
-                true => Standing::Sandboxed,
-                false if self.has_probed => Standing::Probing,
-                false => Standing::Patching,
-            };
+            self.standing = self.standing_for(wanted);
+        }
+        if self.standing == Standing::Unneeded {
+            let wanted = wanted.iter().filter(|site| site.kind != SiteKind::Sandbox);
+            self.has_probed = true;
+            return (self.fallback()).arm(&wanted.copied().collect::<Vec<_>>(), open);
         }
         let unpatched = self.unpatched(wanted, open);
         let cause_of = |site: &Site| unpatched.iter().find(|(other, _)| other == site);
@@ -114,15 +132,22 @@ impl Traps for PatchesFirst {
     }
 
     fn minds_sandbox(&self) -> bool {
-        !matches!(self.standing, Standing::Sandboxed | Standing::Untraced)
+        matches!(
+            self.standing,
+            Standing::Unchecked | Standing::Patching | Standing::Probing
+        )
     }
 
     fn note_sandbox(&mut self) {
-        self.standing = Standing::Sandboxed;
+        if self.standing != Standing::Unneeded {
+            self.standing = Standing::Sandboxed;
+        }
     }
 
     fn note_untraced(&mut self) {
-        self.standing = Standing::Untraced;
+        if self.standing != Standing::Unneeded {
+            self.standing = Standing::Untraced;
+        }
         self.patches.note_untraced();
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::hold::tracer::{Pauser, Position, SignalPlaces};
 use crate::module::Edit;
 use crate::process::shortage::{self, Shortage};
-use crate::process::{Address, HostMemory, Memory, Process, Thread};
+use crate::process::{Address, HostMemory, Memory, Process, SystemCall, Thread};
 
 /// How often the process is paused for bytes that a thread is in the middle of.
 const ATTEMPTS: u32 = 20;
@@ -51,22 +51,15 @@ pub(super) fn while_paused(
 /// A thread that sleeps in a system call which a stop would cut short. It is left to sleep.
 struct Transfer {
     position: Position,
-    call: String,
+    call: SystemCall,
 }
 
 impl Transfer {
     fn of(thread: Thread) -> Option<Self> {
-        let call = String::from_utf8(thread.read("syscall").ok()?).ok()?;
-        let (number, rest) = call.split_once(' ')?;
-        let words = rest.split_whitespace();
-        let words = words.map(|it| u64::from_str_radix(it.trim_start_matches("0x"), 16).ok());
-        let [_, _, third, fourth, _, _, stack, instruction] =
-            words.collect::<Option<Vec<_>>>()?[..]
-        else {
-            return None;
-        };
+        let call = thread.system_call()?;
+        let [_, _, third, fourth, ..] = call.arguments;
         let waits_for_all = |flags: u64| flags & libc::MSG_WAITALL as u64 != 0;
-        let is_transfer = match number.parse().ok()? {
+        let is_transfer = match call.number {
             libc::SYS_write | libc::SYS_writev | libc::SYS_sendto | libc::SYS_sendmsg => true,
             libc::SYS_sendfile => true,
             libc::SYS_recvfrom => waits_for_all(fourth),
@@ -75,8 +68,8 @@ impl Transfer {
         };
         let position = Position {
             thread,
-            instruction: Address::new(instruction),
-            stack: Address::new(stack),
+            instruction: call.instruction,
+            stack: call.stack,
         };
         is_transfer.then_some(Self { position, call })
     }

@@ -15,6 +15,7 @@ use super::keeper::{Keeper, LinkId};
 use super::lock;
 use super::movable::ensure_code_stays;
 use super::uprobe::Uprobe;
+use crate::hold::traps::can_be_probed;
 use crate::hold::{ProcessKey, Site, SiteKind, Traps};
 use crate::module::FileCache;
 use crate::process::{FileId, Process, Thread};
@@ -210,13 +211,17 @@ impl Traps for Links {
             .flat_map(|link| link.places.iter().map(|&(offset, _)| (link.file, offset)))
             .collect();
         let mut by_file: BTreeMap<FileId, Vec<&Site>> = BTreeMap::new();
+        let mut causes = HashMap::new();
         for site in wanted {
+            if !can_be_probed(site) {
+                causes.insert((site.file, site.offset), "no probe is safe there".into());
+                continue;
+            }
             let sites = by_file.entry(site.file).or_default();
             if armed.insert((site.file, site.offset)) {
                 sites.push(site);
             }
         }
-        let mut causes = HashMap::new();
         for (file, sites) in by_file.iter().filter(|(_, sites)| !sites.is_empty()) {
             if let Err(cause) = self.link(sites, open) {
                 causes.extend(

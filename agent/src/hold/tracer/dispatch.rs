@@ -463,7 +463,24 @@ impl Tracer {
         {
             return self.handle(thread, other);
         }
-        Some((pid, Traced::Call(call, self.stops.hold(thread, signal))))
+        self.at_site(thread, pid, call, signal)
+    }
+
+    fn at_site(
+        &mut self,
+        thread: Thread,
+        pid: Pid,
+        call: Call,
+        signal: i32,
+    ) -> Option<(Pid, Traced)> {
+        if call.kind != SiteKind::RawExec {
+            return Some((pid, Traced::Call(call, self.stops.hold(thread, signal))));
+        }
+        // More code may run before the system call, if that comes at all.
+        self.group(pid)
+            .trace_system_calls(SyscallTracing::Momentarily);
+        self.resume(thread, signal);
+        None
     }
 
     fn vforked(&mut self, thread: Thread, pid: Pid) -> Option<(Pid, Traced)> {
@@ -495,7 +512,7 @@ impl Tracer {
             self.resume(thread, 0);
             return None;
         };
-        Some((pid, Traced::Call(call, self.stops.hold(thread, 0))))
+        self.at_site(thread, pid, call, 0)
     }
 
     fn at_system_call(&mut self, thread: Thread, pid: Pid) -> Option<(Pid, Traced)> {

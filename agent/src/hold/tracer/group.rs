@@ -8,6 +8,8 @@ use crate::process::{Address, Thread};
 /// For how long a process stops at its system calls. An exec ends either.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum SyscallTracing {
+    /// Long enough to see the exec that a [`RawExec`](crate::hold::SiteKind::RawExec) site leads to.
+    Momentarily,
     /// Long enough to see the exec that follows a fork.
     Briefly,
     ForGood,
@@ -15,6 +17,8 @@ pub(crate) enum SyscallTracing {
 
 /// Two stops a call.
 const BRIEF_STOPS: u64 = 2 * 1000;
+/// Two stubs may lie on the way, each with a dozen calls of its own.
+const MOMENTARY_STOPS: u64 = 2 * 32;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Departure {
@@ -157,6 +161,7 @@ impl Group {
 
     pub(super) fn trace_system_calls(&mut self, tracing: SyscallTracing) {
         self.syscall_stops = self.syscall_stops.max(match tracing {
+            SyscallTracing::Momentarily => MOMENTARY_STOPS,
             SyscallTracing::Briefly => BRIEF_STOPS,
             SyscallTracing::ForGood => u64::MAX,
         });

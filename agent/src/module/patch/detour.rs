@@ -70,6 +70,7 @@ impl Detour {
     }
 
     /// For a site in the middle of a function, where any later instruction may be a jump's target.
+    /// No probe is ever put at such a site.
     pub(super) fn in_place_of_first(bytes: &[u8], address: u64) -> Option<Self> {
         let code = Decoded::all(bytes, address);
         Some(Self::at(code.get(..1)?, bytes, address, 0)?.0)
