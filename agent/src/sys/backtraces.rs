@@ -11,7 +11,7 @@ const SWITCH: &str = "RUST_LIB_BACKTRACE";
 /// thread is started.
 pub(crate) fn turn_off() {
     panic::set_hook(Box::new(|panic| {
-        _ = writeln!(io::stderr(), "profdrain {panic}")
+        _ = writeln!(io::stderr(), "profdrain {panic}");
     }));
     let inherited = env::var_os(SWITCH);
     // SAFETY: no other thread can be reading the environment.

@@ -38,7 +38,8 @@ static void move_code(char *inside) {
   size_t size = (etext - start + 4095) & -4096;
   char *copy = mmap(0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
   memcpy(copy, start, size);
-  if (mprotect(copy, size, PROT_READ | PROT_EXEC) || mremap(copy, size, size, flags, start) != start)
+  if (mprotect(copy, size, PROT_READ | PROT_EXEC) ||
+      mremap(copy, size, size, flags, start) != start)
     abort();
 }
 
