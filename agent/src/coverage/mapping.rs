@@ -161,3 +161,44 @@ fn read_functions(
     }
     Ok(functions.into_values().collect())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn numbers(values: &[u64]) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        for &value in values {
+            leb128::write::unsigned(&mut bytes, value).unwrap();
+        }
+        bytes
+    }
+
+    /// `functions` have one name, and one region from line 1 that goes on for `lines` more.
+    fn parse(version: u32, files: &[u8], functions: u64, lines: u64) -> Option<MappingError> {
+        let header = [0, files.len() as u32, 0, version - 1];
+        let units = [bytemuck::bytes_of(&header), files].concat();
+        let body = numbers(&[1, 0, 0, 1, 1, 1, 1, lines, 2]);
+        let mut section = Vec::new();
+        for hash in 0..functions {
+            section.extend([0; 8].into_iter().chain((body.len() as u32).to_le_bytes()));
+            section.extend(bytemuck::bytes_of(&[hash, name_hash(files)]));
+            section.extend(&body);
+            section.resize(section.len().next_multiple_of(8), 0);
+        }
+        Mapping::parse(&units, &section, &[]).err()
+    }
+
+    #[test]
+    fn a_mapping_past_a_limit_is_refused() {
+        let one_file = &numbers(&[1, 2, 0, 1, b'a'.into()]);
+        assert_eq!(parse(7, one_file, 100, 1000), None);
+        let unknown = Some(MappingError::UnknownVersion(8));
+        assert_eq!(parse(8, one_file, 1, 1), unknown);
+        let too_long = parse(7, one_file, 1, 1 << 24);
+        assert!(matches!(too_long, Some(MappingError::Damaged(_))));
+        let too_large = Some(MappingError::TooLarge);
+        assert_eq!(parse(7, one_file, 30_000, 1), too_large);
+        assert_eq!(parse(7, &numbers(&[1, 1 << 30, 1, 0]), 1, 1), too_large);
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use profdrain_tests::Compiler::Clang22;
 use profdrain_tests::*;
@@ -17,7 +17,7 @@ const THRICE: &str = "int main(void) {
 }
 ";
 
-fn steps_copy(scratch: &Scratch) -> std::path::PathBuf {
+fn steps_copy(scratch: &Scratch) -> PathBuf {
     scratch.copy(steps_build(Clang22).coverage().executable(), "steps")
 }
 
@@ -169,6 +169,20 @@ fn a_damaged_later_or_missing_mapping_falls_back_on_the_binary() {
     }
     fs::remove_file(file).unwrap();
     assert_eq!(lcov(&scratch), whole);
+}
+
+#[test]
+fn a_file_too_large_for_the_agents_memory_is_named_and_left_to_report() {
+    let scratch = Scratch::new();
+    let bundles = r#"asm(".section .hip_fatbin, \"a\"; .zero 9 << 20; .text");"#;
+    let program = compile(&scratch, "thrice", &format!("{THRICE}{bundles}\n"), &[]);
+    (scratch
+        .profdrain_run_with(&["--memory-limit", "32MiB"], [program])
+        .succeed())
+    .assert_stderr_has("cannot store the coverage mapping of")
+    .assert_stderr_has("the limit of 8.0 MiB");
+    assert!(stored_mappings(&scratch.out()).is_empty());
+    assert_eq!(lines_of(&lcov(&scratch), "host", "thrice.c")[&3], 3);
 }
 
 #[test]
