@@ -7,7 +7,7 @@ use profdrain_tests::{Browser, Build, Need, Scratch, Start, gpu_arch, require};
 use serde_json::json;
 
 use super::{SUMS, compile, profdrain, project, run, write};
-use crate::tools::{classify, collected_on_gpu};
+use crate::tools::{classify, collected_on_gpu, words};
 
 const NAMES: &str = "#tree li .row > :first-child";
 
@@ -221,4 +221,31 @@ fn a_folder_of_ten_thousand_files_is_sorted_and_filtered() {
         browser.texts("#L1 .count, #L1 code"),
         ["0", "int f9999(void) { return 0; }"]
     );
+}
+
+#[test]
+fn lines_in_flight_are_marked_and_bounds_are_said() {
+    require!(Need::Program("chromium"));
+    let scratch = Scratch::new();
+    let text = "#include <signal.h>\nint main(void) {\n  raise(SIGTERM);\n  return 0;\n}\n";
+    // Only a line table says where a thread was.
+    for (name, lines) in [("placed", "-g"), ("unplaced", "-g0")] {
+        write(&scratch, &format!("{name}.c"), text);
+        compile(&scratch, name, &[&format!("{name}.c"), lines]);
+        scratch.profdrain_run([scratch.join(name)]).finish();
+    }
+    let summary = profdrain(&scratch, "report out").succeed().stdout;
+    assert_eq!(words(&summary, "unplaced.c")[1], "~");
+    assert_eq!(words(&summary, "In flight").last(), Some(&"placed.c:3"));
+
+    let mut browser = browse(&scratch, "");
+    assert!(browser.texts(".note")[0].contains("only bounds"));
+    assert_eq!(browser.texts("[data-path='placed.c'] .tag"), ["in flight"]);
+    assert_eq!(browser.texts("[data-path='unplaced.c'] .tag"), ["bounds"]);
+    open_file(&mut browser, "placed");
+    assert_eq!(browser.texts("#L3 .tag, #L4 .count"), ["in flight", "0"]);
+    assert_eq!(browser.texts(".tag, .note").len(), 1);
+    browser.load(|it| it.press("u"));
+    open_file(&mut browser, "unplaced");
+    assert!(browser.texts(".tag, .note")[0].contains("only bounds"));
 }
