@@ -20,6 +20,7 @@ const FIRST_RENDER_MINOR: u32 = 128;
 const SYSTEM_HEAP: u64 = 0;
 /// Memory that the CPU cannot see. The runtime maps it PROT_NONE.
 const PRIVATE_FRAME_BUFFER_HEAP: u64 = 2;
+const GPU_DATA_CACHE: u64 = 1 | 8;
 const PCIE_LINK: u64 = 2;
 const AQL_DOORBELLS: u64 = 2 << 12;
 const DEBUGGABLE_FIRMWARE: u64 = 1 << 29;
@@ -77,6 +78,7 @@ impl Machine {
                     ["properties"] if node == 0 => cpu(),
                     ["properties"] => self.gpu(node),
                     ["mem_banks", "0", "properties"] => memory_bank(node),
+                    ["caches", "0", "properties"] if node != 0 => level_one_cache(node),
                     ["io_links", "0", "properties"] if node != 0 => link_to_cpu(node),
                     _ => return None,
                 }
@@ -100,9 +102,9 @@ impl Machine {
             ("cpu_cores_count", 0),
             ("simd_count", 16),
             ("mem_banks_count", 1),
-            ("caches_count", 0),
+            ("caches_count", 1),
             ("io_links_count", 1),
-            ("simd_id_base", 0x8000_0000 + u64::from(node) * 0x1000),
+            ("simd_id_base", first_simd(node)),
             ("max_waves_per_simd", 8),
             ("lds_size_in_kb", 64),
             ("wave_front_size", 64),
@@ -154,6 +156,21 @@ fn memory_bank(node: u32) -> Properties {
         ("size_in_bytes", MEMORY_BYTES),
         ("width", 64),
         ("mem_clk_max", 1000),
+    ]
+}
+
+fn first_simd(node: u32) -> u64 {
+    0x8000_0000 + u64::from(node) * 0x1000
+}
+
+/// ROCm 7 aborts on a GPU that describes no cache.
+fn level_one_cache(node: u32) -> Properties {
+    vec![
+        ("processor_id_low", first_simd(node)),
+        ("level", 1),
+        ("size", 16),
+        ("cache_line_size", 64),
+        ("type", GPU_DATA_CACHE),
     ]
 }
 

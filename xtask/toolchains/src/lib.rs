@@ -3,6 +3,8 @@
 //!
 //! To add one, give it a [`Toolchain`] variant and a recipe in `recipe.rs`.
 
+mod apt;
+mod c23_imports;
 mod cache;
 mod kernel;
 mod recipe;

@@ -1,7 +1,7 @@
 //! What each toolchain is made of.
 
 use crate::step::Step::{
-    self, Alias, Backport, Borrow, Conda, Crate, CrateSource, Debian, Kernel, Link,
+    self, Alias, Backport, Borrow, Conda, Crate, CrateSource, Debian, Kernel, Link, Suites,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -14,6 +14,10 @@ pub enum Toolchain {
     Llvm22,
     /// Raw version 11. Its lld is LLVM 22's, so no LTO; it has no llvm-profdata or llvm-cov.
     Llvm23,
+    /// ROCm 7.2, laid out for `--rocm-path`: HIP, HSA and ROCdbgapi with their headers, the device
+    /// libraries, rocPRIM and hipcc. Its libraries have no run path, so a program needs `lib` in
+    /// `LD_LIBRARY_PATH` or in a `DT_RPATH`.
+    Rocm7,
     /// ROCm 6.3.3: libamdhip64, and libhsa-runtime64 with its headers.
     Rocm6,
     /// Debian 12's stripped libhsa-runtime64 5.2.3 with its headers. It has no run path, so a
@@ -63,6 +67,7 @@ const GUEST_MODULES: &[&str] = &[
 impl Toolchain {
     pub const ALL: &[Self] = &[
         Self::Llvm22,
+        Self::Rocm7,
         Self::Rocm6,
         Self::Llvm14,
         Self::Llvm18,
@@ -148,6 +153,44 @@ impl Toolchain {
                         "llvm-objcopy",
                     ],
                 ),
+            ],
+            Self::Rocm7 => &[
+                Conda(&["libstdcxx>=14"]),
+                // A release leaves experimental when it enters unstable.
+                Suites {
+                    suites: &["experimental", "unstable", "bookworm", "bookworm-security"],
+                    packages: &[
+                        "libhsa-runtime64-1=7.2.*",
+                        "libhsa-runtime-dev=7.2.*",
+                        "libamdhip64-7=7.2.*",
+                        "libamdhip64-dev=7.2.*",
+                        "libamd-comgr3=7.2.*",
+                        "rocm-device-libs-22=7.2.*",
+                        "librocm-dbgapi0=7.2.*",
+                        "amd-dbgapi-dev=7.2.*",
+                        "librocprim-dev=7.2.*",
+                        "hipcc=7.2.*",
+                        // What those need beyond the base system, as built for Debian 12.
+                        "libllvm22/bookworm-security",
+                        "libbsd0/bookworm",
+                        "libdrm-amdgpu1/bookworm",
+                        "libdrm2/bookworm",
+                        "libedit2/bookworm",
+                        "libelf1/bookworm",
+                        "libicu72/bookworm",
+                        "libnuma1/bookworm",
+                        "libxml2/bookworm",
+                        "libz3-4/bookworm",
+                    ],
+                },
+                Link {
+                    path: "amdgcn",
+                    to: "usr/lib/llvm-22/lib/clang/22/amdgcn",
+                },
+                Link {
+                    path: "share/hip",
+                    to: "../usr/share/hip",
+                },
             ],
             Self::Rocm6 => &[Conda(&["hip-runtime-amd=6.3.3"])],
             Self::Rocm5 => &[Debian(&[

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::{fs, io};
 
 use crate::cache::{cache_dir, cannot_write};
-use crate::{Error, Toolchain, kernel};
+use crate::{Error, Toolchain, apt, c23_imports, kernel};
 
 #[derive(Debug)]
 pub(crate) enum Step {
@@ -16,6 +16,12 @@ pub(crate) enum Step {
     Debian(&'static [&'static str]),
     /// Unpacks a package that Debian 12 has only as a backport.
     Backport(&'static str),
+    /// Unpacks packages of any of these Debian suites, and links their libraries and headers
+    /// into `lib` and `include`. They get [a change](c23_imports) to run on glibc 2.34.
+    Suites {
+        suites: &'static [&'static str],
+        packages: &'static [&'static str],
+    },
     /// Takes the kernel that a Debian metapackage stands for now, since exact versions leave the
     /// mirrors, and those of the modules that it does not have built in.
     Kernel {
@@ -51,7 +57,8 @@ impl Step {
         match *self {
             Self::Conda(packages) => conda(prefix, packages),
             Self::Debian(packages) => debian(prefix, packages),
-            Self::Backport(package) => kernel::unpack_backport(prefix, package),
+            Self::Backport(package) => apt::unpack(prefix, &["bookworm-backports"], &[package]),
+            Self::Suites { suites, packages } => from_suites(prefix, suites, packages),
             Self::Kernel {
                 suite,
                 metapackage,
@@ -141,6 +148,29 @@ fn debian(prefix: &Path, packages: &[&str]) -> Result<(), Error> {
     fs::remove_dir_all(&downloads).map_err(cannot_write(&downloads))?;
     link(&prefix.join("include"), Path::new("usr/include"))?;
     link(&prefix.join("lib"), Path::new("usr/lib/x86_64-linux-gnu"))
+}
+
+fn from_suites(prefix: &Path, suites: &[&str], packages: &[&str]) -> Result<(), Error> {
+    apt::unpack(prefix, suites, packages)?;
+    for (from, to) in [
+        ("usr/bin", "bin"),
+        ("usr/include", "include"),
+        ("usr/lib/x86_64-linux-gnu", "lib"),
+    ] {
+        let folder = prefix.join(from);
+        for entry in fs::read_dir(&folder).map_err(cannot_write(&folder))? {
+            let entry = entry.map_err(cannot_write(&folder))?;
+            if entry.file_type().is_ok_and(|kind| kind.is_file()) {
+                c23_imports::replace(&entry.path()).map_err(cannot_write(&entry.path()))?;
+            }
+            let name = entry.file_name();
+            link(
+                &prefix.join(to).join(&name),
+                &Path::new("..").join(from).join(&name),
+            )?;
+        }
+    }
+    Ok(())
 }
 
 fn crate_source(prefix: &Path, name: &str, version: &str) -> Result<(), Error> {
