@@ -12,8 +12,8 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 use profdrain_tests::{
-    Build, Compiler, Need, Process, Scratch, Signal, Start, Toolchain, both_users, gpu_arch,
-    require,
+    Build, Compiler, Need, Process, ROCM_5_ARCH, ROCM_FOR_NO_GPU, Scratch, Signal, Start,
+    Toolchain, both_users, gpu_arch, require, rocm,
 };
 
 fn classify() -> Build {
@@ -33,7 +33,8 @@ fn any_user_runs_hip_on_one_or_two_gpus() {
 #[test]
 fn without_a_gpu_hip_refuses_to_allocate() {
     let scratch = Scratch::new();
-    let words = scratch.on_soft_gpu(&["--gpus", "0"], classify().executable());
+    let program = classify().rocm(ROCM_FOR_NO_GPU).executable();
+    let words = scratch.on_soft_gpu(&["--gpus", "0"], program);
     let finished = scratch.command_line(words).finish().assert_code(1);
     assert_eq!(finished.stdout + &finished.stderr, "");
 }
@@ -50,25 +51,24 @@ fn it_runs_from_a_folder_with_a_space_in_its_name() {
     assert_eq!(softgpu.succeed().stdout, "sum 166\n");
 }
 
-fn assert_plain_hsa_runs(rocm: Toolchain, kernel: Build) {
+fn assert_plain_hsa_runs(rocm: Toolchain, arch: &str) {
     let program = Build::new(Compiler::Clang22, "plain_hsa.c").hsa(rocm);
     let scratch = Scratch::new();
-    let mut command = scratch.command_line(scratch.on_soft_gpu(&[], program.executable()));
-    assert_eq!(
-        command.arg(kernel.code_object()).succeed().stdout,
-        "sum 166\n"
-    );
+    let words = scratch.on_soft_gpu(&["--arch", arch], program.executable());
+    let mut command = scratch.command_line(words);
+    command.arg(classify().arch(arch).code_object());
+    assert_eq!(command.succeed().stdout, "sum 166\n");
 }
 
 #[test]
-fn plain_hsa_runs_on_rocm_6() {
-    assert_plain_hsa_runs(Toolchain::Rocm6, classify());
+fn plain_hsa_runs() {
+    assert_plain_hsa_runs(rocm(), &gpu_arch());
 }
 
 #[test]
 fn plain_hsa_runs_on_rocm_5() {
     require!(Need::Toolchain(Toolchain::Rocm5));
-    assert_plain_hsa_runs(Toolchain::Rocm5, classify());
+    assert_plain_hsa_runs(Toolchain::Rocm5, ROCM_5_ARCH);
 }
 
 /// Programs that compare the GPU with the host, and how many results each compares.
@@ -84,7 +84,7 @@ const PGO: &[&str] = &["-fprofile-generate", "-mllvm", "-disable-vp"];
 fn assert_gpu_agrees_with_host(arch: &str, compiler: Compiler, level: &str, flags: &[&str]) {
     for (source, results) in DIFFERENTIAL {
         let program = Build::new(compiler, source)
-            .flags(["--no-offload-arch=all", &format!("--offload-arch={arch}")])
+            .arch(arch)
             .flags([level])
             .flags(flags)
             .executable();

@@ -1,6 +1,6 @@
-// Preloaded on an emulated processor, where HIP 6.3 takes 15 s at every start to compile its own
-// kernels. It keeps what each step of that gives in the folder $COMGR_CACHE, as ROCm 6.4 does by
-// itself, so HIP loads the same code object as without it.
+// Preloaded on an emulated processor, where HIP takes 15 s at every start to compile its own
+// kernels. It keeps what each step of that gives in the folder $COMGR_CACHE, so HIP loads the same
+// code object as without it. ROCm 7's own cache serves only the user who filled it.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <limits.h>

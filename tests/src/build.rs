@@ -10,7 +10,7 @@ use std::process::Command;
 use profdrain_toolchains::{Toolchain, cache_dir};
 use tempfile::TempDir;
 
-use crate::{Compiler, Start, gpu_arch, host, prefix, tool};
+use crate::{Compiler, Start, gpu_arch, host, prefix, rocm, tool};
 
 /// A file in `tests/programs`. An absolute path stays as it is.
 pub fn source_path(name: impl AsRef<Path>) -> PathBuf {
@@ -31,6 +31,9 @@ pub struct Build {
     libraries: Vec<OsString>,
     name: Option<String>,
     stripped: bool,
+    arch: String,
+    rocm: Option<Toolchain>,
+    has_hip_headers: bool,
 }
 
 impl Build {
@@ -42,6 +45,9 @@ impl Build {
             libraries: Vec::new(),
             name: None,
             stripped: false,
+            arch: gpu_arch(),
+            rocm: None,
+            has_hip_headers: false,
         }
     }
 
@@ -80,7 +86,26 @@ impl Build {
         self
     }
 
-    /// Compiles and links against the HSA runtime of `Rocm6` or `Rocm5`.
+    /// Compiles device code for this GPU, whichever the tests run on.
+    pub fn arch(mut self, arch: &str) -> Self {
+        self.arch = arch.into();
+        self
+    }
+
+    /// Links HIP code against this ROCm, whichever the tests run on.
+    pub fn rocm(mut self, rocm: Toolchain) -> Self {
+        self.rocm = Some(rocm);
+        self
+    }
+
+    /// For a source that includes `<hip/hip_runtime.h>` instead of `mini_hip.h`. ROCm 6.3 comes
+    /// without it, and the stand-in that it gets is enough only for the demo.
+    pub fn hip_headers(mut self) -> Self {
+        self.has_hip_headers = true;
+        self
+    }
+
+    /// Compiles and links against the HSA runtime of a ROCm, such as [`rocm`].
     pub fn hsa(self, rocm: Toolchain) -> Self {
         self.flags([joined("-isystem", &prefix(rocm).join("include"))])
             .link_rocm(rocm, "-lhsa-runtime64")
@@ -144,7 +169,17 @@ impl Build {
             let drain = "lib/clang/23/lib/linux/libclang_rt.profile_rocm-x86_64.a";
             self = self.link(prefix(Toolchain::Llvm23).join(drain));
         }
-        self.link_rocm(Toolchain::Rocm6, "-lamdhip64")
+        let rocm = self.hip_runtime();
+        if rocm == Toolchain::Rocm7 && self.flags.iter().any(|flag| flag == "-shared") {
+            // HIP opens it with `dlopen`, which would not look for what it needs in the run path
+            // of a library.
+            self = self.link("-Wl,--no-as-needed,-l:libamd_comgr.so.3");
+        }
+        self.link_rocm(rocm, "-lamdhip64")
+    }
+
+    fn hip_runtime(&self) -> Toolchain {
+        self.rocm.unwrap_or_else(rocm)
     }
 
     fn link_rocm(self, rocm: Toolchain, library: &str) -> Self {
@@ -202,12 +237,10 @@ impl Build {
     }
 
     fn hip_flags(&self) -> Vec<OsString> {
-        let arch = gpu_arch();
+        let arch = &self.arch;
         let mut flags = Vec::from(
             [
                 &format!("--offload-arch={arch}"),
-                "-nogpuinc",
-                "-nogpulib",
                 "-fhip-new-launch-api",
                 "--no-offload-new-driver",
                 "-mcode-object-version=5",
@@ -215,6 +248,12 @@ impl Build {
             ]
             .map(OsString::from),
         );
+        if self.has_hip_headers && self.hip_runtime() == Toolchain::Rocm7 {
+            flags.push(joined("--rocm-path=", &prefix(Toolchain::Rocm7)));
+        } else {
+            flags.extend(["-nogpuinc".into(), "-nogpulib".into()]);
+            flags.push(joined("-I", &source_path("stand_in")));
+        }
         let has_flag = |name: &str| {
             self.flags
                 .iter()
@@ -244,7 +283,7 @@ impl Build {
             .sources
             .iter()
             .map(|source| source.with_file_name(""))
-            .chain([source_path("")]);
+            .chain(["", "stand_in/hip"].map(source_path));
         let mut files: Vec<PathBuf> = folders
             .flat_map(|folder| fs::read_dir(folder).unwrap())
             .map(|entry| entry.unwrap().path())

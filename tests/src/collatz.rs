@@ -11,6 +11,7 @@ use crate::{Build, Compiler, Scratch, Start, calls, counters, gpu_arch, manifest
 pub fn collatz() -> PathBuf {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("xtask/demo/collatz.hip");
     Build::new(Compiler::Clang22, source)
+        .hip_headers()
         .coverage()
         .executable()
 }

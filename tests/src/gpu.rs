@@ -3,15 +3,47 @@
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::process::Command;
+use std::sync::LazyLock;
 use std::{env, fs};
+
+use profdrain_toolchains::{Toolchain, cache_dir};
 
 use crate::build::{cached, joined};
 use crate::scratch::built;
 use crate::{Build, Compiler, Scratch, is_slow};
 
+/// The one soft GPU that ROCm 5.2 knows.
+pub const ROCM_5_ARCH: &str = "gfx90a";
+
+/// Debian's ROCm 7 fails an assertion of its own on a driver that has no GPU.
+pub const ROCM_FOR_NO_GPU: Toolchain = Toolchain::Rocm6;
+
 /// `$PROFDRAIN_TEST_ARCH`, or the soft GPU's `gfx90a`.
 pub fn gpu_arch() -> String {
     env::var("PROFDRAIN_TEST_ARCH").unwrap_or_else(|_| "gfx90a".into())
+}
+
+/// The ROCm that `$PROFDRAIN_TEST_ROCM` names, or the newest that this machine can have.
+pub fn rocm() -> Toolchain {
+    static ROCM: LazyLock<Toolchain> =
+        LazyLock::new(|| match env::var("PROFDRAIN_TEST_ROCM").as_deref() {
+            Ok("6") => Toolchain::Rocm6,
+            Ok("7") => Toolchain::Rocm7,
+            Ok(other) => panic!("PROFDRAIN_TEST_ROCM is 6 or 7, not {other}"),
+            Err(_) => Toolchain::newest_rocm().unwrap(),
+        });
+    *ROCM
+}
+
+/// At each start HIP compiles kernels of its own, which ROCm 7 would keep in the home folder.
+pub(crate) fn kernel_cache_variable(can_write_cache: bool) -> (&'static str, OsString) {
+    match can_write_cache && !is_slow() {
+        true => (
+            "AMD_COMGR_CACHE_DIR",
+            cache_dir().unwrap().join("comgr").into(),
+        ),
+        false => ("AMD_COMGR_CACHE", "0".into()),
+    }
 }
 
 impl Scratch {
@@ -33,11 +65,10 @@ impl Scratch {
             true => with_compiled_kernels(),
             false => Vec::new(),
         };
-        words.extend([
-            self.softgpu_path().into(),
-            "--arch".into(),
-            gpu_arch().into(),
-        ]);
+        words.push(self.softgpu_path().into());
+        if !options.contains(&"--arch") {
+            words.extend(["--arch".into(), gpu_arch().into()]);
+        }
         words.extend(options.iter().map(OsString::from));
         words.extend(["--".into(), program.as_ref().into()]);
         words

@@ -40,7 +40,7 @@ pub use compiler::{Compiler, prefix, tool};
 pub use container::Container;
 pub use fault::Fault;
 pub use filter::Filter;
-pub use gpu::{gpu_arch, write_code_objects};
+pub use gpu::{ROCM_5_ARCH, ROCM_FOR_NO_GPU, gpu_arch, rocm, write_code_objects};
 pub use llvm::{Counters, LineCounts, counters, line_counts, merge, profiles};
 pub use machine::{Inside, Machine, child_of};
 pub use manifest::{manifest, manifests, profile_entry};

@@ -10,6 +10,7 @@ use std::{env, thread};
 
 use tempfile::TempDir;
 
+use crate::gpu::kernel_cache_variable;
 use crate::user::NOBODY;
 use crate::{Process, Start, User, patience};
 
@@ -69,6 +70,7 @@ impl Scratch {
         command
             .current_dir(self.path())
             .env("LLVM_PROFILE_FILE", self.runtime_out().join("%p.profraw"))
+            .envs([kernel_cache_variable(!self.user.is_another())])
             // Cargo sets it to folders of its own.
             .env_remove("LD_LIBRARY_PATH");
         if self.user.is_another() {

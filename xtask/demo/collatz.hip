@@ -1,10 +1,10 @@
 // Runs a kernel, prints its process id, and waits to be killed. It never writes a profile itself.
-#include "mini_hip.h"
+#include <hip/hip_runtime.h>
 #include <stdio.h>
 #include <unistd.h>
 
 __global__ void collatz(unsigned *steps, unsigned count) {
-  unsigned i = __builtin_amdgcn_workgroup_id_x() * 64 + __builtin_amdgcn_workitem_id_x();
+  unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i >= count)
     return;
   unsigned taken = 0;
@@ -22,15 +22,15 @@ __global__ void collatz(unsigned *steps, unsigned count) {
 int main() {
   const unsigned count = 100;
   unsigned *device, steps[count], total = 0;
-  int error = hipMalloc((void **)&device, sizeof steps);
-  if (!error) {
+  hipError_t error = hipMalloc(&device, sizeof steps);
+  if (error == hipSuccess) {
     collatz<<<2, 64>>>(device, count);
     error = hipGetLastError();
   }
-  if (!error)
+  if (error == hipSuccess)
     error = hipMemcpy(steps, device, sizeof steps, hipMemcpyDeviceToHost);
-  if (error) {
-    fprintf(stderr, "collatz: HIP error %d\n", error);
+  if (error != hipSuccess) {
+    fprintf(stderr, "collatz: %s\n", hipGetErrorString(error));
     return 1;
   }
   for (unsigned taken : steps)

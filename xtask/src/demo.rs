@@ -26,7 +26,8 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let rocm = Toolchain::Rocm6.prefix()?;
+    let rocm = Toolchain::newest_rocm()?;
+    rocm.prefix()?;
     Toolchain::Llvm22.prefix()?;
     workspace::cargo("build")
         .args(["--package", "profdrain", "--package", "softgpu"])
@@ -39,7 +40,7 @@ pub fn run(options: &Options) -> Result<()> {
     }
     fs::create_dir(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
     let out = folder.join("out");
-    // HIP 6.3.3 finds no kernels in a program whose path has a space, as a checkout's may.
+    // HIP 6.3 finds no kernels in a program whose path has a space, as a checkout's may.
     let cache = cache_dir()?;
     let program_folder = TempDir::with_prefix_in("demo-", &cache)
         .with_context(|| format!("cannot write {}", cache.display()))?;
@@ -64,7 +65,7 @@ pub fn run(options: &Options) -> Result<()> {
     };
 
     eprintln!("== Compiling {SOURCE} with clang 22 and coverage");
-    compile(&target, &rocm, &program)?;
+    compile(&target, rocm, &program)?;
     eprintln!("== Running it under `profdrain run`");
     run_and_kill(profdrain.arg(&program).current_dir(&folder))?;
     show_coverage(&out, &folder.join("collatz.profdata"))?;
@@ -72,22 +73,34 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn compile(target: &str, rocm: &Path, program: &Path) -> Result<()> {
-    let lib = rocm.join("lib");
-    workspace::command(Toolchain::Llvm22.program("clang++")?)
+fn compile(target: &str, rocm: Toolchain, program: &Path) -> Result<()> {
+    let prefix = rocm.prefix()?;
+    let joined = |flag: &str, path: &Path| OsString::from_iter([flag.as_ref(), path.as_os_str()]);
+    let mut clang = workspace::command(Toolchain::Llvm22.program("clang++")?);
+    clang
         .args([SOURCE, "-O2", &format!("--offload-arch={target}")])
         .args(["-fprofile-instr-generate", "-fcoverage-mapping"])
-        .arg("-fprofile-update=atomic")
-        // conda-forge's ROCm comes without HIP's headers and device libraries.
-        .args(["-Itests/programs", "-nogpuinc", "-nogpulib"])
-        .args(["-fhip-new-launch-api", "--no-offload-new-driver"])
-        .arg("-mcode-object-version=5")
-        .args(["-L".as_ref(), lib.as_os_str()])
-        .arg(OsString::from_iter([
-            "-Wl,-rpath,".as_ref(),
-            lib.as_os_str(),
-        ]))
-        .args(["-lamdhip64", "-Wl,--allow-shlib-undefined", "-o"])
+        .arg("-fprofile-update=atomic");
+    if rocm == Toolchain::Rocm7 {
+        clang.arg(joined("--rocm-path=", &prefix));
+    } else {
+        eprintln!(
+            "== ROCm 7.2 comes from Debian's packages, which this machine lacks: using ROCm 6.3, \
+             and a stand-in for HIP's header"
+        );
+        clang
+            .args(["-Itests/programs/stand_in", "-nogpuinc", "-nogpulib"])
+            .args(["-fhip-new-launch-api", "--no-offload-new-driver"])
+            .arg("-mcode-object-version=5");
+    }
+    clang
+        .args(["-L", "-Wl,-rpath,"].map(|flag| joined(flag, &prefix.join("lib"))))
+        // DT_RPATH, unlike DT_RUNPATH, also finds what the library itself needs.
+        .args([
+            "-lamdhip64",
+            "-Wl,--disable-new-dtags,--allow-shlib-undefined",
+        ])
+        .arg("-o")
         .arg(program)
         .run()
 }
@@ -104,7 +117,7 @@ fn run_and_kill(profdrain: &mut Command) -> Result<()> {
     BufReader::new(profdrain.stdout.as_mut().expect("stdout is piped")).read_line(&mut line)?;
     let Ok(pid @ 1..) = line.trim().parse() else {
         bail!(
-            "the example did not run its kernel ({}); if that was on a GPU that ROCm 6.3.3 does \
+            "the example did not run its kernel ({}); if that was on a GPU that this ROCm does \
              not support, try `cargo xtask demo --soft-gpu`",
             profdrain.wait()?
         );

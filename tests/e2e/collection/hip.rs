@@ -183,7 +183,7 @@ fn the_exit_and_unload_probes_fire() {
 #[test]
 fn hsa_shut_down_with_a_loaded_code_object_is_collected() {
     let program = Build::new(Compiler::Clang22, "plain_hsa.c")
-        .hsa(Toolchain::Rocm6)
+        .hsa(rocm())
         .executable();
     for user in each_user() {
         let scratch = Scratch::for_user(user);
@@ -211,9 +211,8 @@ fn the_tracer_alone_collects_a_killed_program() {
 
 #[test]
 fn a_program_that_launches_nothing_gives_only_a_host_file() {
-    let program = Build::new(Compiler::Clang22, "life/no_launch.hip")
-        .coverage()
-        .executable();
+    let build = Build::new(Compiler::Clang22, "life/no_launch.hip").coverage();
+    let program = build.executable();
     let check = |scratch: Scratch, words: Vec<std::ffi::OsString>, gpus: &str, why: &str| {
         let finished = scratch
             .profdrain_run_with(&["-v"], words)
@@ -232,7 +231,7 @@ fn a_program_that_launches_nothing_gives_only_a_host_file() {
     let words = scratch.on_soft_gpu(&[], &program);
     check(scratch, words, "1", "no loaded segments");
     let scratch = Scratch::new();
-    let words = scratch.on_soft_gpu(&["--gpus", "0"], &program);
+    let words = scratch.on_soft_gpu(&["--gpus", "0"], build.rocm(ROCM_FOR_NO_GPU).executable());
     check(scratch, words, "0", "no GPU agents present");
     if !Path::new("/dev/kfd").exists() {
         check(

@@ -4,8 +4,8 @@ use std::fs;
 
 use profdrain_tests::Compiler::{Clang22, Clang23};
 use profdrain_tests::{
-    Build, Need, RawProfile, Scratch, Start, Toolchain, both_users, manifest, profiles, require,
-    write_code_objects,
+    Build, Need, ROCM_5_ARCH, RawProfile, Scratch, Start, Toolchain, both_users, manifest,
+    profiles, require, write_code_objects,
 };
 
 use super::*;
@@ -160,8 +160,10 @@ fn the_stripped_runtime_of_rocm_5_is_followed() {
         .flat_map(|it| both_users().map(|user| (it, user)))
     {
         let scratch = Scratch::for_user(user);
-        let mut run = patient_run(&scratch, scratch.on_soft_gpu(&[], program.executable()));
-        run.arg(classify(compiler).coverage().code_object())
+        let words = scratch.on_soft_gpu(&["--arch", ROCM_5_ARCH], program.executable());
+        let kernel = classify(compiler).arch(ROCM_5_ARCH).coverage();
+        patient_run(&scratch, words)
+            .arg(kernel.code_object())
             .succeed();
         assert_eq!(device_counters(&scratch)[KERNEL], launches(1));
     }

@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 
 use procfs::process::MMapPath;
 use profdrain_tests::{
-    Need, Signal, Toolchain, calls_by_file, child_of, plugin_build, prefix, require, steps,
+    Need, Signal, Toolchain, calls_by_file, child_of, plugin_build, prefix, require, rocm, steps,
     steps_build, steps_of,
 };
 
@@ -102,7 +102,7 @@ fn a_static_program_is_patched_even_if_its_code_fills_its_last_page() {
 #[test]
 fn device_unloads_and_hsa_shut_down_are_caught() {
     let classify = Build::new(Compiler::Clang22, "classify.hip").coverage();
-    let plain_hsa = Build::new(Compiler::Clang22, "plain_hsa.c").hsa(Toolchain::Rocm6);
+    let plain_hsa = Build::new(Compiler::Clang22, "plain_hsa.c").hsa(rocm());
     let ways = [
         (classify.executable(), None),
         (plain_hsa.executable(), Some(classify.code_object())),

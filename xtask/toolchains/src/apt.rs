@@ -95,7 +95,7 @@ impl<'a> Apt<'a> {
 }
 
 /// Where this machine gets Debian's packages, or its security updates.
-fn mirror(suite: &str) -> Result<String, Error> {
+pub(crate) fn mirror(suite: &str) -> Result<String, Error> {
     let label = match suite.ends_with("-security") {
         true => "Label: Debian-Security",
         false => "Label: Debian",

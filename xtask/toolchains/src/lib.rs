@@ -16,6 +16,7 @@ use std::process::ExitStatus;
 
 pub use cache::cache_dir;
 pub use recipe::Toolchain;
+use step::Step;
 pub use step::conda_installer;
 
 #[derive(Debug, thiserror::Error)]
@@ -42,9 +43,19 @@ impl Toolchain {
         let checksum = crc32fast::hash(format!("{steps:?}").as_bytes());
         let prefix = cache_dir()?.join(format!("{}-{checksum:08x}", self.name()));
         cache::fill_once(&prefix, || {
+            steps.iter().try_for_each(Step::check_source)?;
             steps.iter().try_for_each(|step| step.run(&prefix))
         })?;
         Ok(prefix)
+    }
+
+    /// ROCm 7, or ROCm 6 on a machine that cannot get Debian's packages.
+    pub fn newest_rocm() -> Result<Self, Error> {
+        match Self::Rocm7.prefix() {
+            Ok(_) => Ok(Self::Rocm7),
+            Err(Error::Unavailable(_)) => Ok(Self::Rocm6),
+            Err(error) => Err(error),
+        }
     }
 
     /// The path of one of this toolchain's programs, such as `clang`.

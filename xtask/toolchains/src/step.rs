@@ -53,6 +53,14 @@ pub(crate) enum Step {
 }
 
 impl Step {
+    /// Spares a machine without Debian's packages the downloads of the steps before this one.
+    pub(crate) fn check_source(&self) -> Result<(), Error> {
+        match self {
+            Self::Suites { suites, .. } => apt::mirror(suites[0]).map(drop),
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn run(&self, prefix: &Path) -> Result<(), Error> {
         match *self {
             Self::Conda(packages) => conda(prefix, packages),
