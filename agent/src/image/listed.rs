@@ -6,9 +6,12 @@ use std::path::PathBuf;
 use tracing::debug;
 
 use super::host::HostModules;
+use super::linked_name;
 use crate::format::ModuleEntry;
 use crate::module::{CodeObject, StatedVersion};
-use crate::process::{Address, CodeObjectUri, HostMemory, ImageMemory, ListEntry, Memory, Thread};
+use crate::process::{
+    Address, CodeObjectUri, HostMemory, ImageMemory, ListEntry, Memory, Thread, absolute_uri,
+};
 use crate::text::Text;
 
 /// The largest code object that is copied. rocBLAS's and MIOpen's are a few hundred megabytes.
@@ -28,7 +31,11 @@ impl ListedObject {
         host: &HostModules,
         stated: StatedVersion,
     ) -> Option<Self> {
-        let uri = || entry.name(&HostMemory(thread)).unwrap_or_default();
+        let uri = || {
+            let given = entry.name(&HostMemory(thread)).unwrap_or_default();
+            let resolve = |name: &_| linked_name::path_of(name, host, HostMemory(thread));
+            absolute_uri(&given, resolve).unwrap_or(given)
+        };
         let source = || {
             read_source(&CodeObjectUri::parse(&uri())?, thread, host)
                 .inspect_err(|cause| debug!("cannot read {}: {cause}", Text(&uri())))

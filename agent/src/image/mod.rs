@@ -7,6 +7,7 @@ mod exec;
 mod host;
 mod host_module;
 mod launch;
+mod linked_name;
 mod linker;
 mod listed;
 mod loads;

@@ -34,6 +34,6 @@ pub(crate) use program::gains_privileges;
 pub(crate) use query::MappingQuery;
 pub(crate) use relay::{Relay, witness_signals};
 pub(crate) use thread::{Thread, all_pids, is_in_first_pid_namespace};
-pub(crate) use uri::{CodeObjectUri, file_uri};
+pub(crate) use uri::{CodeObjectUri, absolute_uri, file_uri};
 pub(crate) use vfork::borrows_memory;
 pub(crate) use waker::{Waker, wake_agent};

@@ -76,6 +76,25 @@ pub(crate) fn file_uri(path: &Path) -> String {
     )
 }
 
+/// If `uri` names a file by a relative path, the same range of the file that `resolve` gives.
+pub(crate) fn absolute_uri<'a>(
+    uri: &[u8],
+    resolve: impl FnOnce(&Path) -> Option<&'a Path>,
+) -> Option<Vec<u8>> {
+    let CodeObjectUri::File { path, .. } = CodeObjectUri::parse(uri)? else {
+        return None;
+    };
+    let absolute = path.is_relative().then(|| resolve(&path))??;
+    let range = uri.iter().position(|byte| b"#?".contains(byte));
+    Some(
+        [
+            file_uri(absolute).as_bytes(),
+            &uri[range.unwrap_or(uri.len())..],
+        ]
+        .concat(),
+    )
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
