@@ -3,6 +3,7 @@
 mod builds;
 mod clang23;
 mod loading;
+mod real_programs;
 
 use std::ffi::OsStr;
 use std::path::PathBuf;

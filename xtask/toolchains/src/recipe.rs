@@ -38,6 +38,9 @@ pub enum Toolchain {
     Sqlite,
     /// The glibc of RHEL 8, which released binaries are linked against, in `sysroot`.
     Glibc,
+    /// LLVM 22's OpenMP offloading runtime, and the device library of LLVM 19, since Debian
+    /// packages none of 22. They are in `usr/lib/llvm-N/lib`, and need `Rocm7`'s libraries.
+    Openmp,
     Openmpi,
     Apptainer,
     Upx,
@@ -82,6 +85,7 @@ impl Toolchain {
         Self::Perf,
         Self::Sqlite,
         Self::Glibc,
+        Self::Openmp,
         Self::Openmpi,
         Self::Apptainer,
         Self::Upx,
@@ -219,6 +223,12 @@ impl Toolchain {
             Self::Cuda => &[Conda(&["cuda-nvcc-tools=13.2.51", "cuda-nvdisasm=13.2.51"])],
             Self::Ispc => &[Conda(&["ispc=1.17.0"])],
             Self::Perf => &[Conda(&["linux-perf=6.3.10"])],
+            Self::Openmp => &[Debian(&[
+                "liboffload-22",
+                "liboffload-22-dev",
+                "libomp-19-dev",
+                "libomp5-19",
+            ])],
             Self::Openmpi => &[Conda(&["openmpi=5.0.11"])],
             Self::Apptainer => &[Conda(&["apptainer=1.4.5"])],
             Self::Upx => &[

@@ -216,6 +216,7 @@ fn one_source(opcode: u32) -> Option<Operation> {
         29 => float(F32, &[F32], |a, _, _| a.ceil()),
         30 => float(F32, &[F32], |a, _, _| a.round_ties_even()),
         31 => float(F32, &[F32], |a, _, _| a.floor()),
+        32 => float(F32, &[F32], |a, _, _| a.exp2()),                              // exp
         34 | 35 => float(F32, &[F32], |a, _, _| a.recip()),                        // rcp, rcp_iflag
         37 => float(F64, &[F64], |a, _, _| a.recip()),
         43 => int(U32, &[U32], |a, _, _| !a),
