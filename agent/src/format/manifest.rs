@@ -55,7 +55,14 @@ pub(crate) struct ModuleEntry {
     pub(crate) digest: String,
     /// The saved copy of a code object, in this folder.
     pub(crate) object: Option<String>,
+    /// A code object of which [`NON_ATOMIC`] holds.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) non_atomic: bool,
 }
+
+pub(crate) const NON_ATOMIC: &str = "its lanes overwrite each other's counts, so only \
+    covered-or-not can be trusted, and llvm-cov may miss an `else`; rebuild it with \
+    -fprofile-update=atomic";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ProfileEntry {

@@ -11,7 +11,7 @@ mod sum_plan;
 
 pub(crate) use identity::{Identity, PidSpace};
 pub(crate) use manifest::{
-    End, Manifest, ModuleEntry, ProfileEntry, Reason, RefusedModule, timestamp,
+    End, Manifest, ModuleEntry, NON_ATOMIC, ProfileEntry, Reason, RefusedModule, timestamp,
 };
 pub(crate) use names::{HOST, Name, short_hash};
 pub(crate) use profraw::{

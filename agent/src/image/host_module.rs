@@ -51,6 +51,7 @@ impl HostModule {
             build_id: (self.layout().and_then(|it| it.build_id())).map(hex::encode),
             digest: self.file.digest.to_string(),
             object: None,
+            non_atomic: false,
         }
     }
 }

@@ -64,6 +64,7 @@ impl ListedObject {
             build_id: layout.and_then(|it| it.build_id()).map(hex::encode),
             digest: self.object.digest.to_string(),
             object: None,
+            non_atomic: self.object.is_non_atomic,
         }
     }
 }

@@ -23,6 +23,7 @@ pub(crate) struct ViewedLoad {
     pub(crate) digest: Digest,
     /// Known for a code object whose file was found.
     pub(crate) has_mapping: Option<bool>,
+    pub(crate) is_non_atomic: bool,
     pub(crate) layout: Result<Arc<Layout>, LayoutError>,
     /// The counters at the last two calls of [`View::read`].
     pub(crate) counters: Option<Vec<u64>>,
@@ -37,6 +38,7 @@ impl ViewedLoad {
             path: Some(module.mapping.path.clone()),
             digest: module.file.digest,
             has_mapping: None,
+            is_non_atomic: false,
             counters: None,
             earlier: None,
         })
@@ -50,6 +52,7 @@ impl ViewedLoad {
             path,
             digest: object.digest,
             has_mapping: object.file.as_deref().map(has_coverage_mapping),
+            is_non_atomic: object.is_non_atomic,
             counters: None,
             earlier: None,
         }

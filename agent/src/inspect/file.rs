@@ -69,6 +69,7 @@ pub(super) fn add_embedded(
         Embedded::Instrumented(object) => contents.modules.push(Module {
             digest: Some(object.digest.to_string()),
             coverage_mapping: object.file.as_deref().map(has_coverage_mapping),
+            non_atomic: object.is_non_atomic,
             ..Module::of(&object.target, Some(path), object.layout.as_deref())
         }),
     });

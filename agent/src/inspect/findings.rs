@@ -73,6 +73,8 @@ pub(super) struct Module {
     pub(super) functions: Option<usize>,
     pub(super) counters: Option<usize>,
     pub(super) coverage_mapping: Option<bool>,
+    /// A code object that was built without `-fprofile-update=atomic`.
+    pub(super) non_atomic: bool,
     /// In a process: HIP loads an embedded code object at its first launch.
     pub(super) loaded: Option<bool>,
     /// Why it cannot be collected.

@@ -43,6 +43,7 @@ fn named(entry: &ModuleEntry) -> Module {
         path: entry.path.clone(),
         digest: Some(entry.digest.clone()),
         build_id: entry.build_id.clone(),
+        non_atomic: entry.non_atomic,
         ..Module::default()
     }
 }

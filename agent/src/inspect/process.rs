@@ -84,6 +84,7 @@ fn running(view: &View) -> Result<Running, AccessError> {
     let modules = view.modules().map(|viewed| Module {
         digest: Some(viewed.digest.to_string()),
         coverage_mapping: viewed.has_mapping,
+        non_atomic: viewed.is_non_atomic,
         loaded: Some(true),
         ..Module::of(
             &viewed.target,

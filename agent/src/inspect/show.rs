@@ -7,7 +7,7 @@ use console::style;
 use nix::unistd::{Uid, User};
 
 use super::findings::{Collected, Contents, Inspection, Module, Running, Subject};
-use crate::format::{HOST, Identity};
+use crate::format::{HOST, Identity, NON_ATOMIC};
 use crate::table::{counted, table};
 use crate::text::Text;
 
@@ -108,8 +108,9 @@ fn show_modules(out: &mut Formatter<'_>, modules: &[Module]) -> fmt::Result {
     }
     for module in modules {
         for (label, cause) in [
-            ("refused", &module.refused),
-            ("incomplete", &module.incomplete),
+            ("refused", module.refused.as_deref()),
+            ("incomplete", module.incomplete.as_deref()),
+            ("not atomic", module.non_atomic.then_some(NON_ATOMIC)),
         ] {
             if let Some(cause) = cause {
                 let (label, target) = (style(label).yellow(), Text::of(&module.target));

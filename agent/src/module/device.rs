@@ -12,7 +12,7 @@ use super::exports::Exports;
 use super::gpu_name::gpu_name;
 use super::host::VERSION_WORD;
 use super::sections::{SectionTable, read_layout};
-use super::{Digest, StatedVersion};
+use super::{Digest, StatedVersion, increments};
 use crate::format::profraw::complete_names;
 use crate::format::{Layout, LayoutError, Region, Sections, VersionWord};
 
@@ -24,6 +24,8 @@ pub(crate) struct CodeObject {
     pub(crate) layout: Result<Arc<Layout>, LayoutError>,
     /// The same whether or not the file was found.
     pub(crate) digest: Digest,
+    /// It was built without `-fprofile-update=atomic`.
+    pub(crate) is_non_atomic: bool,
     /// The ELF file, if it is still what was loaded.
     pub(crate) file: Option<Vec<u8>>,
 }
@@ -49,6 +51,8 @@ impl CodeObject {
         let (file, evidence) = found.unzip();
         let layout = layout(&image, &exports, &evidence.unwrap_or_default(), stated);
         Some(Self {
+            is_non_atomic: (layout.as_ref())
+                .is_ok_and(|layout| increments::are_non_atomic(&image, file.as_deref(), layout)),
             target: gpu_name(image.header.e_flags.get(LE)),
             digest: Digest::of(layout.as_ref().ok(), &[preamble]),
             layout: layout.map(Arc::new),

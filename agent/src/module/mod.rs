@@ -12,6 +12,7 @@ mod exports;
 mod function;
 mod gpu_name;
 mod host;
+mod increments;
 mod patch;
 mod references;
 mod remap;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use indexmap::{IndexMap, IndexSet};
 
 use super::notes::Notes;
-use crate::format::{HOST, ModuleEntry, Name, ProfileEntry, VersionWord};
+use crate::format::{HOST, ModuleEntry, NON_ATOMIC, Name, ProfileEntry, VersionWord};
 use crate::store::Listing;
 use crate::text::Text;
 
@@ -146,6 +146,9 @@ fn add(modules: &mut IndexMap<(String, String), Module>, listed: Listed, notes: 
     if let Some(cause) = &entry.incomplete {
         let (file, cause) = (Text::of(&file), Text::of(cause));
         notes.remark(format!("{file} lacks its last counts: {cause}"));
+    }
+    if entry.module.non_atomic {
+        notes.remark(format!("{}: {NON_ATOMIC}", name_of(&entry.module)));
     }
     let key = (target.clone(), entry.module.digest.clone());
     let module = modules.entry(key).or_insert_with(|| Module {

@@ -12,7 +12,9 @@ use super::resume;
 use super::saved::Saved;
 use super::writer::{Content, Store};
 use crate::counts::{Event, Incomplete, Ledger, LoadKey, Notice};
-use crate::format::{End, Identity, Layout, Manifest, ModuleEntry, Name, short_hash, timestamp};
+use crate::format::{
+    End, Identity, Layout, Manifest, ModuleEntry, NON_ATOMIC, Name, short_hash, timestamp,
+};
 
 /// The manifest and the state name every module, so each load or unload pays for this many.
 const MODULES_A_CHANGE: usize = 16;
@@ -125,6 +127,9 @@ impl Profiles {
                 layout.functions(),
                 layout.counters()
             );
+            if module.non_atomic {
+                warn!("{}: {NON_ATOMIC}", self.manifest.which(&module));
+            }
             self.publisher.add(name.clone(), module);
         }
         self.ledger.load(key, name.clone(), layout);

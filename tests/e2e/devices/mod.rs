@@ -3,6 +3,7 @@
 mod builds;
 mod clang23;
 mod loading;
+mod non_atomic;
 mod real_programs;
 
 use std::ffi::OsStr;

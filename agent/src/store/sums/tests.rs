@@ -50,6 +50,7 @@ fn add_run(folder: &Folder, pid: i32, count: u64) {
                 build_id: None,
                 digest: build.into(),
                 object: None,
+                non_atomic: false,
             },
             raw_version: 10,
             version_word: "10".into(),
