@@ -18,7 +18,10 @@ fn with_rocm_7(source: &str) -> Build {
 fn a_rocprim_sort_and_reduction_are_counted() {
     require!(Need::Toolchain(Rocm7));
     let scratch = Scratch::new();
-    let program = with_rocm_7("real/primitives.hip").executable();
+    // Coverage leaves out system headers, which rocPRIM's are.
+    let program = with_rocm_7("real/primitives.hip")
+        .flags(["-Xclang=-mllvm", "-Xclang=-system-headers-coverage"])
+        .executable();
     let finished = run(&scratch, program, "").succeed();
     assert_eq!(finished.stdout, "3000 in place, sum 499500\n");
     assert!(
@@ -26,6 +29,10 @@ fn a_rocprim_sort_and_reduction_are_counted() {
         "{finished}"
     );
     let device = device_counters(&scratch);
+    for algorithm in ["radix_sort", "block_reduce"] {
+        let mut functions = device.iter();
+        assert!(functions.any(|(name, counts)| name.contains(algorithm) && counts[0] > 0));
+    }
     assert_eq!(device["key_of"], [3000]);
     assert_eq!(device["third"], [3000, 1000]);
 }
