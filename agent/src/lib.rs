@@ -11,6 +11,7 @@ mod counts;
 mod daemon;
 mod doctor;
 mod events;
+mod flags;
 mod follow;
 mod format;
 mod hold;

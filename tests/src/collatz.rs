@@ -7,10 +7,13 @@ use std::process::Command;
 
 use crate::{Build, Compiler, Scratch, Start, calls, counters, gpu_arch, manifest, profiles};
 
+pub fn collatz_source() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("xtask/demo/collatz.hip")
+}
+
 /// It runs its kernel, prints its pid, and ends with its input.
 pub fn collatz() -> PathBuf {
-    let source = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("xtask/demo/collatz.hip");
-    Build::new(Compiler::Clang22, source)
+    Build::new(Compiler::Clang22, collatz_source())
         .hip_headers()
         .coverage()
         .executable()

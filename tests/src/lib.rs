@@ -35,7 +35,7 @@ mod verdict;
 pub use both_users::{both_users, each_user};
 pub use build::{Build, source_path};
 pub use busy::BusyCores;
-pub use collatz::{assert_collatz_counted, check_collatz, collatz};
+pub use collatz::{assert_collatz_counted, check_collatz, collatz, collatz_source};
 pub use compiler::{Compiler, prefix, tool};
 pub use container::Container;
 pub use fault::Fault;

@@ -3,6 +3,7 @@
 mod attach;
 mod daemon;
 mod doctor;
+mod flags;
 mod generate;
 mod inspect;
 mod mpirun;
@@ -57,6 +58,7 @@ enum Command {
     Sample(sample::Args),
     Inspect(inspect::Args),
     Doctor(doctor::Args),
+    Flags(flags::Args),
     Top(top::Args),
     Report(report::Args),
     #[command(hide = true)]
@@ -85,6 +87,7 @@ impl Command {
             Self::Sample(args) => sample::run(args, global),
             Self::Inspect(args) => inspect::run(args, global),
             Self::Doctor(args) => doctor::run(args, global),
+            Self::Flags(args) => flags::run(args, global),
             Self::Top(args) => top::run(args, global),
             Self::Report(args) => report::run(args, global),
             Self::Demangle => report::demangle(),

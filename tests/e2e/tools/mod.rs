@@ -1,7 +1,8 @@
-//! `report`, `inspect`, `top` and `doctor`.
+//! `report`, `inspect`, `top`, `doctor` and `flags`.
 
 mod bad_folders;
 mod doctor;
+mod flags;
 mod inspect;
 mod report;
 mod top;

@@ -42,6 +42,8 @@ pub enum Toolchain {
     /// packages none of 22. They are in `usr/lib/llvm-N/lib`, and need `Rocm7`'s libraries.
     Openmp,
     Openmpi,
+    /// With Ninja.
+    Cmake,
     Apptainer,
     Upx,
     /// Debian 11's kernel as `vmlinuz`, and in `modules` what a guest loads.
@@ -87,6 +89,7 @@ impl Toolchain {
         Self::Glibc,
         Self::Openmp,
         Self::Openmpi,
+        Self::Cmake,
         Self::Apptainer,
         Self::Upx,
         Self::Linux510,
@@ -230,6 +233,7 @@ impl Toolchain {
                 "libomp5-19",
             ])],
             Self::Openmpi => &[Conda(&["openmpi=5.0.11"])],
+            Self::Cmake => &[Conda(&["cmake=4", "ninja"])],
             Self::Apptainer => &[Conda(&["apptainer=1.4.5"])],
             Self::Upx => &[
                 Backport("upx-ucl"),
