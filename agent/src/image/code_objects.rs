@@ -78,7 +78,9 @@ impl CodeObjects {
         let mut earlier = self.order.as_slice();
         for address in host.device_lists() {
             let list = LoaderList::read(&memory, address)?;
-            notifiers.extend(Some(list.notifier).filter(|it| !it.is_null()));
+            // `dlopen` tells of a library before relocating it, when ROCm 5's is still an offset.
+            let is_in_runtime = |&it: &Address| host.at(it).is_some_and(|it| it.contains(address));
+            notifiers.extend(Some(list.notifier).filter(is_in_runtime));
             let earlier = std::mem::take(&mut earlier).iter().copied();
             entries.extend(list.entries_since(earlier, &memory)?);
         }
