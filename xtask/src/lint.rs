@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use profdrain_toolchains::{Toolchain, conda_installer};
 
 use crate::workspace::{self, Run};
-use crate::{probes, structure};
+use crate::{doctor_kernel, probes, structure};
 
 /// The toolchains that no test uses.
 pub const OWN_TOOLCHAINS: [Toolchain; 3] =
@@ -30,7 +30,7 @@ pub struct Options {
 
 type Check = (&'static str, fn() -> Result<()>);
 
-const CHECKS: [Check; 9] = [
+const CHECKS: [Check; 10] = [
     ("the agent's structure", structure::check),
     ("rustfmt", || rustfmt(&["--check"])),
     ("clang-format", || clang_format(&["--dry-run", "--Werror"])),
@@ -51,6 +51,7 @@ const CHECKS: [Check; 9] = [
     }),
     ("clippy on the probes", probes::clippy),
     ("the probes' object", probes::check),
+    ("doctor's kernel", || doctor_kernel::update(true)),
 ];
 
 pub fn run(options: &Options) -> Result<()> {

@@ -3,6 +3,7 @@
 mod bench;
 mod demo;
 mod dist;
+mod doctor_kernel;
 mod fuzz;
 mod gpu;
 mod lint;
@@ -44,10 +45,12 @@ enum Task {
     TestPackages(test_packages::Options),
     /// Run the shipped unit under systemd on Debian's stock kernels, in QEMU
     TestUnit(test_unit::Options),
-    /// Check formatting, lints, the agent's structure, and that the probes' object is current
+    /// Check formatting, lints, the agent's structure, and that the committed objects are current
     Lint(lint::Options),
     /// Build the eBPF probes into the object that the agent embeds
     Probes(probes::Options),
+    /// Build the kernel that `profdrain doctor --gpu` embeds
+    DoctorKernel,
     /// Install toolchains and print their folders
     Toolchain(toolchain::Options),
 }
@@ -69,6 +72,7 @@ fn main() -> ExitCode {
             Task::TestUnit(options) => test_unit::run(&options),
             Task::Lint(options) => lint::run(&options),
             Task::Probes(options) => probes::run(&options),
+            Task::DoctorKernel => doctor_kernel::update(false),
             Task::Toolchain(options) => toolchain::run(&options),
         }
     };

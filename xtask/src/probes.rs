@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use profdrain_toolchains::Toolchain;
 
 use crate::workspace::{self, Run};
@@ -39,19 +39,7 @@ pub fn check() -> Result<()> {
 }
 
 fn update(only_check: bool) -> Result<()> {
-    let built = build(only_check)?;
-    let path = workspace::root().join(OBJECT);
-    if fs::read(&path).is_ok_and(|committed| committed == built) {
-        eprintln!("{OBJECT} is up to date");
-        return Ok(());
-    }
-    ensure!(
-        !only_check,
-        "{OBJECT} is not what probes/ builds to; run `cargo xtask probes` and commit the result"
-    );
-    fs::write(&path, &built).with_context(|| format!("cannot write {}", path.display()))?;
-    eprintln!("Wrote {OBJECT} ({} bytes)", built.len());
-    Ok(())
+    workspace::update_committed(OBJECT, &build(only_check)?, only_check, "probes")
 }
 
 pub fn clippy() -> Result<()> {

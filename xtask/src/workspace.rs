@@ -1,9 +1,9 @@
 //! The checkout, and running commands in it.
 
-use std::env;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
@@ -34,6 +34,22 @@ pub fn cargo(subcommand: &str) -> Command {
     let mut cargo = command(env!("CARGO"));
     cargo.arg(subcommand);
     cargo
+}
+
+/// Writes a committed file that `cargo xtask TASK` builds, or only checks that it is current.
+pub fn update_committed(file: &str, built: &[u8], only_check: bool, task: &str) -> Result<()> {
+    let path = root().join(file);
+    if fs::read(&path).is_ok_and(|committed| committed == built) {
+        eprintln!("{file} is up to date");
+        return Ok(());
+    }
+    ensure!(
+        !only_check,
+        "{file} is not what its source builds to; run `cargo xtask {task}` and commit the result"
+    );
+    fs::write(&path, built).with_context(|| format!("cannot write {}", path.display()))?;
+    eprintln!("Wrote {file} ({} bytes)", built.len());
+    Ok(())
 }
 
 pub trait Run {

@@ -19,6 +19,7 @@ mod status;
 mod symbolize;
 mod top;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -58,6 +59,11 @@ enum Command {
     Sample(sample::Args),
     Inspect(inspect::Args),
     Doctor(doctor::Args),
+    #[command(hide = true)]
+    RunKernel {
+        library: PathBuf,
+        doctor: i32,
+    },
     Flags(flags::Args),
     Top(top::Args),
     Report(report::Args),
@@ -87,6 +93,9 @@ impl Command {
             Self::Sample(args) => sample::run(args, global),
             Self::Inspect(args) => inspect::run(args, global),
             Self::Doctor(args) => doctor::run(args, global),
+            Self::RunKernel { library, doctor } => {
+                crate::doctor::run_kernel(&library, doctor).map(|()| ExitCode::SUCCESS)
+            }
             Self::Flags(args) => flags::run(args, global),
             Self::Top(args) => top::run(args, global),
             Self::Report(args) => report::run(args, global),

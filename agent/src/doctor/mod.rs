@@ -1,6 +1,7 @@
 //! What this machine lets this user collect, and what to do about the rest.
 
 mod check;
+mod gpu;
 mod holds;
 
 use std::collections::BTreeSet;
@@ -13,6 +14,8 @@ use nix::unistd::{AccessFlags, eaccess};
 use serde::Serialize;
 
 use self::check::{Check, State};
+use self::gpu::GpuCheck;
+pub(crate) use self::gpu::run_kernel;
 use crate::format::Format;
 use crate::llvm::{self, HOW_TO_INSTALL, Llvm};
 use crate::process::Place;
@@ -37,6 +40,8 @@ pub(crate) struct Diagnosis {
     meaning: String,
     checks: Vec<Check>,
     llvm: Vec<Llvm>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    gpu: Option<GpuCheck>,
 }
 
 impl Diagnosis {
@@ -55,10 +60,21 @@ impl Diagnosis {
             meaning: holds::meaning_of(mode),
             checks,
             llvm,
+            gpu: None,
         })
     }
 
-    pub(crate) fn can_collect(&self) -> bool {
+    pub(crate) fn check_gpu(&mut self) {
+        // The dynamic linker may know of a folder that is not among the usual ones.
+        let library = hsa_runtime().unwrap_or_else(|| HSA_RUNTIME.into());
+        self.gpu = Some(GpuCheck::make(&library));
+    }
+
+    pub(crate) fn has_passed(&self) -> bool {
+        self.can_collect() && self.gpu.as_ref().is_none_or(GpuCheck::has_passed)
+    }
+
+    fn can_collect(&self) -> bool {
         self.checks
             .iter()
             .all(|check| check.state != State::Blocked)
@@ -91,13 +107,17 @@ fn kfd() -> Check {
     }
 }
 
-fn rocm() -> Check {
+fn hsa_runtime() -> Option<PathBuf> {
     let search_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     let mut libraries = (env::split_paths(&search_path))
         .chain(llvm::rocm_roots().into_iter().map(|root| root.join("lib")))
         .chain(LIBRARY_FOLDERS.map(PathBuf::from))
         .map(|folder| folder.join(HSA_RUNTIME));
-    let Some(library) = libraries.find(|library| library.is_file()) else {
+    libraries.find(|library| library.is_file())
+}
+
+fn rocm() -> Check {
+    let Some(library) = hsa_runtime() else {
         return Check::limited(
             "ROCm",
             "not found; only HIP programs need it",
@@ -174,6 +194,7 @@ impl fmt::Display for Diagnosis {
                 self.meaning
             ),
             false => writeln!(out, "\nNothing can be collected by this user."),
-        }
+        }?;
+        self.gpu.iter().try_for_each(|gpu| write!(out, "\n{gpu}"))
     }
 }

@@ -65,6 +65,17 @@ pub(crate) fn each_code_object(
     }
 }
 
+/// The instrumented code objects of a bundle that is known to be whole.
+pub(crate) fn bundled_code_objects(bundle: &[u8]) -> Vec<CodeObject> {
+    let mut objects = Vec::new();
+    read_bundle(bundle, &mut |bytes| {
+        if let Some(Embedded::Instrumented(object)) = analyse(bytes, StatedVersion::default()) {
+            objects.push(object);
+        }
+    });
+    objects
+}
+
 /// Whether a module was built with `-fcoverage-mapping`, without which `llvm-cov` refuses it.
 pub(crate) fn has_coverage_mapping<'a>(file: impl ReadRef<'a>) -> bool {
     object::File::parse(file).is_ok_and(|elf| elf.section_by_name("__llvm_covmap").is_some())

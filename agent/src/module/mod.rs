@@ -29,7 +29,7 @@ pub(crate) use cache::FileCache;
 pub(crate) use device::CodeObject;
 pub(crate) use digest::Digest;
 pub(crate) use elf::Segment;
-pub(crate) use embedded::{Embedded, each_code_object, has_coverage_mapping};
+pub(crate) use embedded::{Embedded, bundled_code_objects, each_code_object, has_coverage_mapping};
 pub(crate) use function::Function;
 pub(crate) use host::HostFile;
 pub(crate) use patch::{Edit, NoPatch, PatchPlan, StubFrame};

@@ -8,6 +8,7 @@ pub(crate) mod buffers;
 mod companion;
 pub(crate) mod descriptors;
 pub(crate) mod heap;
+pub(crate) mod hsa;
 mod launch;
 pub(crate) mod mapping_query;
 pub(crate) mod offered;

@@ -2,6 +2,7 @@
 
 mod bad_folders;
 mod doctor;
+mod doctor_gpu;
 mod flags;
 mod inspect;
 mod report;
