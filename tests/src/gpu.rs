@@ -59,6 +59,11 @@ impl Scratch {
         }
     }
 
+    /// The agent, with no arguments yet, where it sees the same GPU driver as the programs.
+    pub fn profdrain_on_gpu(&self) -> Command {
+        self.command_line(self.on_gpu(self.profdrain_path()))
+    }
+
     /// The words that run `program` on the soft GPU with options such as `--gpus 2`.
     pub fn on_soft_gpu(&self, options: &[&str], program: impl AsRef<OsStr>) -> Vec<OsString> {
         let mut words = match is_slow() {

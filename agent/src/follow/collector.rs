@@ -428,8 +428,17 @@ impl Collector {
         }
     }
 
+    /// For an image that is looked at no more.
+    pub(super) fn report_unread_code_objects(&mut self) {
+        if let Some(cause) = self.image_mut().and_then(Image::take_unread_code_object) {
+            let loss = format!("a code object could not be read: {cause}");
+            self.profiles_mut().manifest_mut().note_device_loss(&loss);
+        }
+    }
+
     /// For an image that is followed no more, since only then is it known what it has loaded.
     pub(super) fn report_gaps(&mut self) {
+        self.report_unread_code_objects();
         let program = self.program.as_mut();
         let Some(Program { image, gaps, .. }) =
             program.filter(|it| it.image.host().are_of_interest())

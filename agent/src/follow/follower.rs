@@ -329,8 +329,9 @@ impl Follower {
         let was_killed_unheld = was_killed && !self.is_traced() && self.life.is_followed();
         let collector = &mut self.collector;
         collector.finish_searches();
-        if moment != Reason::Snapshot {
-            collector.report_gaps();
+        match moment {
+            Reason::Snapshot => collector.report_unread_code_objects(),
+            _ => collector.report_gaps(),
         }
         if was_killed_unheld {
             (collector.profiles_mut()).update(|ledger| ledger.resume_counting(|_| true));

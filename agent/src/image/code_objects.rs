@@ -17,8 +17,9 @@ enum GpuUse {
 }
 
 /// What a listed object turns out to be.
-#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Opened {
+    /// A read of its memory failed, so it is opened again at the next look.
+    Unread(io::Error),
     Plain,
     /// It is instrumented, and cannot be read.
     Refused,
@@ -29,6 +30,10 @@ pub(super) enum Opened {
 pub(crate) struct CodeObjects {
     /// Every listed object, with whether it is a load.
     known: HashMap<ListEntry, bool>,
+    /// The listed objects that have yet to be known because a read failed.
+    unread: HashMap<ListEntry, io::Error>,
+    /// Why the first of those that have left the list was not read.
+    left_unread: Option<io::Error>,
     /// Those of the loads.
     biases: HashSet<u64>,
     /// The list as it was last seen, without those that have yet to be known.
@@ -45,6 +50,15 @@ pub(crate) struct CodeObjects {
 impl CodeObjects {
     pub(crate) fn notifiers(&self) -> &[Address] {
         &self.notifiers
+    }
+
+    pub(crate) fn has_unread(&self) -> bool {
+        !self.unread.is_empty()
+    }
+
+    pub(super) fn take_unread(&mut self) -> Option<io::Error> {
+        let listed = self.unread.drain().next().map(|(_, cause)| cause);
+        self.left_unread.take().or(listed)
     }
 
     pub(super) fn listed_biases(&self) -> HashSet<u64> {
@@ -113,6 +127,9 @@ impl CodeObjects {
         let (old, new) = (order.split_off(start), &entries[start..entries.len() - end]);
 
         let present: HashSet<_> = new.iter().collect();
+        for (_, cause) in self.unread.extract_if(|entry, _| !present.contains(entry)) {
+            self.left_unread.get_or_insert(cause);
+        }
         let gone = old.iter().filter(|entry| !present.contains(entry));
         let gone = gone.filter(|entry| self.known.remove(entry) == Some(true));
         let gone: Vec<_> = gone.map(|entry| entry.bias).collect();
@@ -155,13 +172,19 @@ impl CodeObjects {
                 if self.biases.contains(&entry.bias) {
                     continue;
                 }
-                let opened = open(entry);
-                self.known.insert(entry, opened == Opened::Load);
-                (self.biases).extend((opened == Opened::Load).then_some(entry.bias));
-                self.gpu_use = self.gpu_use.max(match opened {
-                    Opened::Plain => GpuUse::Loaded,
-                    Opened::Refused | Opened::Load => GpuUse::LoadedInstrumented,
-                });
+                let (is_load, gpu_use) = match open(entry) {
+                    Opened::Unread(cause) => {
+                        self.unread.insert(entry, cause);
+                        continue;
+                    }
+                    Opened::Plain => (false, GpuUse::Loaded),
+                    Opened::Refused => (false, GpuUse::LoadedInstrumented),
+                    Opened::Load => (true, GpuUse::LoadedInstrumented),
+                };
+                self.unread.remove(&entry);
+                self.known.insert(entry, is_load);
+                self.biases.extend(is_load.then_some(entry.bias));
+                self.gpu_use = self.gpu_use.max(gpu_use);
             }
             self.order.push(entry);
         }

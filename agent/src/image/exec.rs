@@ -1,5 +1,6 @@
 //! What one exec of a process has loaded.
 
+use std::cell::LazyCell;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
@@ -116,6 +117,11 @@ impl Image {
 
     pub(crate) fn code_objects(&self) -> &CodeObjects {
         &self.code_objects
+    }
+
+    /// Why a code object that is listed, or was, has never been read. This tells it once.
+    pub(crate) fn take_unread_code_object(&mut self) -> Option<io::Error> {
+        self.code_objects.take_unread()
     }
 
     pub(crate) fn loads(&self) -> &Loads {
@@ -317,11 +323,21 @@ impl Image {
         found: OnCodeObject<'_>,
         update: impl FnOnce(&mut CodeObjects, &HostModules, &mut dyn FnMut(ListEntry) -> Opened) -> T,
     ) -> T {
+        let mappings = LazyCell::new(|| thread.mappings());
+        // Otherwise it has been freed, or the list is a copy that came with a fork.
+        let may_be_mapped = |address| {
+            let holds = |it: &Mapping| (it.start..it.end).contains(&address);
+            !mappings.as_ref().is_ok_and(|all| !all.iter().any(holds))
+        };
         let mut open = |entry: ListEntry| {
             let analysed =
                 ListedObject::analyse(entry, thread, &self.memory, &self.host, self.stated);
-            let Some(listed) = analysed else {
-                return Opened::Plain;
+            let listed = match analysed {
+                Ok(Some(listed)) => listed,
+                Err(cause) if may_be_mapped(Address::new(entry.bias)) => {
+                    return Opened::Unread(cause);
+                }
+                Ok(None) | Err(_) => return Opened::Plain,
             };
             let key = device_key(self.id, entry.bias);
             let layout = listed.object.layout.clone();

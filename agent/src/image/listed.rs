@@ -10,7 +10,7 @@ use super::linked_name;
 use crate::format::ModuleEntry;
 use crate::module::{CodeObject, StatedVersion};
 use crate::process::{
-    Address, CodeObjectUri, HostMemory, ImageMemory, ListEntry, Memory, Thread, absolute_uri,
+    Address, CodeObjectUri, HostMemory, ListEntry, Memory, Pages, Thread, absolute_uri,
 };
 use crate::text::Text;
 
@@ -23,14 +23,14 @@ pub(crate) struct ListedObject {
 }
 
 impl ListedObject {
-    /// `None` unless it is instrumented.
+    /// `None` unless it is instrumented. Nothing is concluded from an image of which any read failed.
     pub(super) fn analyse(
         entry: ListEntry,
         thread: Thread,
-        memory: &ImageMemory,
+        memory: &dyn Memory,
         host: &HostModules,
         stated: StatedVersion,
-    ) -> Option<Self> {
+    ) -> io::Result<Option<Self>> {
         let uri = || {
             let given = entry.name(&HostMemory(thread)).unwrap_or_default();
             let resolve = |name: &_| linked_name::path_of(name, host, HostMemory(thread));
@@ -41,10 +41,14 @@ impl ListedObject {
                 .inspect_err(|cause| debug!("cannot read {}: {cause}", Text(&uri())))
                 .ok()
         };
+        let pages = Pages::new(memory);
         let loaded =
-            |linked, into: &mut [u8]| memory.read(Address::loaded(entry.bias, linked), into);
-        let object = CodeObject::analyse(&loaded, &source, stated)?;
-        Some(Self { object, uri: uri() })
+            |linked, into: &mut [u8]| pages.read(Address::loaded(entry.bias, linked), into);
+        let object = CodeObject::analyse(&loaded, &source, stated);
+        match pages.into_failure() {
+            Some(cause) => Err(cause),
+            None => Ok(object.map(|object| Self { object, uri: uri() })),
+        }
     }
 
     /// `None` if it was loaded from memory.

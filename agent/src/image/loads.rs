@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use crate::counts::{LoadKey, Reading};
-use crate::format::{Frame, Layout};
+use crate::format::{Counts, Frame, Layout};
 use crate::process::{Address, HostMemory, Memory};
 use crate::reading::{self, Place, ReadError};
 
@@ -23,6 +23,22 @@ impl Load {
             Some(known) if **known == frame => known.clone(),
             _ => Arc::new(frame),
         })
+    }
+
+    fn read_on_host(
+        &self,
+        memory: &dyn Memory,
+        may_change_records: bool,
+    ) -> Result<(Counts, Arc<Frame>), ReadError> {
+        let frame = match &self.frame {
+            Some(frame) if frame.is_settled && !may_change_records => frame.clone(),
+            _ => self.read_frame(memory)?,
+        };
+        let counters = reading::read_counts(memory, &self.layout, &self.place, &frame)?;
+        match self.layout.frame_changes() {
+            true => Ok((counters, self.read_frame(memory)?)),
+            false => Ok((counters, frame)),
+        }
     }
 
     /// Whether its records are the one copy that all loads of the file share.
@@ -84,8 +100,6 @@ impl Loads {
         }
     }
 
-    /// Freed GPU memory can read as zeros, so there the records are read after the counters, each
-    /// time: if they are still whole, the counters were too.
     pub(super) fn read(
         &self,
         key: LoadKey,
@@ -94,16 +108,12 @@ impl Loads {
     ) -> Result<Reading, ReadError> {
         let load = self.by_key.get(&key).ok_or_else(ReadError::gone)?;
         let (began, time) = (Instant::now(), SystemTime::now());
-        let mut frame = match &load.frame {
-            Some(frame) if frame.is_settled && !may_change_records || key.is_on_device() => {
-                frame.clone()
+        let (counters, frame) = match key.is_on_device() {
+            true => {
+                reading::read_code_object(memory, &load.layout, &load.place, load.frame.as_ref())?
             }
-            _ => load.read_frame(memory)?,
+            false => load.read_on_host(memory, may_change_records)?,
         };
-        let counters = reading::read_counts(memory, &load.layout, &load.place, &frame)?;
-        if key.is_on_device() || load.layout.frame_changes() {
-            frame = load.read_frame(memory)?;
-        }
         Ok(Reading {
             counters,
             frame,
@@ -119,8 +129,7 @@ impl Loads {
         }
     }
 
-    /// Frees the frames that take memory of their own. A GPU's stay, as the proof that its counters
-    /// are whole.
+    /// Frees the frames that take memory of their own. A GPU's stay, since they are slow to read.
     pub(crate) fn free_frames(&mut self, is_wanted: impl Fn(LoadKey) -> bool) {
         for (&key, load) in &mut self.by_key {
             let is_own = load.frame.as_ref().is_some_and(|it| !load.shares(it));

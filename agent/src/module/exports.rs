@@ -14,7 +14,8 @@ const RECORD: &str = "__profd_";
 const COUNTERS: &str = "__profc_";
 const UNIFORM_COUNTERS: &str = "__llvm_prf_unifcnt_";
 const NAMES: &str = "__llvm_prf_nm";
-/// From clang 23: pointers to the bounds of four sections, and to the version word.
+/// From clang 23: pointers to the bounds of four sections, and to the version word. Its earlier
+/// builds have no uniform counters, which are the fourth.
 const BOUNDS_TABLE: &str = "__llvm_profile_sections";
 const PREFIXES: [&str; 6] = [
     RECORD,
@@ -72,7 +73,9 @@ impl Exports {
 
     /// Every table of an image is the same. Its relocations give it in link-time addresses.
     fn read_bounds(&self, dynamic: &Dynamic<'_>) -> Option<[u64; 9]> {
-        let table = self.named(BOUNDS_TABLE).find(|table| table.len == 72)?;
+        let table = self
+            .named(BOUNDS_TABLE)
+            .find(|table| matches!(table.len, 56 | 72))?;
         let relocations = dynamic.relocations()?.into_iter();
         let pointers: HashMap<_, _> = relocations
             .filter(|it| it.r_type(LE, false) == R_AMDGPU_RELATIVE64)
@@ -84,7 +87,11 @@ impl Exports {
             })
             .collect();
         let pointer = |index| pointers.get(&(8 * index as u64)).map_or(0, |&it| it as u64);
-        Some(std::array::from_fn(pointer))
+        let mut bounds: [u64; 9] = std::array::from_fn(pointer);
+        if table.len == 56 {
+            bounds.swap(6, 8);
+        }
+        Some(bounds)
     }
 
     fn named(&self, prefix: &str) -> impl Iterator<Item = Region> {

@@ -13,7 +13,7 @@ use crate::sys::offered;
 
 /// Bytes in a name: a path with every byte percent-encoded, and a fragment.
 const MAX_NAME: usize = 16 << 10;
-const PAGE: u64 = 4096;
+pub(super) const PAGE: u64 = 4096;
 
 /// A target's address space.
 pub(crate) trait Memory {
@@ -153,8 +153,13 @@ impl ImageMemory {
 }
 
 impl Memory for ImageMemory {
+    /// The kernel cuts a read into pieces of a page's size from its first byte on, and amdgpu takes
+    /// each for one physical page. So a read that starts inside a page must end with that page.
     fn read(&self, address: Address, into: &mut [u8]) -> io::Result<()> {
-        noted(self.file.read_exact_at(into, address.get()))
+        let to_boundary = (address.get().wrapping_neg() % PAGE) as usize;
+        let (head, pages) = into.split_at_mut(to_boundary.min(into.len()));
+        noted(self.file.read_exact_at(head, address.get()))?;
+        noted((self.file).read_exact_at(pages, (address + head.len() as u64).get()))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Copying a module's counts out of a target's memory.
 
 mod bytes;
+mod device;
 mod lists;
 mod read;
 #[cfg(test)]
@@ -9,4 +10,5 @@ pub(crate) mod sample;
 mod tests;
 
 pub(crate) use bytes::ReadError;
+pub(crate) use device::read_code_object;
 pub(crate) use read::{Place, read_counts, read_frame};

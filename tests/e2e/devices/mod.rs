@@ -4,6 +4,7 @@ mod builds;
 mod clang23;
 mod loading;
 mod non_atomic;
+mod reading;
 mod real_programs;
 
 use std::ffi::OsStr;

@@ -12,10 +12,11 @@ use std::os::fd::IntoRawFd;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-use libc::{DIR, FILE, dirent64, mode_t};
+use libc::{DIR, FILE, dirent64, mode_t, off_t};
 use nix::errno::Errno;
 
 use crate::driver::{self, Driver};
+use crate::outside_reads;
 use crate::topology::{self, Machine};
 
 /// The definition of `$name` that this library hides.
@@ -104,7 +105,7 @@ fn next_node(stream: *mut DIR) -> Option<*mut dirent64> {
 }
 
 macro_rules! with_large_file_alias {
-    ($open:ident, $fopen:ident, $readdir:ident) => {
+    ($open:ident, $fopen:ident, $readdir:ident, $pread:ident) => {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $open(path: *const c_char, flags: c_int, mode: mode_t) -> c_int {
             // SAFETY: the caller keeps libc's contract, and the signature is libc's.
@@ -134,11 +135,25 @@ macro_rules! with_large_file_alias {
                 next!($readdir: unsafe extern "C" fn(*mut DIR) -> *mut dirent64)(stream)
             })
         }
+
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $pread(fd: c_int, into: *mut c_void, size: usize, offset: off_t) -> isize {
+            // SAFETY: the caller keeps libc's contract, the signature is libc's, and the call has
+            // filled as many bytes as it says.
+            unsafe {
+                let read = next!($pread: unsafe extern "C" fn(c_int, *mut c_void, usize, off_t) -> isize)(fd, into, size, offset);
+                if read <= 0 {
+                    return read;
+                }
+                let bytes = std::slice::from_raw_parts_mut(into.cast(), read as usize);
+                outside_reads::amend(fd, offset as u64, bytes).map_or_else(|errno| c_result(Err(errno)) as isize, |()| read)
+            }
+        }
     };
 }
 
-with_large_file_alias!(open, fopen, readdir);
-with_large_file_alias!(open64, fopen64, readdir64);
+with_large_file_alias!(open, fopen, readdir, pread);
+with_large_file_alias!(open64, fopen64, readdir64, pread64);
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn opendir(path: *const c_char) -> *mut DIR {

@@ -7,6 +7,7 @@ mod fault;
 mod interpose;
 mod isa;
 mod memory;
+mod outside_reads;
 mod queue;
 mod settings;
 mod topology;

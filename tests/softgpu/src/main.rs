@@ -10,7 +10,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use clap::{Parser, ValueEnum};
-use settings::{ARCH_VARIABLE, Arch, FAILURE_STATUS, GPUS_VARIABLE};
+use settings::{
+    ARCH_VARIABLE, Arch, FAILED_READS_VARIABLE, FAILURE_STATUS, GPUS_VARIABLE, LOG_READS_VARIABLE,
+};
 
 const LIBRARY: &str = "libsoftgpu_driver.so";
 
@@ -24,6 +26,12 @@ struct Options {
     /// How many identical GPUs there are; 0 gives a driver with no GPU
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(..=64))]
     gpus: u32,
+    /// Print the address and length of each read of another process's GPU memory
+    #[arg(long)]
+    log_reads: bool,
+    /// Make this many of those reads fail, from the first on
+    #[arg(long, value_name = "N")]
+    failed_reads: Option<u32>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -96,6 +104,8 @@ fn main() -> ExitCode {
         .envs(preloading(&library))
         .env(ARCH_VARIABLE, arch.get_name())
         .env(GPUS_VARIABLE, options.gpus.to_string())
+        .envs(options.log_reads.then_some((LOG_READS_VARIABLE, "1")))
+        .envs((options.failed_reads).map(|count| (FAILED_READS_VARIABLE, count.to_string())))
         .exec();
     eprintln!("softgpu: cannot run {program:?}: {error}");
     ExitCode::from(if error.kind() == ErrorKind::NotFound {

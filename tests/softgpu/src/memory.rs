@@ -23,7 +23,9 @@ use crate::fault::{Fault, Result};
 
 /// The file starts with the doorbell page, whose mappings must be aligned to its size.
 pub const DOORBELL_BYTES: u64 = 8192;
-const PAGE: u64 = 4096;
+pub const PAGE: u64 = 4096;
+/// It is named after the device that it stands in for, as the real mappings are.
+pub const FILE_NAME: &str = "softgpu/kfd";
 
 struct Buffer {
     address: u64,
@@ -64,8 +66,7 @@ pub struct AddressSpace {
 
 impl AddressSpace {
     pub fn new() -> nix::Result<Self> {
-        // Named after the device that it stands in for, as the real mappings are.
-        let file = memfd_create("softgpu/kfd", MFdFlags::MFD_CLOEXEC)?;
+        let file = memfd_create(FILE_NAME, MFdFlags::MFD_CLOEXEC)?;
         nix::unistd::ftruncate(&file, DOORBELL_BYTES as i64)?;
         let allocations = Allocations {
             by_address: BTreeMap::new(),

@@ -24,7 +24,13 @@ pub(super) fn on_change(follower: &mut Follower, call: Call, hold: Hold, thread:
     let notifiers = image.code_objects().notifiers().len();
     let has_started = notifiers == image.host().device_lists().count();
     if let Some(change) = change.filter(|_| has_started) {
-        return image.begin_device_change(change);
+        image.begin_device_change(change);
+        // One that could not be read when it came may be about to go.
+        if image.code_objects().has_unread() {
+            let gone = collector.update_code_objects(thread);
+            collector.unload(gone, Reason::Unload);
+        }
+        return;
     }
     if call.kind == SiteKind::HsaFreeze && has_started || collector.end_device_addition(thread) {
         return;
