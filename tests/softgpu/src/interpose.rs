@@ -183,7 +183,7 @@ unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -
     // SAFETY: the caller passes the argument that the request describes; the signature is libc's.
     unsafe {
         match driver::ioctl(fd, request as u32, argument) {
-            Some(result) => c_result(result.map(|()| 0)),
+            Some(result) => c_result(result),
             None => next!(ioctl: unsafe extern "C" fn(c_int, c_ulong, ...) -> c_int)(
                 fd, request, argument,
             ),

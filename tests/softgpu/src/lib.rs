@@ -2,6 +2,7 @@
 //! `interpose` takes it from libc, `topology` or `driver` answers it, `queue` runs the packets
 //! that the runtime then writes, and `isa` interprets the kernels that they dispatch.
 
+mod cache;
 mod driver;
 mod fault;
 mod interpose;
@@ -10,7 +11,9 @@ mod memory;
 mod outside_reads;
 mod queue;
 mod settings;
+mod shared;
 mod topology;
+mod view;
 
 /// The field of `word` that is `width` bits wide and starts at bit `low`.
 fn bits(word: u32, low: u32, width: u32) -> u32 {

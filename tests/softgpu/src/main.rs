@@ -12,6 +12,7 @@ use std::process::{Command, ExitCode};
 use clap::{Parser, ValueEnum};
 use settings::{
     ARCH_VARIABLE, Arch, FAILED_READS_VARIABLE, FAILURE_STATUS, GPUS_VARIABLE, LOG_READS_VARIABLE,
+    NO_DEBUGGER_VARIABLE, STOP_AFTER_VARIABLE,
 };
 
 const LIBRARY: &str = "libsoftgpu_driver.so";
@@ -32,6 +33,12 @@ struct Options {
     /// Make this many of those reads fail, from the first on
     #[arg(long, value_name = "N")]
     failed_reads: Option<u32>,
+    /// Be a driver from before the debugger interface
+    #[arg(long)]
+    no_debugger: bool,
+    /// Send a debugger SIGSTOP after each DBG_TRAP request with this number
+    #[arg(long, value_name = "OPERATION")]
+    stop_after: Option<u32>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -106,6 +113,8 @@ fn main() -> ExitCode {
         .env(GPUS_VARIABLE, options.gpus.to_string())
         .envs(options.log_reads.then_some((LOG_READS_VARIABLE, "1")))
         .envs((options.failed_reads).map(|count| (FAILED_READS_VARIABLE, count.to_string())))
+        .envs(options.no_debugger.then_some((NO_DEBUGGER_VARIABLE, "1")))
+        .envs((options.stop_after).map(|number| (STOP_AFTER_VARIABLE, number.to_string())))
         .exec();
     eprintln!("softgpu: cannot run {program:?}: {error}");
     ExitCode::from(if error.kind() == ErrorKind::NotFound {

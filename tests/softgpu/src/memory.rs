@@ -2,14 +2,12 @@
 //!
 //! GPU memory is one anonymous file. The runtime maps pieces of it where and how it likes, often
 //! PROT_NONE, and the GPU uses a second mapping of its own. Host memory that the runtime
-//! registers is reached in place. Any other address is a fault, as on hardware.
+//! registers is reached in place, and memory that only the GPU uses through the [cache](crate::cache).
+//! Any other address is a fault, as on hardware.
 
 use std::collections::BTreeMap;
-use std::ffi::c_void;
 use std::marker::PhantomData;
-use std::num::NonZeroUsize;
 use std::os::fd::OwnedFd;
-use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
@@ -17,22 +15,25 @@ use std::sync::{Arc, Mutex};
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap, munmap};
+use nix::unistd::ftruncate;
 
+use crate::cache::Lines;
 use crate::fault::{Fault, Result};
+use crate::view::{PAGE, View};
 
 /// The file starts with the doorbell page, whose mappings must be aligned to its size.
 pub const DOORBELL_BYTES: u64 = 8192;
-pub const PAGE: u64 = 4096;
 /// It is named after the device that it stands in for, as the real mappings are.
 pub const FILE_NAME: &str = "softgpu/kfd";
 
 struct Buffer {
     address: u64,
     size: u64,
+    /// Where the GPU reads and writes.
     host_address: usize,
     /// `None` for registered host memory.
-    file_offset: Option<u64>,
+    in_file: Option<(u64, View)>,
+    lines: Option<Lines>,
     freed: AtomicBool,
 }
 
@@ -40,17 +41,9 @@ impl Buffer {
     fn holds(&self, address: u64) -> bool {
         address.wrapping_sub(self.address) < self.size && !self.freed.load(Acquire)
     }
-}
 
-impl Drop for Buffer {
-    fn drop(&mut self) {
-        if let (Some(_), Some(start)) = (
-            self.file_offset,
-            NonNull::new(self.host_address as *mut c_void),
-        ) {
-            // SAFETY: the mapping is this buffer's own, and no `Place` outlives its buffer.
-            let _ = unsafe { munmap(start, self.size as usize) };
-        }
+    fn cache_and_memory(&self) -> Option<(&Lines, &View)> {
+        Some((self.lines.as_ref()?, &self.in_file.as_ref()?.1))
     }
 }
 
@@ -61,51 +54,42 @@ struct Allocations {
 
 pub struct AddressSpace {
     pub file: OwnedFd,
+    pub cache: OwnedFd,
     allocations: Mutex<Allocations>,
 }
 
 impl AddressSpace {
     pub fn new() -> nix::Result<Self> {
         let file = memfd_create(FILE_NAME, MFdFlags::MFD_CLOEXEC)?;
-        nix::unistd::ftruncate(&file, DOORBELL_BYTES as i64)?;
+        ftruncate(&file, DOORBELL_BYTES as i64)?;
         let allocations = Allocations {
             by_address: BTreeMap::new(),
             file_size: DOORBELL_BYTES,
         };
         Ok(Self {
             file,
+            cache: memfd_create("softgpu/cache", MFdFlags::MFD_CLOEXEC)?,
             allocations: Mutex::new(allocations),
         })
     }
 
     /// Puts zeroed GPU memory at `address`, and gives its offset in the file.
-    pub fn allocate(&self, address: u64, size: u64) -> nix::Result<u64> {
+    pub fn allocate(&self, address: u64, size: u64, is_cached: bool) -> nix::Result<u64> {
         let size = size.next_multiple_of(PAGE);
-        let length = NonZeroUsize::new(size as usize).ok_or(Errno::EINVAL)?;
         let mut allocations = self.allocations.lock().unwrap();
         let offset = allocations.file_size;
-        nix::unistd::ftruncate(&self.file, (offset + size) as i64)?;
+        for file in [&self.file, &self.cache] {
+            ftruncate(file, (offset + size) as i64)?;
+        }
         allocations.file_size += size;
-        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
-        // SAFETY: the kernel picks an unused range, and the advice concerns only that range.
-        let start = unsafe {
-            let start = mmap(
-                None,
-                length,
-                access,
-                MapFlags::MAP_SHARED,
-                &self.file,
-                offset as i64,
-            )?;
-            madvise(start, length.get(), MmapAdvise::MADV_DONTFORK)?;
-            start
-        };
-        let host_address = start.as_ptr() as usize;
+        let view = View::new(&self.file, offset, size)?;
+        let lines = (is_cached.then(|| Lines::new(&self.cache, offset, size))).transpose()?;
         let buffer = Buffer {
             address,
             size,
-            host_address,
-            file_offset: Some(offset),
+            host_address: lines.as_ref().map_or(view.start, |lines| lines.view.start),
+            in_file: Some((offset, view)),
+            lines,
             freed: false.into(),
         };
         allocations.by_address.insert(address, Arc::new(buffer));
@@ -121,7 +105,8 @@ impl AddressSpace {
             address,
             size,
             host_address,
-            file_offset: None,
+            in_file: None,
+            lines: None,
             freed: false.into(),
         };
         self.allocations
@@ -131,6 +116,7 @@ impl AddressSpace {
             .insert(address, Arc::new(buffer));
     }
 
+    /// What the cache has of the buffer is lost with it.
     pub fn free(&self, address: u64) -> nix::Result<()> {
         let buffer = self
             .allocations
@@ -140,15 +126,27 @@ impl AddressSpace {
             .remove(&address)
             .ok_or(Errno::EINVAL)?;
         buffer.freed.store(true, Release);
-        let Some(offset) = buffer.file_offset else {
+        let Some((offset, _)) = buffer.in_file else {
             return Ok(());
         };
         let discard = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
-        loop {
-            match fallocate(&self.file, discard, offset as i64, buffer.size as i64) {
-                Err(Errno::EINTR) => {}
-                result => return result,
+        for file in [&self.cache, &self.file] {
+            while let Err(errno) = fallocate(file, discard, offset as i64, buffer.size as i64) {
+                if errno != Errno::EINTR {
+                    return Err(errno);
+                }
             }
+        }
+        Ok(())
+    }
+
+    /// When this returns, memory has all that the GPU had written when it was called.
+    pub fn write_back(&self) {
+        let allocations = self.allocations.lock().unwrap();
+        for (lines, memory) in
+            (allocations.by_address.values()).filter_map(|it| it.cache_and_memory())
+        {
+            lines.write_back(memory);
         }
     }
 
@@ -197,6 +195,11 @@ impl Memory {
             length: buffer.size as usize - offset,
             space: "global",
             address,
+            cached: buffer.cache_and_memory().map(|(lines, memory)| Cached {
+                lines,
+                memory,
+                offset,
+            }),
             owner: PhantomData,
         })
     }
@@ -213,6 +216,7 @@ impl Memory {
         self.at(address)?.store(8, value)
     }
 
+    /// As a copy engine does it, which writes past the cache.
     pub fn copy(&mut self, to: u64, from: u64, size: u64) -> Result {
         let mut source_memory = Self::new(self.space);
         let mut done = 0;
@@ -221,6 +225,10 @@ impl Memory {
             let length = source.length.min(target.length).min((size - done) as usize);
             // SAFETY: both places hold at least `length` bytes.
             unsafe { std::ptr::copy(source.start, target.start, length) };
+            if let Some(Cached { memory, offset, .. }) = target.cached {
+                // SAFETY: the memory behind a cached buffer is as long as that.
+                unsafe { std::ptr::copy(target.start, (memory.start + offset) as *mut u8, length) };
+            }
             done += length as u64;
         }
         Ok(())
@@ -252,6 +260,7 @@ impl Segment {
             length: (self.words.len() * 8).saturating_sub(offset as usize),
             space: self.name,
             address: offset.into(),
+            cached: None,
             owner: PhantomData,
         }
     }
@@ -264,7 +273,15 @@ pub struct Place<'a> {
     length: usize,
     space: &'static str,
     address: u64,
+    cached: Option<Cached<'a>>,
     owner: PhantomData<&'a mut [u8]>,
+}
+
+struct Cached<'a> {
+    lines: &'a Lines,
+    /// What is behind them.
+    memory: &'a View,
+    offset: usize,
 }
 
 enum Word<'a> {
@@ -321,17 +338,26 @@ impl Place<'_> {
                 std::ptr::copy(value.to_le_bytes().as_ptr(), self.start, size);
             },
         }
+        self.mark_dirty(size);
         Ok(())
+    }
+
+    fn mark_dirty(&self, size: usize) {
+        if let Some(Cached { lines, offset, .. }) = self.cached {
+            lines.mark_dirty(offset, size);
+        }
     }
 
     /// Changes an aligned word atomically, and gives its old value.
     pub fn update(&self, size: usize, change: impl Fn(u64) -> u64) -> Result<u64> {
-        match self.word(size)? {
-            Word::Single(word) => Ok(word
+        let old = match self.word(size)? {
+            Word::Single(word) => word
                 .update(SeqCst, SeqCst, |old| change(old.into()) as u32)
-                .into()),
-            Word::Double(word) => Ok(word.update(SeqCst, SeqCst, change)),
-            Word::Bytes => Err(self.fault()),
-        }
+                .into(),
+            Word::Double(word) => word.update(SeqCst, SeqCst, change),
+            Word::Bytes => return Err(self.fault()),
+        };
+        self.mark_dirty(size);
+        Ok(old)
     }
 }

@@ -12,8 +12,9 @@ use std::{env, fs};
 
 use nix::errno::Errno;
 
-use crate::memory::{FILE_NAME, PAGE};
+use crate::memory::FILE_NAME;
 use crate::settings::{FAILED_READS_VARIABLE, LOG_READS_VARIABLE};
+use crate::view::PAGE;
 
 /// What stands for the bytes of an unrelated buffer.
 const FOREIGN_BYTE: u8 = 0xa5;

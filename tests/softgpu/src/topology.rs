@@ -15,6 +15,8 @@ pub const MEMORY_BYTES: u64 = 16 << 30;
 pub const LDS_APERTURE: u64 = 1 << 48;
 pub const PRIVATE_APERTURE: u64 = 2 << 48;
 pub const APERTURE_MASK: u64 = 0xffff_ffff;
+/// The first and the last address of global memory.
+pub const GLOBAL_APERTURE: [u64; 2] = [0x10000, (1 << 47) - 1];
 
 const FIRST_RENDER_MINOR: u32 = 128;
 const SYSTEM_HEAP: u64 = 0;
@@ -23,6 +25,7 @@ const PRIVATE_FRAME_BUFFER_HEAP: u64 = 2;
 const GPU_DATA_CACHE: u64 = 1 | 8;
 const PCIE_LINK: u64 = 2;
 const AQL_DOORBELLS: u64 = 2 << 12;
+const DEBUG_TRAPS: u64 = 1 << 15;
 const DEBUGGABLE_FIRMWARE: u64 = 1 << 29;
 
 type Properties = Vec<(&'static str, u64)>;
@@ -93,6 +96,12 @@ impl Machine {
         )
     }
 
+    /// A GPU's property, or 0 if it states none of that name.
+    pub fn property(self, node: u32, name: &str) -> u64 {
+        let mut properties = self.gpu(node).into_iter();
+        properties.find(|it| it.0 == name).map_or(0, |it| it.1)
+    }
+
     fn gpu(self, node: u32) -> Properties {
         let target_version = match self.arch {
             Arch::Gfx90a => 90010,
@@ -123,7 +132,10 @@ impl Machine {
             ("num_cp_queues", 24),
             ("max_engine_clk_fcompute", 1000),
             ("fw_version", 78),
-            ("capability", AQL_DOORBELLS | DEBUGGABLE_FIRMWARE),
+            (
+                "capability",
+                AQL_DOORBELLS | DEBUG_TRAPS | DEBUGGABLE_FIRMWARE,
+            ),
             ("sdma_fw_version", 8),
             ("unique_id", gpu_id(node).into()),
             ("num_xcc", 1),

@@ -1,15 +1,20 @@
 //! The ioctls of /dev/kfd. Numbers and layouts are those of Linux's `kfd_ioctl.h`.
 
-use std::slice;
-use std::sync::atomic::Ordering::Relaxed;
+use std::ffi::c_int;
+use std::sync::atomic::Ordering::SeqCst;
+use std::{env, slice, thread};
 
 use nix::errno::Errno;
 
-use super::{Driver, Request};
+use super::{Driver, Request, runtime};
 use crate::fault::fail;
 use crate::memory::DOORBELL_BYTES;
 use crate::queue::{Engine, Queue, Ring};
-use crate::topology::{APERTURE_MASK, LDS_APERTURE, MEMORY_BYTES, PRIVATE_APERTURE, gpu_id};
+use crate::settings::NO_DEBUGGER_VARIABLE;
+use crate::shared::{AQL_QUEUE, NAP};
+use crate::topology::{
+    APERTURE_MASK, GLOBAL_APERTURE, LDS_APERTURE, MEMORY_BYTES, PRIVATE_APERTURE, gpu_id,
+};
 
 const GET_VERSION: u32 = 0x01;
 const CREATE_QUEUE: u32 = 0x02;
@@ -36,14 +41,22 @@ const SVM: u32 = 0x20;
 const SET_XNACK_MODE: u32 = 0x21;
 const AVAILABLE_MEMORY: u32 = 0x23;
 const RUNTIME_ENABLE: u32 = 0x25;
+const DBG_TRAP: u32 = 0x26;
 /// Only AMD's out-of-tree driver had this one.
 const OLD_DBG_TRAP: u32 = 0x82;
 
 /// The first version with event ages, without which ROCm spins when two threads wait.
 const VERSION: [u32; 2] = [1, 14];
+/// That of Linux 6.1.
+const VERSION_WITHOUT_DEBUGGER: [u32; 2] = [1, 11];
 
-pub fn answer(driver: &'static Driver, mut request: Request) -> nix::Result<()> {
+pub fn answer(driver: &'static Driver, mut request: Request) -> nix::Result<c_int> {
+    let lacks_debugger = || env::var_os(NO_DEBUGGER_VARIABLE).is_some();
     match request.number() {
+        GET_VERSION if lacks_debugger() => *request.argument()? = VERSION_WITHOUT_DEBUGGER,
+        RUNTIME_ENABLE | DBG_TRAP if lacks_debugger() => return Err(Errno::EINVAL),
+        RUNTIME_ENABLE => runtime::change(&driver.shared, request.argument()?)?,
+        DBG_TRAP => return driver.sessions.answer(driver.machine, request),
         GET_VERSION => *request.argument()? = VERSION,
         GET_CLOCK_COUNTERS => {
             let now = crate::clock();
@@ -61,14 +74,7 @@ pub fn answer(driver: &'static Driver, mut request: Request) -> nix::Result<()> 
             mapping.successes = mapping.devices;
         }
         CREATE_QUEUE => create_queue(driver, request.argument()?)?,
-        DESTROY_QUEUE => {
-            let queue = driver
-                .queues
-                .lock()
-                .unwrap()
-                .remove(request.argument::<u32>()?);
-            queue.ok_or(Errno::EINVAL)?.destroy();
-        }
+        DESTROY_QUEUE => destroy_queue(driver, *request.argument()?)?,
         CREATE_EVENT => driver.events.create(request.argument()?)?,
         DESTROY_EVENT => driver.events.destroy(*request.argument()?)?,
         SET_EVENT => driver.events.set(*request.argument()?)?,
@@ -86,17 +92,16 @@ pub fn answer(driver: &'static Driver, mut request: Request) -> nix::Result<()> 
         SVM => return Err(Errno::EPERM),
         // ROCm 5 asks, and goes on when a mainline kernel answers so.
         OLD_DBG_TRAP => return Err(Errno::EINVAL),
-        // These concern caches, scheduling, traps and debuggers, none of which exists here.
+        // These concern cache policies, scheduling and traps, none of which exists here.
         SET_MEMORY_POLICY
         | UPDATE_QUEUE
         | SET_SCRATCH_BACKING_VA
         | SET_TRAP_HANDLER
         | ACQUIRE_VM
-        | SET_CU_MASK
-        | RUNTIME_ENABLE => {}
+        | SET_CU_MASK => {}
         _ => request.unknown("KFD"),
     }
-    Ok(())
+    Ok(0)
 }
 
 #[repr(C)]
@@ -134,7 +139,7 @@ fn list_apertures(driver: &Driver, list: &mut ApertureList) {
         *entry = Apertures {
             lds: [LDS_APERTURE, LDS_APERTURE | APERTURE_MASK],
             private: [PRIVATE_APERTURE, PRIVATE_APERTURE | APERTURE_MASK],
-            global: [0x10000, (1 << 47) - 1],
+            global: GLOBAL_APERTURE,
             gpu_id: gpu_id(node),
         };
     }
@@ -152,7 +157,11 @@ struct Allocation {
 }
 
 fn allocate(driver: &Driver, allocation: &mut Allocation) -> nix::Result<()> {
+    const VRAM: u32 = 1;
     const USER_POINTER: u32 = 1 << 2;
+    const UNCACHED: u32 = 1 << 25;
+    const COHERENT: u32 = 1 << 26;
+    const FOR_THE_HOST_TOO: u32 = 1 << 29;
     let Allocation { address, size, .. } = *allocation;
     if address == 0 {
         fail(
@@ -170,7 +179,8 @@ fn allocate(driver: &Driver, allocation: &mut Allocation) -> nix::Result<()> {
                 .register(address, size, allocation.mmap_offset as usize);
         };
     } else {
-        allocation.mmap_offset = driver.memory.allocate(address, size)?;
+        let is_cached = allocation.flags & (VRAM | UNCACHED | COHERENT | FOR_THE_HOST_TOO) == VRAM;
+        allocation.mmap_offset = driver.memory.allocate(address, size, is_cached)?;
     }
     allocation.handle = address;
     Ok(())
@@ -188,11 +198,14 @@ struct NewQueue {
     percentage: u32,
     priority: u32,
     id: u32,
+    end_of_pipe_buffer: [u64; 2],
+    save_area: u64,
+    save_area_size: u32,
 }
 
 fn create_queue(driver: &'static Driver, new: &mut NewQueue) -> nix::Result<()> {
     let engine = match new.kind {
-        2 => Engine::Compute,
+        AQL_QUEUE => Engine::Compute,
         1 | 3 | 4 => Engine::Copy,
         kind => fail(format_args!("unknown queue type {kind}")),
     };
@@ -202,10 +215,39 @@ fn create_queue(driver: &'static Driver, new: &mut NewQueue) -> nix::Result<()> 
         read_pointer: new.read_pointer,
         write_pointer: new.write_pointer,
     };
-    new.id = driver.next_queue_id.fetch_add(1, Relaxed);
+    let state;
+    (new.id, state) = driver.shared.take_queue()?;
+    let addresses = [new.ring, new.write_pointer, new.read_pointer, new.save_area];
+    for (field, address) in state.addresses.iter().zip(addresses) {
+        field.store(address, SeqCst);
+    }
+    state.kind.store(new.kind, SeqCst);
+    state.gpu_id.store(new.gpu_id, SeqCst);
+    state.ring_size.store(new.ring_size, SeqCst);
+    state.save_area_size.store(new.save_area_size, SeqCst);
     // Nothing reads the doorbells: a queue watches its write pointer.
     new.doorbell_offset = u64::from(new.id) * 8 % DOORBELL_BYTES;
-    let queue = Queue::start(driver, engine, ring)?;
+    let queue = Queue::start(driver, engine, ring, state).inspect_err(|_| state.free())?;
     driver.queues.lock().unwrap().insert(new.id, queue);
+    state.exists.store(true, SeqCst);
+    Ok(())
+}
+
+/// The driver takes a queue off the GPU in the same way as it suspends one.
+fn destroy_queue(driver: &Driver, id: u32) -> nix::Result<()> {
+    let queue = driver.queues.lock().unwrap().remove(&id);
+    let (queue, state) = (
+        queue.ok_or(Errno::EINVAL)?,
+        &driver.shared.queues[id as usize],
+    );
+    state.is_being_destroyed.store(true, SeqCst);
+    while driver.shared.keeps_suspended(state) {
+        thread::sleep(NAP);
+    }
+    queue.destroy();
+    if state.kind.load(SeqCst) == AQL_QUEUE {
+        driver.memory.write_back();
+    }
+    state.free();
     Ok(())
 }

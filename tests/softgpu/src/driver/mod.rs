@@ -1,16 +1,20 @@
 //! What the kernel keeps for one process, and the ioctls that change it.
 
+mod debug;
+mod debuggee;
 mod drm;
 mod events;
 mod kfd;
+mod runtime;
+mod snapshots;
 
 use std::collections::HashMap;
 use std::ffi::{c_int, c_void};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::ptr::null_mut;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
-use std::sync::atomic::{AtomicPtr, AtomicU32};
 
 use nix::errno::Errno;
 use nix::sys::stat::fstat;
@@ -19,6 +23,7 @@ use crate::bits;
 use crate::fault::fail;
 use crate::memory::AddressSpace;
 use crate::queue::Queue;
+use crate::shared::Shared;
 use crate::topology::Machine;
 
 /// Never freed, so that queue threads outlive exit handlers. No lock guards it, because a forked
@@ -29,8 +34,9 @@ pub struct Driver {
     pub machine: Machine,
     pub memory: AddressSpace,
     pub events: events::Events,
+    pub shared: Shared,
     queues: Mutex<HashMap<u32, Queue>>,
-    next_queue_id: AtomicU32,
+    sessions: debug::Sessions,
     pid: u32,
     file_identity: (u64, u64),
 }
@@ -64,10 +70,11 @@ impl Driver {
         Ok(Self {
             machine: Machine::get(),
             file_identity: identity(std::os::fd::AsFd::as_fd(&memory.file))?,
+            shared: Shared::new(&memory)?,
             memory,
             events: events::Events::default(),
             queues: Mutex::default(),
-            next_queue_id: AtomicU32::new(0),
+            sessions: debug::Sessions::default(),
             pid: std::process::id(),
         })
     }
@@ -106,10 +113,10 @@ impl Request {
 ///
 /// # Safety
 /// `argument`, and every pointer in it, is what the real driver would require.
-pub unsafe fn ioctl(fd: c_int, code: u32, argument: *mut c_void) -> Option<nix::Result<()>> {
+pub unsafe fn ioctl(fd: c_int, code: u32, argument: *mut c_void) -> Option<nix::Result<c_int>> {
     let answer = match bits(code, 8, 8) as u8 {
         b'K' if fd >= 0 => kfd::answer,
-        b'd' if fd >= 0 => drm::answer,
+        b'd' if fd >= 0 => |driver, request| drm::answer(driver, request).map(|()| 0),
         _ => return None,
     };
     let driver = Driver::current()?;

@@ -13,6 +13,9 @@ const KERNEL_DISPATCH: u32 = 2;
 const BARRIER_AND: u32 = 3;
 const BARRIER_OR: u32 = 5;
 
+/// A release of any smaller scope leaves what the GPU has written in its cache.
+const SYSTEM_SCOPE: u32 = 2;
+
 const VENDOR_PM4_BUFFER: u32 = 1;
 const VENDOR_BARRIER_VALUE: u32 = 2;
 
@@ -40,6 +43,9 @@ pub fn run(queue: &mut Processor) -> Result {
             (VENDOR, VENDOR_BARRIER_VALUE) => barrier_value(queue, packet)?,
             (VENDOR, format) => return unknown("AQL vendor packet format", format),
             (kind, _) => return unknown("AQL packet type", kind),
+        }
+        if bits(header, 11, 2) == SYSTEM_SCOPE {
+            queue.driver.memory.write_back();
         }
         let signal = queue.memory.load64(packet + COMPLETION_SIGNAL)?;
         queue.memory.at(packet)?.store(4, INVALID.into())?;
@@ -105,7 +111,7 @@ fn barrier_value(queue: &mut Processor, packet: u64) -> Result {
     })
 }
 
-/// The runtime uses PM4 only to invalidate caches, and there are none.
+/// The runtime uses PM4 only to invalidate the caches of instructions, and there are none.
 fn pm4_buffer(queue: &mut Processor, packet: u64) -> Result {
     const NOP: u32 = 0x10;
     const ACQUIRE_MEM: u32 = 0x58;

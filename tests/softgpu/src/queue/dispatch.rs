@@ -52,12 +52,12 @@ pub fn run(queue: &mut Processor, packet: u64, index: u64) -> Result {
         }
         let mut progressed = false;
         for group in &mut resident {
-            queue.check_alive()?;
+            queue.checkpoint()?;
             progressed |= group.take_turn(&mut queue.memory)?;
         }
         resident.retain(|group| !group.waves.is_empty());
         if !progressed {
-            std::thread::park_timeout(POLLING_NAP);
+            queue.nap(POLLING_NAP);
         }
     }
 }

@@ -6,7 +6,8 @@ mod sdma;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -16,6 +17,7 @@ use nix::sys::signal::{SigSet, SigmaskHow};
 use crate::driver::Driver;
 use crate::fault::{Fault, Result, fail};
 use crate::memory::Memory;
+use crate::shared::{NAP, QueueState};
 
 const SHORTEST_NAP: Duration = Duration::from_micros(20);
 const LONGEST_NAP: Duration = Duration::from_millis(20);
@@ -38,17 +40,26 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn start(driver: &'static Driver, engine: Engine, ring: Ring) -> nix::Result<Self> {
+    pub fn start(
+        driver: &'static Driver,
+        engine: Engine,
+        ring: Ring,
+        state: &'static QueueState,
+    ) -> nix::Result<Self> {
         let destroyed = Arc::new(AtomicBool::new(false));
         let mut processor = Processor {
             driver,
             ring,
+            state,
             memory: Memory::new(&driver.memory),
             destroyed: destroyed.clone(),
         };
-        let run = move || match engine {
-            Engine::Compute => aql::run(&mut processor),
-            Engine::Copy => sdma::run(&mut processor),
+        let run = move || {
+            state.thread.store(nix::unistd::gettid().as_raw(), SeqCst);
+            match engine {
+                Engine::Compute => aql::run(&mut processor),
+                Engine::Copy => sdma::run(&mut processor),
+            }
         };
         // The thread inherits a full mask, so that the program's signals go to its own threads.
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
@@ -82,28 +93,41 @@ impl Queue {
 struct Processor {
     driver: &'static Driver,
     ring: Ring,
+    state: &'static QueueState,
     memory: Memory,
     destroyed: Arc<AtomicBool>,
 }
 
 impl Processor {
-    fn check_alive(&self) -> Result {
-        if self.destroyed.load(Relaxed) {
-            Err(Fault::QueueDestroyed)
-        } else {
-            Ok(())
+    /// Waits here for as long as a debugger keeps the queue suspended.
+    fn checkpoint(&self) -> Result {
+        loop {
+            if self.destroyed.load(Relaxed) {
+                return Err(Fault::QueueDestroyed);
+            }
+            self.state.is_busy.store(true, SeqCst);
+            if !self.driver.shared.keeps_suspended(self.state) {
+                return Ok(());
+            }
+            self.nap(NAP);
         }
+    }
+
+    /// A checkpoint must follow.
+    fn nap(&self, time: Duration) {
+        self.state.is_busy.store(false, SeqCst);
+        thread::park_timeout(time);
     }
 
     /// A store to memory wakes nobody, so this polls, ever more rarely as the wait goes on.
     fn wait_until(&mut self, mut ready: impl FnMut(&mut Memory) -> Result<bool>) -> Result {
         let start = Instant::now();
         loop {
-            self.check_alive()?;
+            self.checkpoint()?;
             if ready(&mut self.memory)? {
                 return Ok(());
             }
-            thread::park_timeout((start.elapsed() / 8).clamp(SHORTEST_NAP, LONGEST_NAP));
+            self.nap((start.elapsed() / 8).clamp(SHORTEST_NAP, LONGEST_NAP));
         }
     }
 
