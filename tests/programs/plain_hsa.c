@@ -1,5 +1,8 @@
 // `plain_hsa CODE_OBJECT` runs the kernel of classify.hip with nothing but libhsa-runtime64, prints
 // "sum 166", and shuts the runtime down while the code object is still loaded.
+//
+// With WAITS it reads a line before it shuts down, and prints "shut down" after. With UNSYNCHRONISED
+// it launches a second time, with a release that leaves the GPU's cache as it is, and keeps that queue.
 #include <fcntl.h>
 #include <hsa/hsa.h>
 #include <stdio.h>
@@ -60,7 +63,8 @@ static hsa_executable_symbol_t load_kernel(hsa_agent_t gpu, int file) {
   return kernel;
 }
 
-static void launch(hsa_agent_t gpu, hsa_executable_symbol_t kernel, int *out) {
+static void launch(hsa_agent_t gpu, hsa_executable_symbol_t kernel, int *out,
+                   hsa_fence_scope_t release) {
   hsa_queue_t *queue;
   CHECK(
       hsa_queue_create(gpu, 64, HSA_QUEUE_TYPE_SINGLE, NULL, NULL, UINT32_MAX, UINT32_MAX, &queue));
@@ -95,14 +99,15 @@ static void launch(hsa_agent_t gpu, hsa_executable_symbol_t kernel, int *out) {
   // The header goes last: it is what makes the packet valid.
   uint16_t header = HSA_PACKET_TYPE_KERNEL_DISPATCH << HSA_PACKET_HEADER_TYPE |
                     HSA_FENCE_SCOPE_SYSTEM << HSA_PACKET_HEADER_SCACQUIRE_FENCE_SCOPE |
-                    HSA_FENCE_SCOPE_SYSTEM << HSA_PACKET_HEADER_SCRELEASE_FENCE_SCOPE;
+                    release << HSA_PACKET_HEADER_SCRELEASE_FENCE_SCOPE;
   __atomic_store_n(&packet->header, header, __ATOMIC_RELEASE);
   hsa_signal_store_screlease(queue->doorbell_signal, hsa_queue_add_write_index_screlease(queue, 1));
   while (hsa_signal_wait_scacquire(done, HSA_SIGNAL_CONDITION_EQ, 0, UINT64_MAX,
                                    HSA_WAIT_STATE_BLOCKED))
     ;
   CHECK(hsa_signal_destroy(done));
-  CHECK(hsa_queue_destroy(queue));
+  if (release == HSA_FENCE_SCOPE_SYSTEM)
+    CHECK(hsa_queue_destroy(queue));
 }
 
 int main(int argc, char **argv) {
@@ -123,11 +128,23 @@ int main(int argc, char **argv) {
     return 1;
   }
   int *out = allocate(gpu, VALUES * sizeof *out);
-  launch(gpu, load_kernel(gpu, file), out);
+  hsa_executable_symbol_t kernel = load_kernel(gpu, file);
+  launch(gpu, kernel, out, HSA_FENCE_SCOPE_SYSTEM);
+#ifdef UNSYNCHRONISED
+  launch(gpu, kernel, out, HSA_FENCE_SCOPE_AGENT);
+#endif
   int sum = 0;
   for (int i = 0; i < VALUES; i++)
     sum += out[i];
   printf("sum %d\n", sum);
   fflush(stdout);
+#ifdef WAITS
+  getchar();
+#endif
   CHECK(hsa_shut_down());
+#ifdef WAITS
+  puts("shut down");
+  fflush(stdout);
+  getchar();
+#endif
 }

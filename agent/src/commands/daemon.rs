@@ -51,6 +51,7 @@ pub(super) fn run(args: Args, _: &Global) -> anyhow::Result<ExitCode> {
                 .unwrap_or(humantime::parse_duration(DEFAULT_HOLD_TIMEOUT)?),
         },
         interval: None,
+        gpu_flush: config.gpu_flush().into(),
     };
     let folder = config.output.clone().unwrap_or(DEFAULT_FOLDER.into());
     let sources = Sources {

@@ -75,6 +75,13 @@ pub(super) struct Following {
     /// Never write to a process's code; without eBPF or perf events, what it unloads is then missed
     #[arg(long)]
     no_patch: bool,
+    /// Suspend the GPU's queues for each reading, so that no count is left in its cache; by default
+    /// that is done only when a signal has killed the process
+    #[arg(long, conflicts_with = "no_gpu_flush")]
+    gpu_flush: bool,
+    /// Never use the GPU driver's debugger interface, not even for a killed process
+    #[arg(long)]
+    no_gpu_flush: bool,
     #[command(flatten)]
     pub(super) events: crate::events::Options,
 }
@@ -89,6 +96,9 @@ impl Following {
                 hold_timeout: self.hold_timeout,
             },
             interval: self.interval,
+            gpu_flush: (self.gpu_flush || self.no_gpu_flush)
+                .then_some(self.gpu_flush)
+                .into(),
         }
     }
 }

@@ -3,9 +3,11 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
 use indexmap::IndexSet;
+use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::Pid;
 
 use super::Global;
@@ -13,10 +15,14 @@ use super::options::{self, Output, Versions};
 use super::outcome::Outcome;
 use crate::daemon::{self, DEFAULT_SOCKET, Request};
 use crate::follow::{Context, snapshot};
+use crate::hold::{Flusher, GpuFlush};
 use crate::image::{HOW_TO_INSTRUMENT, Unsupported};
 use crate::process::Process;
 use crate::store::{Access, Folder, Writer};
 use crate::sys::pages;
+
+/// How long a GPU's queues may stay suspended.
+const LONGEST_FLUSH: Duration = Duration::from_secs(5);
 
 /// Write what running processes have counted so far, and leave; no thread is stopped
 #[derive(clap::Args)]
@@ -32,6 +38,9 @@ pub(super) struct Args {
     /// The socket of a daemon that may know the counts that a process was forked with
     #[arg(long, value_name = "PATH", default_value = DEFAULT_SOCKET)]
     socket: PathBuf,
+    /// Suspend the GPU's queues for the reading, so that no count is left in its cache
+    #[arg(long)]
+    gpu_flush: bool,
     /// The processes to read
     #[arg(value_name = "PID", required = true, value_parser = options::pid)]
     pids: Vec<Pid>,
@@ -54,8 +63,16 @@ pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
             .is_some_and(|earlier| earlier.is_same_as(&folder)),
         "--since names the output folder, whose snapshot would be replaced; choose another with -o"
     );
+    // Stopped in the middle of a flush, the agent would keep a GPU's queues suspended.
+    let stops = SigSet::from_iter([Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU]);
+    if args.gpu_flush {
+        stops.thread_block()?;
+    }
     let writer = Writer::start(folder)?;
     let context = Context::new(writer.store(), args.versions.stated(), None, None);
+    if args.gpu_flush {
+        context.flush_with(Flusher::new(GpuFlush::Always, LONGEST_FLUSH).0);
+    }
     if let Ok(folder) = daemon::ask::<PathBuf>(&args.socket, Request::Folder)
         && let Ok(folder) = Folder::open(&folder)
     {
@@ -79,6 +96,9 @@ pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
             Ok(manifest) => outcome.add(manifest),
             Err(cause) => outcome.fail(cause),
         }
+    }
+    if args.gpu_flush {
+        stops.thread_unblock()?;
     }
     outcome.note_unwritten(writer.finish());
     Ok(outcome.show(global))

@@ -1,5 +1,6 @@
 //! All that a process has run in one module, over all its loads: the content of one profile.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
@@ -17,7 +18,6 @@ pub(crate) struct History {
     pub(crate) last_read: Option<(Instant, SystemTime)>,
     pub(crate) reason: Reason,
     pub(crate) reasons: Vec<Reason>,
-    pub(crate) may_lag: bool,
     /// The process was forked before the agent came.
     pub(crate) includes_parent: bool,
     pub(crate) incomplete: Option<Incomplete>,
@@ -52,6 +52,10 @@ pub(crate) struct Account {
     lacks_evicted: bool,
     /// What `--since` takes off.
     baseline: Option<Total>,
+    /// The present loads whose last reading may lack what a GPU's cache still had.
+    lagging: HashSet<LoadKey>,
+    /// The same of counts that cannot be read again.
+    has_lagged: bool,
     refusal: Option<Refusal>,
     /// It has had [`Refusal::PartlyContinuous`], though perhaps not as its first.
     is_wrong_for_all: bool,
@@ -72,6 +76,8 @@ impl Account {
             unloaded: None,
             lacks_evicted: false,
             baseline: None,
+            lagging: HashSet::new(),
+            has_lagged: false,
             refusal: None,
             is_wrong_for_all: false,
             is_inherited: false,
@@ -79,7 +85,6 @@ impl Account {
                 last_read: None,
                 reason: Reason::Snapshot,
                 reasons: Vec::new(),
-                may_lag: false,
                 includes_parent: false,
                 incomplete: None,
             },
@@ -100,6 +105,17 @@ impl Account {
 
     pub(crate) fn is_on_device(&self) -> bool {
         self.counters == Counters::Device
+    }
+
+    /// Whether a GPU's cache may have had counts that the profile lacks. Only a flush rules that out:
+    /// the runtime unloads a code object without a release of system scope.
+    pub(crate) fn may_lag(&self) -> bool {
+        self.has_lagged || !self.lagging.is_empty()
+    }
+
+    /// For counts of another agent's that are added or taken off.
+    pub(crate) fn mark_lagged(&mut self) {
+        self.has_lagged |= self.is_on_device();
     }
 
     pub(crate) fn is_shared(&self) -> bool {
@@ -142,6 +158,7 @@ impl Account {
     }
 
     pub(super) fn withdraw(&mut self, key: LoadKey) -> Option<Tally> {
+        self.has_lagged |= self.lagging.remove(&key);
         self.loads.shift_remove(&key)
     }
 
@@ -196,11 +213,12 @@ impl Account {
     ) -> Result<(), BadReading> {
         self.loads[&key].accept(reading.counters, reading.frame)?;
         self.history.last_read = Some((reading.began, reading.time));
+        match key.is_on_device() && !reading.is_flushed {
+            true => self.lagging.insert(key),
+            false => self.lagging.remove(&key),
+        };
         if let Some(reason) = reason {
             self.note_reason(reason);
-            // Before it frees a code object, the runtime has waited for the kernels that use it.
-            self.history.may_lag =
-                key.is_on_device() && !matches!(reason, Reason::Unload | Reason::HsaShutDown);
         }
         Ok(())
     }
@@ -294,6 +312,8 @@ impl Account {
         self.is_inherited = saved.is_inherited;
         if self.goes_on_from(&saved) {
             self.unloaded = saved.unloaded;
+            // The state does not say how those were read.
+            self.has_lagged |= self.is_on_device() && self.unloaded.is_some();
         }
         let mut has_all = true;
         for (key, foreign) in saved.loads {

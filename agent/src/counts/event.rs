@@ -28,6 +28,8 @@ pub(crate) struct Reading {
     pub(crate) frame: Arc<Frame>,
     pub(crate) began: Instant,
     pub(crate) time: SystemTime,
+    /// The GPU's cache was written back for it, and no kernel ran meanwhile.
+    pub(crate) is_flushed: bool,
 }
 
 /// How a reading was taken.

@@ -41,6 +41,7 @@ fn counts(words: Words) -> Counts {
 
 fn reading(words: Words) -> Reading {
     Reading {
+        is_flushed: false,
         counters: counts(words),
         frame: FRAME.clone(),
         began: *START,

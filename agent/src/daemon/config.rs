@@ -58,6 +58,18 @@ pub(crate) struct Config {
     #[arg(long, value_name = "TIME", value_parser = hold_timeout)]
     #[serde(deserialize_with = "read_hold_timeout")]
     pub(crate) hold_timeout: Option<Duration>,
+    /// Suspend the GPU's queues for each reading, so that no count is left in its cache; by default that is done only when a signal has killed the process
+    #[arg(
+        long,
+        num_args = 0,
+        default_missing_value = "true",
+        conflicts_with = "no_gpu_flush"
+    )]
+    gpu_flush: Option<bool>,
+    /// Never use the GPU driver's debugger interface, not even for a killed process
+    #[arg(long)]
+    #[serde(skip)]
+    no_gpu_flush: bool,
     /// Serve Prometheus metrics at this address, as in 127.0.0.1:9464
     #[arg(long, value_name = "ADDR")]
     pub(crate) metrics: Option<SocketAddr>,
@@ -95,6 +107,10 @@ impl Config {
         self.trace.unwrap_or(true)
     }
 
+    pub(crate) fn gpu_flush(&self) -> Option<bool> {
+        self.no_gpu_flush.then_some(false).or(self.gpu_flush)
+    }
+
     /// These settings, and for the rest those of `file`.
     pub(crate) fn over(&self, file: Option<&Path>) -> anyhow::Result<Self> {
         let base = file.map(read).transpose()?.unwrap_or_default();
@@ -115,6 +131,8 @@ impl Config {
             hold_at_start: self.hold_at_start.or(base.hold_at_start),
             start_probes: self.start_probes.or(base.start_probes),
             hold_timeout: self.hold_timeout.or(base.hold_timeout),
+            gpu_flush: self.gpu_flush().or(base.gpu_flush),
+            no_gpu_flush: false,
             metrics: self.metrics.or(base.metrics),
             filter: FilterConfig {
                 executables: or(&self.filter.executables, base.filter.executables),
@@ -157,6 +175,7 @@ impl Config {
                 config.hold_at_start,
                 config.start_probes,
                 config.hold_timeout,
+                config.gpu_flush,
                 config.metrics,
             )
         };

@@ -11,6 +11,7 @@ use tracing::{debug, warn};
 use super::armed::Armed;
 use super::claim::{self, Claim, Reader};
 use super::context::Context;
+use super::flushing::{Copies, Flushing};
 use super::gaps::{Gap, Gaps};
 use super::recorder::Recorder;
 use super::searches::LateSearches;
@@ -22,9 +23,6 @@ use crate::image::{Change, Image};
 use crate::process::{AccessError, Process, Thread, identity_of};
 use crate::reading::ReadError;
 use crate::store::Profiles;
-
-/// Readings that the ledger has yet to hear of.
-pub(super) type Copies = Vec<(LoadKey, Result<Reading, ReadError>)>;
 
 /// An image, with what is kept for as long as it lasts.
 pub(super) struct Program {
@@ -43,6 +41,7 @@ pub(super) struct Collector {
     program: Option<Program>,
     claim: Claim,
     late_searches: LateSearches,
+    flushing: Flushing,
 }
 
 impl Collector {
@@ -56,6 +55,7 @@ impl Collector {
             program: None,
             claim: Claim::new(Reader::Running),
             late_searches: LateSearches::default(),
+            flushing: Flushing::default(),
         })
     }
 
@@ -286,6 +286,10 @@ impl Collector {
         }
     }
 
+    pub(super) fn note_killed(&mut self) {
+        self.flushing.note_killed();
+    }
+
     /// Ends the claim to memory of the readings so far.
     pub(super) fn read_for(&mut self, reader: Reader) {
         self.claim = Claim::new(reader);
@@ -303,27 +307,31 @@ impl Collector {
     }
 
     pub(super) fn copy(&self, key: LoadKey, thread: Thread) -> Result<Reading, ReadError> {
-        let mut copies = self.copy_each(vec![key], |image, key| image.read(key, thread));
+        let mut copies = self.copy_these(vec![key], thread);
         copies.pop().expect("each load has its result").1
     }
 
-    fn copy_each(
-        &self,
-        keys: Vec<LoadKey>,
-        read: impl Fn(&Image, LoadKey) -> Result<Reading, ReadError>,
-    ) -> Copies {
+    pub(super) fn copy_these(&self, keys: Vec<LoadKey>, thread: Thread) -> Copies {
         let bytes = self.bytes_to_read(keys.iter().copied());
         let claimed = self.claim.add(bytes, self.context().store());
         let copy = |key| {
             claimed.map_err(io::Error::from)?;
-            read(self.image().ok_or_else(ReadError::gone)?, key)
+            self.image().ok_or_else(ReadError::gone)?.read(key, thread)
         };
-        keys.into_iter().map(|key| (key, copy(key))).collect()
+        let copy_all = |keys: Vec<_>| keys.into_iter().map(|key| (key, copy(key))).collect();
+        let (on_device, on_host): (Vec<_>, _) =
+            keys.into_iter().partition(|key| key.is_on_device());
+        let mut copies: Copies = copy_all(on_host);
+        if !on_device.is_empty() {
+            let (flusher, copy) = (self.context().flusher(), || copy_all(on_device));
+            copies.extend((self.flushing).copy(flusher, &self.process, self.profiles(), copy));
+        }
+        copies
     }
 
     pub(super) fn copy_where(&self, thread: Thread, is_wanted: impl Fn(LoadKey) -> bool) -> Copies {
         let keys = self.ledger().loads().filter(|&key| is_wanted(key));
-        self.copy_each(keys.collect(), |image, key| image.read(key, thread))
+        self.copy_these(keys.collect(), thread)
     }
 
     /// For a reading that the ledger is about to get.

@@ -10,6 +10,7 @@ use indexmap::IndexSet;
 
 use super::shared::SharedPools;
 use crate::events::Events;
+use crate::hold::Flusher;
 use crate::image::{HostModules, Image};
 use crate::module::{FileCache, HostFile, StatedVersion};
 use crate::process::{AccessError, Process, Thread, budget};
@@ -30,6 +31,7 @@ pub(crate) struct Context {
     /// Only a daemon has one.
     policy: OnceLock<Policy>,
     daemon_folder: OnceLock<Arc<Folder>>,
+    flusher: OnceLock<Flusher>,
     first_gap: OnceLock<String>,
     files_run: Mutex<IndexSet<PathBuf>>,
 }
@@ -52,6 +54,7 @@ impl Context {
             pools: SharedPools::default(),
             policy: OnceLock::new(),
             daemon_folder: OnceLock::new(),
+            flusher: OnceLock::new(),
             first_gap: OnceLock::new(),
             files_run: Mutex::default(),
         })
@@ -104,6 +107,15 @@ impl Context {
 
     pub(super) fn daemon_folder(&self) -> Option<Arc<Folder>> {
         self.daemon_folder.get().cloned()
+    }
+
+    /// Without one, no GPU's cache is flushed.
+    pub(crate) fn flush_with(&self, flusher: Flusher) {
+        self.flusher.get_or_init(|| flusher);
+    }
+
+    pub(super) fn flusher(&self) -> Option<&Flusher> {
+        self.flusher.get()
     }
 
     /// Why a finished process may have unloaded or replaced an instrumented module unseen.

@@ -41,6 +41,8 @@ pub(crate) enum Job {
     /// Another thread has ended the held one, perhaps for an exec.
     EndedBySibling(Hold),
     Ending(Ending),
+    /// A thread is to wait until the jobs before this one are done.
+    Release(Hold),
     /// Read it as it runs.
     Read(Reason),
     /// The agent is about to be suspended, and to let the process go.
@@ -155,6 +157,10 @@ impl Job {
             }
             Self::EndedBySibling(hold) => moments::on_ended_by_sibling(follower, hold),
             Self::Ending(ending) => moments::on_ending(follower, ending),
+            Self::Release(hold) => {
+                drop(hold);
+                return Ok(false);
+            }
             Self::Read(moment) => moments::read(follower, moment),
             Self::Disarm => _ = follower.arming().with_traps(|it| it.disarm()),
             Self::Unfollowed => {

@@ -9,6 +9,7 @@ mod children;
 mod claim;
 mod collector;
 mod context;
+mod flushing;
 mod follower;
 mod gaps;
 mod job;

@@ -3,6 +3,7 @@
 
 mod breakpoints;
 mod filters;
+mod gpu;
 mod mechanism;
 mod patches;
 mod probes;
@@ -12,6 +13,7 @@ mod waiting;
 
 pub(crate) use breakpoints::check_breakpoints;
 pub(crate) use collector_common::SiteKind;
+pub(crate) use gpu::{FlushError, FlushRequests, Flusher, GpuFlush};
 pub(crate) use mechanism::{HoldOptions, Mechanism, Mechanisms};
 pub(crate) use patches::{TrialError, try_patches};
 pub(crate) use probes::events::{EventLinks, EventProbes, Passages};

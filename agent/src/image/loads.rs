@@ -119,6 +119,7 @@ impl Loads {
             frame,
             began,
             time,
+            is_flushed: false,
         })
     }
 

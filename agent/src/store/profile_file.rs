@@ -70,7 +70,7 @@ impl ProfileFile {
             read_at: (history.last_read.map(|(_, time)| timestamp(time))).unwrap_or_default(),
             reason: history.reason,
             reasons: history.reasons.clone(),
-            may_lag: history.may_lag,
+            may_lag: account.may_lag(),
             inherited_counts: history.includes_parent,
             incomplete: history.incomplete.as_ref().map(ToString::to_string),
             since: self.since.clone(),

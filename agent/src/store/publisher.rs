@@ -239,7 +239,9 @@ impl Publisher {
         let entry = file.entry(name, account);
         let is_news = has_changed
             || entry.reason != Reason::Interval
-            || (manifest.entry(name)).is_none_or(|listed| listed.incomplete != entry.incomplete);
+            || (manifest.entry(name)).is_none_or(|listed| {
+                (&listed.incomplete, listed.may_lag) != (&entry.incomplete, entry.may_lag)
+            });
         if is_news {
             manifest.list(name.clone(), entry);
         }

@@ -53,6 +53,9 @@ pub(super) fn resume(
                 total.or_else(|| entry.and_then(|_| read_total(&name, file, &saved.folder, ledger)))
         {
             let account = ledger.account_mut(&name);
+            if entry.is_none_or(|entry| entry.may_lag) {
+                account.mark_lagged();
+            }
             if as_baseline {
                 account.set_baseline(total.clone());
             }

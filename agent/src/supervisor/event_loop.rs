@@ -18,8 +18,8 @@ use super::workers::Workers;
 use crate::follow::{Admission, Context, Followed, Job, Request, Tracing};
 use crate::format::End;
 use crate::hold::{
-    Call, Hold, HoldOptions, Mechanism, Mechanisms, ProcessKey, SiteKind, Stalls, SyscallTracing,
-    Traced, Tracer, tracing_drops_privileges,
+    Call, FlushRequests, Flusher, GpuFlush, Hold, HoldOptions, Mechanism, Mechanisms, ProcessKey,
+    SiteKind, Stalls, SyscallTracing, Traced, Tracer, tracing_drops_privileges,
 };
 use crate::process::{AccessError, Process, Thread};
 
@@ -27,6 +27,7 @@ use crate::process::{AccessError, Process, Thread};
 pub(crate) struct Settings {
     pub(crate) holds: HoldOptions,
     pub(crate) interval: Option<Duration>,
+    pub(crate) gpu_flush: GpuFlush,
 }
 
 /// What a front end must know of.
@@ -49,6 +50,7 @@ pub(crate) struct Supervisor {
     tracer: Tracer,
     mechanisms: Mechanisms,
     stalls: Stalls,
+    flushes: FlushRequests,
     workers: Workers,
     schedule: Schedule,
     job_control: JobControl,
@@ -69,6 +71,8 @@ impl Supervisor {
         let mechanisms = Mechanisms::choose(settings.holds)?;
         let mut schedule = Schedule::default();
         schedule.set_interval(settings.interval);
+        let (flusher, flushes) = Flusher::new(settings.gpu_flush, settings.holds.hold_timeout);
+        context.flush_with(flusher);
         Ok(Self {
             workers: Workers::new(context.clone()),
             context,
@@ -76,6 +80,7 @@ impl Supervisor {
             tracer: Tracer::new(settings.holds.hold_timeout, mechanisms.has_patches()),
             mechanisms,
             stalls: Stalls::new(settings.holds.hold_timeout),
+            flushes,
             schedule,
             job_control: JobControl::default(),
             is_tracer_ready: true,
@@ -256,6 +261,7 @@ impl Supervisor {
                     stall.resolve(&mut self.tracer);
                     None
                 }
+                () = self.flushes.serve_next() => None,
                 pid = self.tracer.resume_in_time() => self.on_pausing(pid),
                 () = tokio::task::consume_budget(), if self.is_tracer_ready => self.poll_tracer(),
             };
@@ -424,6 +430,7 @@ impl Supervisor {
             Traced::LeaderEnding => Job::LeaderEnding,
             Traced::EndedBySibling(hold) => Job::EndedBySibling(hold),
             Traced::Ending(ending) => Job::Ending(ending),
+            Traced::LeaderKilled(hold) => Job::Release(hold),
             Traced::Ended(status) => return Some(self.on_end(pid, End::of_status(status))),
         };
         self.workers.of(pid)?.give(job);

@@ -9,6 +9,7 @@ mod companion;
 pub(crate) mod descriptors;
 pub(crate) mod heap;
 pub(crate) mod hsa;
+pub(crate) mod kfd;
 mod launch;
 pub(crate) mod mapping_query;
 pub(crate) mod offered;

@@ -177,7 +177,7 @@ fn the_exit_and_unload_probes_fire() {
     );
     let device = profile_entry(scratch.out(), "gfx");
     assert_eq!(device["reasons"], json!(["exit", "unload"]));
-    assert_eq!(device["may_lag"], false);
+    assert_eq!(device["may_lag"], true);
 }
 
 #[test]

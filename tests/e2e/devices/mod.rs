@@ -2,6 +2,8 @@
 
 mod builds;
 mod clang23;
+pub(crate) mod flush;
+mod flush_faults;
 mod loading;
 mod non_atomic;
 mod reading;

@@ -64,6 +64,9 @@ pub(in crate::follow) fn on_ending(follower: &mut Follower, ending: Ending) {
     }
     // A runtime merges as the process exits, and before that only if the program asks it to.
     let may_have_merged = follower.may_miss_merges() && !by_signal;
+    if by_signal {
+        follower.collector().note_killed();
+    }
     follower.read_held(hold, thread, Reason::End);
     let may_miss_merges = follower.may_miss_merges();
     let collector = follower.collector();

@@ -43,8 +43,8 @@ pub(super) fn on_change(follower: &mut Follower, call: Call, hold: Hold, thread:
         }
     }
     let collector = follower.collector();
-    let copies = gone.iter().map(|&key| (key, collector.copy(key, thread)));
-    collector.enter_held(copies.collect(), hold, Reason::Unload, Taken::Held);
+    let copies = collector.copy_these(gone.clone(), thread);
+    collector.enter_held(copies, hold, Reason::Unload, Taken::Held);
     collector.unload(gone, Reason::Unload);
 }
 

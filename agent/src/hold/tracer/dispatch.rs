@@ -383,6 +383,9 @@ impl Tracer {
     fn exiting(&mut self, thread: Thread, pid: Pid) -> Option<(Pid, Traced)> {
         self.retire(thread, pid);
         let group = self.group(pid);
+        if thread.0 == pid && group.has_held_end() && ptrace::is_killed(thread) {
+            return Some((pid, Traced::LeaderKilled(self.stops.hold_end(thread))));
+        }
         if !group.may_hold_end() {
             self.resume(thread, 0);
             return None;

@@ -134,6 +134,10 @@ impl Group {
         !self.is_leaving() && !self.end_was_held
     }
 
+    pub(super) fn has_held_end(&self) -> bool {
+        !self.is_leaving() && self.end_was_held
+    }
+
     pub(super) fn note_end_held(&mut self) {
         self.end_was_held = true;
     }

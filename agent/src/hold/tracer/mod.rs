@@ -22,5 +22,6 @@ pub(crate) use dispatch::Tracer;
 pub(crate) use group::SyscallTracing;
 pub(super) use one_thread::stop_one_thread;
 pub(super) use pauses::{Pauser, Position};
+pub(super) use ptrace::seize_without_events;
 pub(super) use signal_places::SignalPlaces;
 pub(crate) use traced::{Ending, Traced, tracing_drops_privileges};

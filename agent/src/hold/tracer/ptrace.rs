@@ -55,7 +55,7 @@ pub(super) fn seize(thread: Thread) -> nix::Result<()> {
     ptrace::seize(thread.0, options)
 }
 
-pub(super) fn seize_without_events(thread: Thread) -> nix::Result<()> {
+pub(in crate::hold) fn seize_without_events(thread: Thread) -> nix::Result<()> {
     ptrace::seize(thread.0, Options::empty())
 }
 

@@ -29,6 +29,9 @@ pub(crate) enum Traced {
     /// Another thread has ended this one, perhaps for an exec. The old memory is still there.
     EndedBySibling(Hold),
     Ending(Ending),
+    /// After [`Self::Ending`] by a signal, its first thread has come to its end too. The GPU's driver
+    /// finds a process only while that thread has its memory.
+    LeaderKilled(Hold),
     /// It is gone, with this status. Children of the agent are reported even if not traced.
     Ended(i32),
 }

@@ -1,0 +1,137 @@
+//! Flushes that cannot be had, or that are cut off.
+
+use std::path::Path;
+
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
+use nix::unistd::Pid;
+use profdrain_tests::Compiler::Clang22;
+use profdrain_tests::{Process, Signal, Start, each_user, rocm};
+
+use super::flush::{NOT_FLUSHED, assert_finishes, counted, exact, snapshot, spinning};
+use super::*;
+
+// Operations of DBG_TRAP.
+const SEND_RUNTIME_EVENT: &str = "2";
+const SUSPEND_QUEUES: &str = "6";
+
+/// A target whose memory has the counts of two launches.
+fn flushed_once(scratch: &Scratch, script: &str) -> Process {
+    let target = spinning(scratch, script);
+    snapshot(scratch, &["--gpu-flush"], &target);
+    target
+}
+
+fn flush(mut agent: Command, target: &Process) -> Command {
+    agent.args(["snapshot", "--gpu-flush", "-o", "out"]);
+    agent.arg(target.pid().to_string());
+    agent
+}
+
+fn soft_agent(scratch: &Scratch, options: &[&str]) -> Command {
+    scratch.command_line(scratch.on_soft_gpu(options, scratch.profdrain_path()))
+}
+
+#[track_caller]
+fn assert_plain_reading(scratch: &Scratch, agent: Command, target: &Process, why: &str) {
+    let finished = flush(agent, target).succeed();
+    finished
+        .assert_stderr_has(NOT_FLUSHED)
+        .assert_stderr_has(why);
+    assert_eq!(counted(scratch.out()), (exact(2).0, true));
+}
+
+/// A snapshot that has stopped after this request to the driver.
+fn stopped_after(scratch: &Scratch, operation: &str, target: &Process) -> Process {
+    let agent = flush(soft_agent(scratch, &["--stop-after", operation]), target).start();
+    let stopped = waitid(Id::Pid(Pid::from_raw(agent.pid())), WaitPidFlag::WSTOPPED);
+    assert!(
+        matches!(stopped, Ok(WaitStatus::Stopped(..))),
+        "{stopped:?}"
+    );
+    agent
+}
+
+#[test]
+fn without_the_drivers_help_the_reading_is_plain_and_says_why() {
+    let scratch = Scratch::new();
+    let target = flushed_once(&scratch, "wait");
+    let old = soft_agent(&scratch, &["--no-debugger"]);
+    assert_plain_reading(&scratch, old, &target, "interface is version 1.11");
+    if !Path::new("/dev/kfd").exists() {
+        assert_plain_reading(
+            &scratch,
+            scratch.profdrain(),
+            &target,
+            "cannot open /dev/kfd",
+        );
+    }
+    assert_finishes(target, 2);
+}
+
+#[test]
+fn a_runtime_that_has_not_announced_itself_is_read_plainly() {
+    let scratch = Scratch::new();
+    let program = driver(Clang22).coverage().executable();
+    let mut command = scratch.command_line(scratch.on_soft_gpu(&["--no-debugger"], program));
+    let mut target = command.args(["launch", "wait"]).start();
+    target.wait_for_stdout("waiting");
+    let finished = flush(soft_agent(&scratch, &[]), &target).succeed();
+    finished.assert_stderr_has("has no support for debuggers");
+    assert_eq!(device_counters(&scratch)[KERNEL], launches(1));
+    target.finish().assert_code(0);
+}
+
+#[test]
+fn a_process_that_another_debugger_has_is_left_to_it() {
+    let scratch = Scratch::new();
+    let target = spinning(&scratch, "wait");
+    let other = stopped_after(&scratch, SUSPEND_QUEUES, &target);
+    let why = "traces it, and the driver obeys only the tracer";
+    assert_plain_reading(&scratch, scratch.profdrain_on_gpu(), &target, why);
+    other.signal(Signal::SIGCONT);
+    other.wait().assert_code(0);
+    assert_finishes(target, 2);
+}
+
+#[test]
+fn an_agent_that_is_killed_with_the_queues_suspended_leaves_them_running() {
+    for user in each_user() {
+        let scratch = Scratch::for_user(user);
+        let target = spinning(&scratch, "wait again");
+        let agent = stopped_after(&scratch, SUSPEND_QUEUES, &target);
+        agent.signal(Signal::SIGKILL);
+        agent.wait();
+        snapshot(&scratch, &["--gpu-flush"], &target);
+        assert_eq!(counted(scratch.out()), exact(2));
+        assert_finishes(target, 3);
+    }
+}
+
+#[test]
+fn a_runtime_that_shuts_down_in_a_session_does_not_wait_for_the_agent() {
+    let scratch = Scratch::new();
+    let program = Build::new(Clang22, "plain_hsa.c").hsa(rocm());
+    let program = program.flags(["-DWAITS"]).executable();
+    let mut command = scratch.command_line(scratch.on_soft_gpu(&[], program));
+    let mut target = command
+        .arg(classify(Clang22).coverage().code_object())
+        .start();
+    target.wait_for_stdout("sum 166");
+    let agent = stopped_after(&scratch, SEND_RUNTIME_EVENT, &target);
+    target.write_line("");
+    target.wait_for_stdout("shut down");
+    agent.signal(Signal::SIGKILL);
+    agent.wait();
+    target.finish().assert_code(0);
+}
+
+#[test]
+fn a_process_whose_first_thread_has_ended_is_read_plainly() {
+    let scratch = Scratch::new();
+    let mut target = flushed_once(&scratch, "wait leader wait");
+    target.write_line("");
+    target.wait_for_stdout("leaderless");
+    let why = "its first thread has ended";
+    assert_plain_reading(&scratch, scratch.profdrain_on_gpu(), &target, why);
+    assert_finishes(target, 2);
+}
