@@ -2,6 +2,7 @@
 
 mod builds;
 mod clang23;
+mod dbgapi;
 pub(crate) mod flush;
 mod flush_faults;
 mod loading;
