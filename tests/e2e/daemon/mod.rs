@@ -3,6 +3,7 @@
 mod collecting;
 mod control;
 mod filters;
+mod flush;
 mod memory;
 mod size_limit;
 mod starts;
