@@ -275,8 +275,8 @@ impl Runtime {
         Ok(Launch { queue, completion })
     }
 
-    /// Waits for the kernel's end, and then unloads it and shuts down, as a HIP program does.
-    pub(crate) fn finish(self, kernel: Kernel, launch: Launch) -> Result<(), HsaError> {
+    /// Waits for the kernel's end.
+    pub(crate) fn wait(&self, launch: Launch) -> Result<(), HsaError> {
         // SAFETY: the handles are this runtime's, and all are used up here.
         unsafe {
             while call!(self, hsa_signal_wait_scacquire(
@@ -286,7 +286,14 @@ impl Runtime {
                 != 0
             {}
             call!(self, hsa_signal_destroy(launch.completion => Handle))?;
-            call!(self, hsa_queue_destroy(launch.queue => *mut Queue))?;
+            call!(self, hsa_queue_destroy(launch.queue => *mut Queue))
+        }
+    }
+
+    /// Unloads the kernel and shuts down, as a HIP program does.
+    pub(crate) fn finish(self, kernel: Kernel) -> Result<(), HsaError> {
+        // SAFETY: the handle is this runtime's, and is used up here.
+        unsafe {
             call!(self, hsa_executable_destroy(kernel.executable => Handle))?;
             call!(self, hsa_shut_down())
         }

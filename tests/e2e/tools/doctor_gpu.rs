@@ -12,8 +12,8 @@ use serde_json::json;
 
 use super::*;
 
-/// 256 lanes, of which each eight loop 0 to 7 times, and meet a multiple of three 12 times.
-const COUNTS: [u64; 3] = [256, 32 * 28, 32 * 12];
+/// Twice 256 lanes, of which each eight loop 0 to 7 times, and meet a multiple of three 12 times.
+const COUNTS: [u64; 3] = [512, 64 * 28, 64 * 12];
 
 fn doctor(scratch: &Scratch, words: Vec<OsString>, rocm: Toolchain) -> Command {
     let mut command = scratch.command_line(words);
@@ -53,7 +53,12 @@ fn it_passes_for_any_user_and_leaves_no_file() {
     }
 }
 
-const PASSED: [(&str, &str); 3] = [("exit", "exact"), ("live", "exact"), ("killed", "exact")];
+const PASSED: [(&str, &str); 4] = [
+    ("exit", "exact"),
+    ("live", "lags"),
+    ("flushed", "exact"),
+    ("killed", "exact"),
+];
 
 #[test]
 fn it_prints_a_table_with_the_gpu_and_the_runtime() {
@@ -63,10 +68,32 @@ fn it_prints_a_table_with_the_gpu_and_the_runtime() {
     let title = words(&shown, " on gfx").join(" ");
     assert!(title.contains(&gpu_arch()), "{shown}");
     assert!(title.contains(prefix(rocm()).to_str().unwrap()), "{shown}");
+    let rows = shown.lines().skip_while(|line| !line.contains("READING"));
+    let rows = rows.map(|row| Vec::from_iter(row.split_whitespace()).join(" "));
     assert_eq!(
-        words(&shown, "at a normal exit").join(" "),
-        "at a normal exit 256 896 384 256 896 384 no exact"
+        Vec::from_iter(rows.skip(1)),
+        [
+            "at a normal exit 512 1792 768 512 1792 768 yes exact",
+            "live 512 1792 768 256 896 384 yes lags, as marked",
+            "live, flushed 512 1792 768 512 1792 768 no exact",
+            "after SIGKILL 512 1792 768 512 1792 768 no exact",
+            "",
+            "The GPU check passed.",
+        ]
     );
+}
+
+#[test]
+fn where_the_driver_cannot_flush_it_passes_and_says_why_readings_lag() {
+    let scratch = Scratch::new();
+    let command = scratch.on_soft_gpu(&["--no-debugger"], scratch.profdrain_path());
+    let diagnosis = json(&doctor(&scratch, command, rocm()).arg("--json").succeed());
+    let lagging = [("flushed", "lags"), ("killed", "lags")];
+    assert_eq!(readings(&diagnosis)[2..], lagging);
+    for reading in &diagnosis["gpu"]["readings"].as_array().unwrap()[2..] {
+        let note = reading["notes"][0].as_str().unwrap();
+        assert!(note.contains("interface is version 1.11"), "{note}");
+    }
 }
 
 #[test]
@@ -110,7 +137,7 @@ fn a_wrong_count_fails_every_reading() {
     let shown = finished.assert_code(1).stdout;
     assert_eq!(
         words(&shown, "at a normal exit").join(" "),
-        "at a normal exit 256 896 384 256 896 1384 no WRONG"
+        "at a normal exit 512 1792 768 512 1792 1768 yes WRONG"
     );
     assert_eq!(shown.matches("WRONG").count(), PASSED.len(), "{shown}");
     assert!(shown.contains("bug report"), "{shown}");

@@ -20,6 +20,7 @@ use crate::store::{Listing, read_profile};
 pub(super) enum Way {
     Exit,
     Live,
+    Flushed,
     Killed,
 }
 
@@ -40,12 +41,13 @@ pub(super) struct Trial {
 }
 
 impl Way {
-    pub(super) const ALL: [Self; 3] = [Self::Exit, Self::Live, Self::Killed];
+    pub(super) const ALL: [Self; 4] = [Self::Exit, Self::Live, Self::Flushed, Self::Killed];
 
     pub(super) fn description(self) -> &'static str {
         match self {
             Self::Exit => "at a normal exit",
             Self::Live => "live",
+            Self::Flushed => "live, flushed",
             Self::Killed => "after SIGKILL",
         }
     }
@@ -57,6 +59,8 @@ impl Trial {
         let mut words: Vec<OsString> = Vec::new();
         if matches!(way, Way::Exit | Way::Killed) {
             words.extend(["run".into(), "-o".into(), output(&folder).into()]);
+            // It is the default at a kill, where a failure is then no warning.
+            words.extend((way == Way::Killed).then(|| "--gpu-flush".into()));
             words.extend(["--".into(), env::current_exe()?.into()]);
         }
         words.extend(["run-kernel".into(), library.into()]);
@@ -90,7 +94,7 @@ impl Trial {
                 kill(Pid::from_raw(self.running.pid), Signal::SIGKILL)?;
                 (self.child, End::of_status(Signal::SIGKILL as i32))
             }
-            Way::Live => return self.snapshot(),
+            Way::Live | Way::Flushed => return self.snapshot(),
         };
         let status = agent.wait()?;
         if status.code() != expected_end.shell_status().map(i32::from) {
@@ -104,6 +108,7 @@ impl Trial {
         let mut words = vec!["snapshot".into(), "-o".into(), folder.clone().into()];
         // A daemon has nothing to add.
         words.extend(["--socket".into(), self.folder.path().join("none").into()]);
+        words.extend((self.way == Way::Flushed).then(|| "--gpu-flush".into()));
         words.push(self.running.pid.to_string().into());
         let mut agent = Child::start(&words)?;
         let status = agent.wait()?;

@@ -1,5 +1,6 @@
-//! The process that `doctor --gpu` collects from. It runs `kernel.hip`, says so once every lane has
-//! counted, and keeps the kernel running until its input ends.
+//! The process that `doctor --gpu` collects from. It runs `kernel.hip` to its end, so that even a
+//! reading that lags has counts. Then it runs it again, says so once every lane has counted, and keeps
+//! the kernel running until its input ends.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -19,6 +20,7 @@ const BUNDLE: &[u8] = include_bytes!("kernel.hipfb");
 const GROUPS: u32 = 4;
 const GROUP_SIZE: u16 = 64;
 const LANES: u64 = GROUPS as u64 * GROUP_SIZE as u64;
+const LAUNCHES: u64 = 2;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Its one line of output.
@@ -33,7 +35,7 @@ pub(super) struct Running {
 pub(super) fn known_counts() -> [u64; 3] {
     let rounds = || (0..LANES).flat_map(|lane| 0..lane % 8);
     let thirds = rounds().filter(|round| round % 3 == 0);
-    [LANES, rounds().count() as u64, thirds.count() as u64]
+    [LANES, rounds().count() as u64, thirds.count() as u64].map(|it| it * LAUNCHES)
 }
 
 /// `doctor` and its children may read this process even where Yama allows only ancestors.
@@ -59,13 +61,22 @@ pub(crate) fn run_kernel(library: &Path, doctor: i32) -> anyhow::Result<()> {
     };
 
     let kernel = runtime.load(gpu, object, c"trial.kd")?;
-    let shared = runtime.share(gpu, 1 + LANES as usize)?;
-    let launch = runtime.launch(&kernel, shared, GROUPS, GROUP_SIZE)?;
-    let (may_end, results, started) = (&shared[0], &shared[1..], Instant::now());
-    while results.iter().any(|it| it.load(Ordering::Relaxed) == 0) {
-        ensure!(started.elapsed() < PATIENCE, "the kernel did not run");
-        thread::sleep(Duration::from_millis(1));
-    }
+    let start = || {
+        let shared = runtime.share(gpu, 1 + LANES as usize)?;
+        let launch = runtime.launch(&kernel, shared, GROUPS, GROUP_SIZE)?;
+        let (may_end, results, started) = (&shared[0], &shared[1..], Instant::now());
+        while results.iter().any(|it| it.load(Ordering::Relaxed) == 0) {
+            ensure!(started.elapsed() < PATIENCE, "the kernel did not run");
+            thread::sleep(Duration::from_millis(1));
+        }
+        Ok(|| {
+            may_end.store(1, Ordering::Relaxed);
+            runtime.wait(launch)
+        })
+    };
+    let end_first = start()?;
+    end_first()?;
+    let end_second = start()?;
     let running = Running {
         pid: process::id() as i32,
         target: gpu.target.clone(),
@@ -73,6 +84,6 @@ pub(crate) fn run_kernel(library: &Path, doctor: i32) -> anyhow::Result<()> {
     };
     writeln!(io::stdout(), "{}", serde_json::to_string(&running)?)?;
     io::copy(&mut io::stdin(), &mut io::sink())?;
-    may_end.store(1, Ordering::Relaxed);
-    Ok(runtime.finish(kernel, launch)?)
+    end_second()?;
+    Ok(runtime.finish(kernel)?)
 }
