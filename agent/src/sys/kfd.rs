@@ -89,6 +89,16 @@ impl Kfd {
         Ok(version)
     }
 
+    /// Only for the process's tracer. The driver logs a line if the answer is no.
+    pub(crate) fn has_debugger(&self, pid: Pid) -> nix::Result<bool> {
+        let no_room = [0, size_of::<Queue>() as u32];
+        // SAFETY: with no room for an entry, the driver does not use the pointer.
+        match unsafe { self.debug(pid, GET_QUEUE_SNAPSHOT, 0, std::ptr::null_mut(), no_room) } {
+            Err(Errno::EINVAL) => Ok(false),
+            answer => answer.map(|_| true),
+        }
+    }
+
     /// Becomes the debugger of a process. It asks for no exceptions, so that they all still go to the
     /// process's own runtime, and nothing is written to `notifier`.
     pub(crate) fn enable(&self, pid: Pid, notifier: BorrowedFd) -> nix::Result<RuntimeState> {

@@ -77,3 +77,19 @@ fn rocdbgapi_is_refused_a_process_that_it_does_not_trace() {
         .assert_stderr_has("enable_debug failed");
     assert_finishes(target, 2);
 }
+
+/// A debugger that is being killed is in this state for a moment.
+#[test]
+fn the_session_of_a_debugger_that_no_longer_traces_still_ends_with_it() {
+    require!(Need::Toolchain(Toolchain::Rocm7));
+    let scratch = Scratch::new();
+    let target = spinning(&scratch, "wait again");
+    let mut debugger = client(&scratch, &target).env("LETS_GO", "1").start();
+    debugger.wait_for_stdout("suspended");
+    snapshot(&scratch, &["--gpu-flush"], &target).assert_stderr_has("has a GPU debugger already");
+    debugger.signal(Signal::SIGKILL);
+    debugger.wait();
+    let finished = snapshot(&scratch, &["--gpu-flush"], &target);
+    assert!(!finished.stderr.contains(NOT_FLUSHED), "{finished}");
+    assert_finishes(target, 3);
+}

@@ -1,10 +1,12 @@
 // `dbgapi_client PID` does through AMD's ROCdbgapi what rocgdb does when it attaches. It prints what
 // it finds, suspends the queues, prints "suspended", and detaches after a line of input.
+// With UNTRACED set it never traces the process, and with LETS_GO only until it has suspended them.
 #include <amd-dbgapi/amd-dbgapi.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/ptrace.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define CHECK(call) check(call, #call)
@@ -125,6 +127,9 @@ int main(int, char **words) {
   show_code_objects(process);
   CHECK(amd_dbgapi_process_set_progress(process, AMD_DBGAPI_PROGRESS_NO_FORWARD));
   show_queues(process);
+  if (getenv("LETS_GO"))
+    CHECK(ptrace(PTRACE_INTERRUPT, pid, 0, 0) || waitpid(pid, nullptr, 0) != pid ||
+          ptrace(PTRACE_DETACH, pid, 0, 0));
   puts("suspended");
   getchar();
   CHECK(amd_dbgapi_process_detach(process));

@@ -45,6 +45,8 @@ pub struct State {
     pub wanted_exceptions: AtomicU64,
     /// A semaphore. A runtime that starts or shuts down in a session waits for the debugger's answer.
     pub answers: AtomicU32,
+    /// The driver no longer knows whose the session is, so it outlasts its debugger.
+    pub is_orphaned: AtomicBool,
     pub queues: [QueueState; MAX_QUEUES],
 }
 
@@ -130,7 +132,9 @@ impl Shared {
     /// It lasts until this value is dropped.
     pub fn begin_session(&self) -> nix::Result<()> {
         let lock = |byte| fcntl(&self.file, FcntlArg::F_OFD_SETLK(&lock_of(byte)));
-        lock(CLAIM).map_err(|_| Errno::EALREADY)?;
+        if self.is_orphaned.load(SeqCst) || lock(CLAIM).is_err() {
+            return Err(Errno::EALREADY);
+        }
         // What an earlier debugger has left.
         self.exceptions.store(0, SeqCst);
         (self.queues.iter()).for_each(|queue| queue.is_suspended.store(false, SeqCst));
@@ -140,8 +144,9 @@ impl Shared {
     /// Whether another has begun one.
     pub fn is_in_session(&self) -> bool {
         let mut lock = lock_of(SESSION);
-        fcntl(&self.file, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok()
-            && lock.l_type != libc::F_UNLCK as i16
+        let is_locked = fcntl(&self.file, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok()
+            && lock.l_type != libc::F_UNLCK as i16;
+        is_locked || self.is_orphaned.load(SeqCst)
     }
 
     pub fn keeps_suspended(&self, queue: &QueueState) -> bool {

@@ -36,7 +36,8 @@ impl Driver {
     }
 }
 
-/// No kernel of the process runs until this is dropped, which any thread may do.
+/// The queues that the process had at its beginning are suspended until this is dropped, which any
+/// thread may do.
 pub(super) struct Session {
     kfd: Kfd,
     process: Arc<Process>,
@@ -46,12 +47,20 @@ impl Session {
     /// Only for the thread that traces the process's leader.
     pub(super) fn begin(driver: Driver, process: Arc<Process>) -> Result<Self, FlushError> {
         let (Driver { kfd, notifier }, pid) = (driver, process.pid());
-        let state = (kfd.enable(pid, notifier.as_fd())).map_err(|errno| match errno {
+        // An enable that is refused for another debugger still makes the driver forget that one, whose
+        // death would then resume nothing.
+        let enabled = match kfd.has_debugger(pid) {
+            Ok(false) => kfd.enable(pid, notifier.as_fd()),
+            Ok(true) => Err(Errno::EALREADY),
+            Err(errno) => Err(errno),
+        };
+        let state = enabled.map_err(|errno| match errno {
             Errno::EALREADY => FlushError::OtherDebugger,
             Errno::EBUSY => FlushError::Busy,
             Errno::ESRCH if process.live_thread().is_ok_and(|it| it.0 != pid) => {
                 FlushError::NoLeader
             }
+            Errno::ESRCH => FlushError::NoRuntime,
             errno => errno.into(),
         })?;
         let session = Self { kfd, process };

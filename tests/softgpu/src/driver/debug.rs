@@ -99,6 +99,7 @@ impl Sessions {
                 queue.is_suspended.store(false, SeqCst);
                 queue.exceptions.store(0, SeqCst);
             }
+            debuggee.shared.is_orphaned.store(false, SeqCst);
             return Ok(0);
         }
         if leader.tracer != gettid().as_raw() {
@@ -109,11 +110,24 @@ impl Sessions {
                 return Err(Errno::EINVAL);
             }
             let debuggee = Debuggee::of(&task)?;
-            enable(&debuggee.shared, details(&mut request)?)?;
+            let enabled = enable(&debuggee.shared, details(&mut request)?);
+            // The driver notes the caller as the process's debugger before it refuses.
+            if enabled == Err(Errno::EALREADY) && !sessions.contains_key(&task.process) {
+                debuggee.shared.is_orphaned.store(true, SeqCst);
+            }
+            enabled?;
             sessions.insert(task.process, debuggee);
             return Ok(0);
         }
-        let debuggee = sessions.get(&task.process).ok_or(Errno::EINVAL)?;
+        // The tracer is obeyed in another's session too.
+        let foreign;
+        let debuggee = match sessions.get(&task.process) {
+            Some(own) => own,
+            None => {
+                foreign = Debuggee::of(&task)?;
+                (foreign.shared.is_in_session().then_some(&foreign)).ok_or(Errno::EINVAL)?
+            }
+        };
         let needs_runtime = (SET_WAVE_LAUNCH_OVERRIDE..=SET_FLAGS).contains(&operation);
         if needs_runtime && !debuggee.shared.is_runtime_enabled.load(SeqCst) {
             return Err(Errno::EPERM);
