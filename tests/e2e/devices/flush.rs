@@ -39,7 +39,7 @@ pub(super) fn snapshot(scratch: &Scratch, options: &[&str], target: &Process) ->
     command.args(options).succeed()
 }
 
-fn attach(scratch: &Scratch, options: &[&str], target: &Process) -> Process {
+pub(super) fn attach(scratch: &Scratch, options: &[&str], target: &Process) -> Process {
     let mut command = scratch.profdrain_on_gpu();
     command.args(["attach", "-o", "out", &target.pid().to_string()]);
     let mut agent = command.args(patience(options)).args(options).start();
@@ -78,7 +78,10 @@ fn a_plain_snapshot_is_short_and_marked_and_a_flushed_one_is_exact() {
     for user in each_user() {
         let scratch = Scratch::for_user(user);
         let mut target = spinning(&scratch, "wait again wait");
+        snapshot(&scratch, &[], &target).assert_stderr_has("all in the GPU's cache");
+        assert!(profiles(scratch.out(), "gfx").is_empty());
         let finished = snapshot(&scratch, &["--gpu-flush"], &target);
+        assert!(!finished.stderr.contains("cache"), "{finished}");
         assert!(!finished.stderr.contains("warning"), "{finished}");
         assert_eq!(counted(scratch.out()), exact(2));
 
