@@ -28,7 +28,7 @@ pub(crate) struct Reading {
     pub(crate) frame: Arc<Frame>,
     pub(crate) began: Instant,
     pub(crate) time: SystemTime,
-    /// The GPU's cache was written back for it, and no kernel ran meanwhile.
+    /// The GPU's cache was written back for it, and the queues were suspended meanwhile.
     pub(crate) is_flushed: bool,
 }
 

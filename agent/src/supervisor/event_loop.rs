@@ -299,6 +299,7 @@ impl Supervisor {
             workers: &mut self.workers,
             tracer: &mut self.tracer,
             mechanisms: &mut self.mechanisms,
+            flushes: &self.flushes,
         };
         (&mut self.job_control, targets)
     }

@@ -17,7 +17,7 @@ use tracing::warn;
 use super::workers::Workers;
 use crate::follow::Job;
 use crate::format::Reason;
-use crate::hold::{Mechanisms, ProcessKey, Tracer};
+use crate::hold::{FlushRequests, Mechanisms, ProcessKey, Tracer};
 use crate::process::{Thread, Waker};
 use crate::store::Store;
 use crate::sys::{Inherited, tasks};
@@ -39,6 +39,7 @@ pub(super) struct Targets<'a> {
     pub(super) workers: &'a mut Workers,
     pub(super) tracer: &'a mut Tracer,
     pub(super) mechanisms: &'a mut Mechanisms,
+    pub(super) flushes: &'a FlushRequests,
 }
 
 #[derive(Default)]
@@ -152,6 +153,10 @@ impl JobControl {
     }
 
     fn stop(&mut self, signal: Signal, targets: Targets<'_>) -> Vec<Pid> {
+        // A GPU's queues would stay suspended for as long as the agent is stopped.
+        let Some(_no_flush) = targets.flushes.keep_out() else {
+            return Vec::new();
+        };
         let children = targets.workers.all().flat_map(|it| it.process().children());
         let children: HashSet<_> = children.collect();
         // One that was born just now is traced, and has yet to be heard of.
@@ -190,6 +195,7 @@ impl JobControl {
             workers,
             tracer,
             mechanisms,
+            ..
         } = targets;
         let Some(released) = self.suspension.take().and_then(|it| it.released) else {
             return Vec::new();

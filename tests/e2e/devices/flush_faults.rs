@@ -1,5 +1,6 @@
 //! Flushes that cannot be had, or that are cut off.
 
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
@@ -7,7 +8,7 @@ use nix::unistd::Pid;
 use profdrain_tests::Compiler::Clang22;
 use profdrain_tests::{Process, Signal, Start, each_user, rocm};
 
-use super::flush::{NOT_FLUSHED, assert_finishes, counted, exact, snapshot, spinning};
+use super::flush::{NOT_FLUSHED, assert_finishes, attach, counted, exact, snapshot, spinning};
 use super::*;
 
 // Operations of DBG_TRAP.
@@ -43,12 +44,16 @@ fn assert_plain_reading(scratch: &Scratch, agent: Command, target: &Process, why
 /// A snapshot that has stopped after this request to the driver.
 fn stopped_after(scratch: &Scratch, operation: &str, target: &Process) -> Process {
     let agent = flush(soft_agent(scratch, &["--stop-after", operation]), target).start();
+    await_stop(&agent);
+    agent
+}
+
+fn await_stop(agent: &Process) {
     let stopped = waitid(Id::Pid(Pid::from_raw(agent.pid())), WaitPidFlag::WSTOPPED);
     assert!(
         matches!(stopped, Ok(WaitStatus::Stopped(..))),
         "{stopped:?}"
     );
-    agent
 }
 
 #[test]
@@ -104,6 +109,38 @@ fn an_agent_that_is_killed_with_the_queues_suspended_leaves_them_running() {
         snapshot(&scratch, &["--gpu-flush"], &target);
         assert_eq!(counted(scratch.out()), exact(2));
         assert_finishes(target, 3);
+    }
+}
+
+#[test]
+fn ctrl_z_never_stops_the_agent_with_the_queues_suspended() {
+    let scratch = Scratch::new();
+    let program = Build::new(Clang22, "safety/echo.hip").coverage();
+    let mut command = scratch.command_line(scratch.on_gpu(program.executable()));
+    let mut target = command.start();
+    target.write_line("");
+    target.wait_for_stdout("answered");
+    let agent = attach(&scratch, &["--gpu-flush", "--interval", "1ms"], &target);
+    for _ in 0..30 {
+        agent.signal(Signal::SIGTSTP);
+        await_stop(&agent);
+        target.write_line("");
+        target.wait_for_stdout("answered");
+        agent.signal(Signal::SIGCONT);
+    }
+    target.finish().assert_code(0);
+}
+
+#[test]
+fn a_signal_that_comes_in_a_session_is_delivered_after_it() {
+    for agents_signal in [Signal::SIGCONT, Signal::SIGKILL] {
+        let scratch = Scratch::new();
+        let target = spinning(&scratch, "wait");
+        let agent = stopped_after(&scratch, SUSPEND_QUEUES, &target);
+        target.signal(Signal::SIGTERM);
+        agent.signal(agents_signal);
+        agent.wait();
+        assert_eq!(target.wait().status.signal(), Some(libc::SIGTERM));
     }
 }
 

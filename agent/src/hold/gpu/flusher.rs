@@ -3,8 +3,8 @@
 //! The driver obeys only the thread that traces the process's leader. That is the main thread, or for
 //! a process that is not traced a thread that seizes the leader without stopping it.
 
-use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
+use std::sync::{Arc, RwLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -51,15 +51,25 @@ pub(crate) struct Flusher {
     /// How long the queues of a living process may be suspended.
     longest: Duration,
     main_thread: UnboundedSender<Request>,
+    /// Each session shares it for as long as it lasts.
+    sessions: Arc<RwLock<()>>,
 }
 
 /// The main thread's part.
-pub(crate) struct FlushRequests(UnboundedReceiver<Request>);
+pub(crate) struct FlushRequests {
+    requests: UnboundedReceiver<Request>,
+    sessions: Arc<RwLock<()>>,
+}
 
 impl FlushRequests {
+    /// No session begins until the value is dropped. `None` while one is under way.
+    pub(crate) fn keep_out(&self) -> Option<impl Sized> {
+        self.sessions.try_write().ok()
+    }
+
     /// Nothing is lost if the future is dropped.
     pub(crate) async fn serve_next(&mut self) {
-        let Some(request) = self.0.recv().await else {
+        let Some(request) = self.requests.recv().await else {
             return std::future::pending().await;
         };
         // A session that nobody takes is dropped, and so ends.
@@ -70,12 +80,14 @@ impl FlushRequests {
 impl Flusher {
     pub(crate) fn new(when: GpuFlush, longest: Duration) -> (Self, FlushRequests) {
         let (main_thread, requests) = unbounded_channel();
+        let sessions = Arc::<RwLock<()>>::default();
         let flusher = Self {
             when,
             longest,
             main_thread,
+            sessions: sessions.clone(),
         };
-        (flusher, FlushRequests(requests))
+        (flusher, FlushRequests { requests, sessions })
     }
 
     pub(crate) fn is_wanted(&self, is_killed: bool) -> bool {
@@ -96,11 +108,13 @@ impl Flusher {
         // A thread may be held meanwhile, and its hold must leave time for a plain reading.
         let patience = longest / 2;
         let (process, main_thread) = (process.clone(), self.main_thread.clone());
+        let sessions = self.sessions.clone();
         let (has_begun, begun) = sync_channel(1);
         let (release, released) = sync_channel::<()>(0);
         // On a thread of its own the session ends in time, whatever becomes of `read`. That thread's
         // end also lets go of a leader that it has seized.
         let keep = move || {
+            let _under_way = sessions.read();
             let _session = begin(process, &main_thread, Instant::now() + patience)?;
             let _ = has_begun.send(());
             match released.recv_timeout(longest) {
