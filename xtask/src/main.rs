@@ -9,6 +9,7 @@ mod gpu;
 mod lint;
 mod probes;
 mod stress;
+mod stress_flush;
 mod structure;
 mod test;
 mod test_kernels;
@@ -37,6 +38,8 @@ enum Task {
     Bench(bench::Options),
     /// Kill the agent and its target at random instants
     Stress(stress::Options),
+    /// Kill the agent while it flushes a soft GPU's cache
+    StressFlush(stress_flush::Options),
     /// Fuzz the readers of untrusted bytes
     Fuzz(fuzz::Options),
     /// Build the .deb, the .rpm and the tarball
@@ -67,6 +70,7 @@ fn main() -> ExitCode {
             Task::Bench(options) => bench::run(&options),
             Task::Fuzz(options) => fuzz::run(&options),
             Task::Stress(options) => stress::run(&options),
+            Task::StressFlush(options) => stress_flush::run(&options),
             Task::Dist(options) => dist::run(&options),
             Task::TestPackages(options) => test_packages::run(&options),
             Task::TestUnit(options) => test_unit::run(&options),

@@ -47,7 +47,7 @@ pub struct Options {
 /// end-to-end tests.
 pub fn prepare(kernels: &[Kernel]) -> Result<PathBuf> {
     let kernels = kernels.iter().map(|kernel| kernel.toolchain());
-    for toolchain in kernels.chain([Toolchain::Llvm22, Toolchain::Rocm7]) {
+    for toolchain in kernels.chain([Toolchain::Llvm22, Toolchain::Rocm7, Toolchain::Rocm6]) {
         toolchain.prefix()?;
     }
     workspace::cargo("build")
