@@ -14,6 +14,7 @@ mod gpu_name;
 mod host;
 mod increments;
 mod patch;
+mod raw_exec;
 mod references;
 mod remap;
 mod runtime;
