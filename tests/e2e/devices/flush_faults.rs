@@ -6,12 +6,13 @@ use std::path::Path;
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 use profdrain_tests::Compiler::Clang22;
-use profdrain_tests::{Process, Signal, Start, each_user, rocm};
+use profdrain_tests::{Need, Process, Signal, Start, each_user, patience, require, rocm};
 
 use super::flush::{NOT_FLUSHED, assert_finishes, attach, counted, exact, snapshot, spinning};
 use super::*;
 
 // Operations of DBG_TRAP.
+const DISABLE: &str = "1";
 const SEND_RUNTIME_EVENT: &str = "2";
 const SUSPEND_QUEUES: &str = "6";
 
@@ -71,6 +72,29 @@ fn without_the_drivers_help_the_reading_is_plain_and_says_why() {
         );
     }
     assert_finishes(target, 2);
+}
+
+#[test]
+fn a_driver_that_hangs_before_the_queues_are_suspended_leaves_a_plain_reading() {
+    let scratch = Scratch::new();
+    let target = flushed_once(&scratch, "wait again");
+    let agent = soft_agent(&scratch, &["--hang-at", SUSPEND_QUEUES]);
+    assert_plain_reading(&scratch, agent, &target, "it took too long");
+    assert_finishes(target, 3);
+}
+
+#[test]
+fn a_driver_that_hangs_at_the_end_of_a_session_does_not_cost_a_killed_program_its_counts() {
+    let scratch = Scratch::new();
+    let target = spinning(&scratch, "wait");
+    let mut agent = soft_agent(&scratch, &["--hang-at", DISABLE]);
+    agent.args(["attach", "-o", "out", "--hold-timeout", "10s"]);
+    let mut agent = agent.arg(target.pid().to_string()).start();
+    agent.wait_for_stderr("profdrain: ready");
+    target.signal(Signal::SIGKILL);
+    target.wait();
+    agent.wait().assert_code(0);
+    assert_eq!(counted(scratch.out()), exact(2));
 }
 
 #[test]
@@ -142,6 +166,23 @@ fn a_signal_that_comes_in_a_session_is_delivered_after_it() {
         agent.wait();
         assert_eq!(target.wait().status.signal(), Some(libc::SIGTERM));
     }
+}
+
+/// The agent's main thread hears of the stops of a leader that another of its threads has seized.
+#[test]
+fn a_signal_in_a_session_is_delivered_to_a_process_that_has_only_probes() {
+    require!(Need::Probes);
+    let scratch = Scratch::new();
+    let target = spinning(&scratch, "wait");
+    let mut agent = soft_agent(&scratch, &["--stop-after", SUSPEND_QUEUES]);
+    agent.args(["attach", "--no-trace", "--gpu-flush", "-o", "out"]);
+    agent.args(patience(&[])).arg(target.pid().to_string());
+    let agent = agent.start();
+    await_stop(&agent);
+    target.signal(Signal::SIGTERM);
+    agent.signal(Signal::SIGCONT);
+    assert_eq!(target.wait().status.signal(), Some(libc::SIGTERM));
+    agent.wait();
 }
 
 #[test]

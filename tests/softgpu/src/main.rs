@@ -11,8 +11,8 @@ use std::process::{Command, ExitCode};
 
 use clap::{Parser, ValueEnum};
 use settings::{
-    ARCH_VARIABLE, Arch, FAILED_READS_VARIABLE, FAILURE_STATUS, GPUS_VARIABLE, LOG_READS_VARIABLE,
-    NO_DEBUGGER_VARIABLE, STOP_AFTER_VARIABLE,
+    ARCH_VARIABLE, Arch, FAILED_READS_VARIABLE, FAILURE_STATUS, GPUS_VARIABLE, HANG_AT_VARIABLE,
+    LOG_READS_VARIABLE, NO_DEBUGGER_VARIABLE, STOP_AFTER_VARIABLE,
 };
 
 const LIBRARY: &str = "libsoftgpu_driver.so";
@@ -39,6 +39,9 @@ struct Options {
     /// Send a debugger SIGSTOP after each DBG_TRAP request with this number
     #[arg(long, value_name = "OPERATION")]
     stop_after: Option<u32>,
+    /// Never return from a DBG_TRAP request with this number, as if the GPU hung
+    #[arg(long, value_name = "OPERATION")]
+    hang_at: Option<u32>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -115,6 +118,7 @@ fn main() -> ExitCode {
         .envs((options.failed_reads).map(|count| (FAILED_READS_VARIABLE, count.to_string())))
         .envs(options.no_debugger.then_some((NO_DEBUGGER_VARIABLE, "1")))
         .envs((options.stop_after).map(|number| (STOP_AFTER_VARIABLE, number.to_string())))
+        .envs((options.hang_at).map(|number| (HANG_AT_VARIABLE, number.to_string())))
         .exec();
     eprintln!("softgpu: cannot run {program:?}: {error}");
     ExitCode::from(if error.kind() == ErrorKind::NotFound {

@@ -3,18 +3,19 @@
 //! The driver obeys only the thread that traces the process's leader. That is the main thread, or for
 //! a process that is not traced a thread that seizes the leader without stopping it.
 
-use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
+use std::sync::mpsc::{RecvTimeoutError, SyncSender, channel, sync_channel};
 use std::sync::{Arc, RwLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use nix::unistd::{Pid, getpid};
+use nix::unistd::{Pid, getpid, gettid};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::FlushError;
 use super::session::{Driver, Session};
 use crate::hold::tracer::seize_without_events;
 use crate::process::{AccessError, Process, Thread};
+use crate::sys::tasks;
 
 /// A killed process loses nothing by waiting.
 const LONGEST_AT_DEATH: Duration = Duration::from_secs(10);
@@ -109,30 +110,45 @@ impl Flusher {
         let patience = longest / 2;
         let (process, main_thread) = (process.clone(), self.main_thread.clone());
         let sessions = self.sessions.clone();
-        let (has_begun, begun) = sync_channel(1);
-        let (release, released) = sync_channel::<()>(0);
+        let (tell, news) = channel();
+        let (release, released) = channel::<()>();
+        let (introduce, keeper) = channel();
         // On a thread of its own the session ends in time, whatever becomes of `read`. That thread's
         // end also lets go of a leader that it has seized.
         let keep = move || {
+            let _ = introduce.send(gettid());
             let _under_way = sessions.read();
-            let _session = begin(process, &main_thread, Instant::now() + patience)?;
-            let _ = has_begun.send(());
-            match released.recv_timeout(longest) {
+            let _session = match begin(process, &main_thread, Instant::now() + patience) {
+                Ok(session) => session,
+                Err(cause) => return drop(tell.send(Err(cause))),
+            };
+            let _ = tell.send(Ok(()));
+            let _ = tell.send(match released.recv_timeout(longest) {
                 Err(RecvTimeoutError::Timeout) => Err(FlushError::TooSlow),
                 _ => Ok(()),
-            }
+            });
         };
-        let keeper = match thread::Builder::new().spawn(keep) {
-            Ok(keeper) => keeper,
-            Err(cause) => return (read(), Err(FlushError::Agent(cause))),
-        };
-        if begun.recv_timeout(patience) == Err(RecvTimeoutError::Timeout) {
+        if let Err(cause) = thread::Builder::new().spawn(keep) {
+            return (read(), Err(FlushError::Agent(cause)));
+        }
+        let begun = (news.recv_timeout(patience)).unwrap_or(Err(FlushError::TooSlow));
+        if let Err(FlushError::TooSlow) = begun {
             drop(release);
-            return (read(), Err(FlushError::TooSlow));
+            return (read(), begun);
         }
         let result = read();
         drop(release);
-        (result, keeper.join().expect("it does not panic"))
+        let flushed = begun.and_then(|()| news.recv().unwrap_or(Err(FlushError::TooSlow)));
+        // A hung GPU can keep the driver from ending the session, and must not cost the reading.
+        (keeper.try_iter()).for_each(|keeper| await_end(keeper, Instant::now() + patience / 2));
+        (result, flushed)
+    }
+}
+
+/// Joining a thread would return before Linux has let its tracee go, which a leak check may want next.
+fn await_end(thread: Pid, deadline: Instant) {
+    while tasks::is_thread_of(thread, getpid()) && Instant::now() < deadline {
+        thread::sleep(LOOK_AGAIN);
     }
 }
 
@@ -157,7 +173,7 @@ fn begin(
 
 fn seize_leader(process: &Process, deadline: Instant) -> Result<(), FlushError> {
     let (pid, leader) = (process.pid(), process.leader());
-    // The thread of the flush before may not quite have ended.
+    // The thread of a slow flush before this one may not have ended yet.
     let is_leaving = |tracer| {
         let status = Thread(Pid::from_raw(tracer)).status();
         !status.is_ok_and(|it| it.tgid != getpid().as_raw())

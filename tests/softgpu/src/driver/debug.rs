@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::ffi::c_int;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::SeqCst;
-use std::{env, slice};
+use std::{env, slice, thread};
 
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, raise};
@@ -15,7 +15,7 @@ use super::Request;
 use super::debuggee::{Debuggee, Task};
 use super::snapshots::{self, Snapshot};
 use crate::fault::fail;
-use crate::settings::STOP_AFTER_VARIABLE;
+use crate::settings::{HANG_AT_VARIABLE, STOP_AFTER_VARIABLE};
 use crate::shared::{AQL_QUEUE, QUEUE_IS_NEW, QueueState, RUNTIME_CHANGED, Shared};
 use crate::topology::Machine;
 
@@ -73,8 +73,12 @@ fn details<T>(request: &mut Request) -> nix::Result<&mut T> {
 impl Sessions {
     pub fn answer(&self, machine: Machine, mut request: Request) -> nix::Result<c_int> {
         let &mut Arguments { pid, operation, .. } = request.argument::<Arguments<()>>()?;
+        let is_named_by = |variable| env::var(variable).is_ok_and(|it| it.parse() == Ok(operation));
+        while is_named_by(HANG_AT_VARIABLE) {
+            thread::park();
+        }
         let result = self.carry_out(machine, pid, operation, request);
-        if env::var(STOP_AFTER_VARIABLE).is_ok_and(|it| it.parse() == Ok(operation)) {
+        if is_named_by(STOP_AFTER_VARIABLE) {
             raise(Signal::SIGSTOP)?;
         }
         result
