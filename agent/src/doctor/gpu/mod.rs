@@ -87,12 +87,15 @@ impl GpuCheck {
 
 fn judge(way: Way, collected: &Collected, expected: &[u64]) -> Verdict {
     let counts = &collected.counts;
-    let is_at_most =
-        counts.len() == expected.len() && counts.iter().zip(expected).all(|(got, it)| got <= it);
+    // The first launch has finished and released its writes, so only the last can lag.
+    let is_possible =
+        |(got, &all): (&u64, &u64)| (all - all / subject::LAUNCHES..=all).contains(got);
+    let may_be_short =
+        counts.len() == expected.len() && counts.iter().zip(expected).all(is_possible);
     match counts == expected {
         true => Verdict::Exact,
-        // At a normal exit the kernel has finished and released its writes.
-        false if is_at_most && collected.may_lag && way != Way::Exit => Verdict::Lags,
+        // At a normal exit so has the last.
+        false if may_be_short && collected.may_lag && way != Way::Exit => Verdict::Lags,
         false => Verdict::Wrong,
     }
 }
@@ -156,6 +159,7 @@ mod tests {
         };
         assert_eq!(verdict(Way::Live, &[4, 2], true), Verdict::Exact);
         assert_eq!(verdict(Way::Live, &[4, 1], true), Verdict::Lags);
+        assert_eq!(verdict(Way::Live, &[1, 1], true), Verdict::Wrong);
         assert_eq!(verdict(Way::Killed, &[4, 1], false), Verdict::Wrong);
         assert_eq!(verdict(Way::Exit, &[4, 1], true), Verdict::Wrong);
         assert_eq!(verdict(Way::Live, &[3, 3], true), Verdict::Wrong);

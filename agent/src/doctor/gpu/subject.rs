@@ -20,7 +20,7 @@ const BUNDLE: &[u8] = include_bytes!("kernel.hipfb");
 const GROUPS: u32 = 4;
 const GROUP_SIZE: u16 = 64;
 const LANES: u64 = GROUPS as u64 * GROUP_SIZE as u64;
-const LAUNCHES: u64 = 2;
+pub(super) const LAUNCHES: u64 = 2;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Its one line of output.
