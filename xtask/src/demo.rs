@@ -47,7 +47,6 @@ pub fn run(options: &Options) -> Result<()> {
     let program = program_folder.path().join("collatz");
 
     let mut profdrain = Command::new(built.join("profdrain"));
-    profdrain.args(["run", "-o"]).arg(&out).arg("--");
     let hardware = match options.soft_gpu {
         true => Err("--soft-gpu was given".into()),
         false => gpu::first(),
@@ -59,7 +58,9 @@ pub fn run(options: &Options) -> Result<()> {
         }
         Err(reason) => {
             eprintln!("\n== Using real ROCm on the soft GPU ({SOFT_GPU_TARGET}): {reason}");
-            profdrain.arg(built.join("softgpu")).arg("--");
+            // profdrain needs the driver too, to flush the GPU's cache at the kill.
+            profdrain = Command::new(built.join("softgpu"));
+            profdrain.arg("--").arg(built.join("profdrain"));
             SOFT_GPU_TARGET.into()
         }
     };
@@ -67,6 +68,7 @@ pub fn run(options: &Options) -> Result<()> {
     eprintln!("== Compiling {SOURCE} with clang 22 and coverage");
     compile(&target, rocm, &program)?;
     eprintln!("== Running it under `profdrain run`");
+    profdrain.args(["run", "-o"]).arg(&out).arg("--");
     run_and_kill(profdrain.arg(&program).current_dir(&folder))?;
     show_coverage(&out, &folder.join("collatz.profdata"))?;
     eprintln!("== The profiles are in {}", out.display());
