@@ -106,6 +106,9 @@ static void *follow(void *script) {
   if (hipDeviceSynchronize())
     exit(1);
   printf("%u lanes\n", flags->arrived);
+  // HIP 6.3's destructors crash once the thread that started it has ended.
+  if (gettid() != getpid())
+    _exit(0);
   exit(0);
 }
 
