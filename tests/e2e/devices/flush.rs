@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use profdrain_tests::Compiler::Clang22;
-use profdrain_tests::{
-    Finished, Need, Process, Signal, Start, each_user, patience, profile_entry, require,
-};
+use profdrain_tests::{Finished, Need, Process, Signal, Start, each_user, profile_entry, require};
 
 use super::*;
 
 pub(super) const NOT_FLUSHED: &str = "the GPU's cache was not flushed";
+/// A flush has only half of a hold in which to begin, and a busy machine must not decide that.
+pub(super) const PATIENCE: [&str; 2] = ["--hold-timeout", "60s"];
 
 pub(crate) fn spinner() -> PathBuf {
     let build = Build::new(Clang22, "devices/spinner.hip").coverage();
@@ -42,14 +42,14 @@ pub(super) fn snapshot(scratch: &Scratch, options: &[&str], target: &Process) ->
 pub(super) fn attach(scratch: &Scratch, options: &[&str], target: &Process) -> Process {
     let mut command = scratch.profdrain_on_gpu();
     command.args(["attach", "-o", "out", &target.pid().to_string()]);
-    let mut agent = command.args(patience(options)).args(options).start();
+    let mut agent = command.args(PATIENCE).args(options).start();
     agent.wait_for_stderr("profdrain: ready");
     agent
 }
 
 fn run_on_gpu(scratch: &Scratch, options: &[&str], program: PathBuf, script: &str) -> Command {
     let mut command = scratch.profdrain_on_gpu();
-    command.args(["run", "-o", "out"]).args(patience(options));
+    command.args(["run", "-o", "out"]).args(PATIENCE);
     command
         .args(options)
         .arg("--")
@@ -204,7 +204,7 @@ fn a_death_that_cannot_be_flushed_is_noted_and_no_failure() {
     let mut command = scratch.command_line(agent);
     command
         .args(["run", "--strict", "-o", "out"])
-        .args(patience(&[]));
+        .args(PATIENCE);
     command.arg("--").arg(program).args(["launch", "kill"]);
     let finished = command
         .finish()

@@ -6,9 +6,11 @@ use std::path::Path;
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 use profdrain_tests::Compiler::Clang22;
-use profdrain_tests::{Need, Process, Signal, Start, each_user, patience, require, rocm};
+use profdrain_tests::{Need, Process, Signal, Start, each_user, require, rocm};
 
-use super::flush::{NOT_FLUSHED, assert_finishes, attach, counted, exact, snapshot, spinning};
+use super::flush::{
+    NOT_FLUSHED, PATIENCE, assert_finishes, attach, counted, exact, snapshot, spinning,
+};
 use super::*;
 
 // Operations of DBG_TRAP.
@@ -176,7 +178,7 @@ fn a_signal_in_a_session_is_delivered_to_a_process_that_has_only_probes() {
     let target = spinning(&scratch, "wait");
     let mut agent = soft_agent(&scratch, &["--stop-after", SUSPEND_QUEUES]);
     agent.args(["attach", "--no-trace", "--gpu-flush", "-o", "out"]);
-    agent.args(patience(&[])).arg(target.pid().to_string());
+    agent.args(PATIENCE).arg(target.pid().to_string());
     let agent = agent.start();
     await_stop(&agent);
     target.signal(Signal::SIGTERM);
