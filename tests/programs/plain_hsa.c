@@ -1,8 +1,9 @@
 // `plain_hsa CODE_OBJECT` runs the kernel of classify.hip with nothing but libhsa-runtime64, prints
 // "sum 166", and shuts the runtime down while the code object is still loaded.
 //
-// With WAITS it reads a line before it shuts down, and prints "shut down" after. With UNSYNCHRONISED
-// it launches a second time, with a release that leaves the GPU's cache as it is, and keeps that queue.
+// With WAITS it reads a line before it shuts down, and prints "shut down" after. With
+// UNSYNCHRONISED it launches a second time, with a release that leaves the GPU's cache as it is,
+// and keeps that queue.
 #include <fcntl.h>
 #include <hsa/hsa.h>
 #include <stdio.h>

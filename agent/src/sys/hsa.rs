@@ -147,7 +147,7 @@ impl Runtime {
         let (mut agents, mut gpus) = (Vec::new(), Vec::new());
         // SAFETY: the visitor gets the vector that it expects.
         unsafe {
-            call!(self, hsa_iterate_agents(collect => Visitor, &mut agents => *mut Vec<Handle>))?
+            call!(self, hsa_iterate_agents(collect => Visitor, &mut agents => *mut Vec<Handle>))?;
         };
         for agent in agents {
             let info = |key| self.info("hsa_agent_get_info", agent, key);

@@ -1,5 +1,5 @@
-// Runs kernel N of 400 on N % 64 + 1 lanes, prints "waiting" and reads a line. Their counters, their
-// records and their symbols each take more than a page.
+// Runs kernel N of 400 on N % 64 + 1 lanes, prints "waiting" and reads a line. Their counters,
+// their records and their symbols each take more than a page.
 #include "mini_hip.h"
 #include <stdio.h>
 

@@ -1,5 +1,5 @@
-// One kernel runs throughout, and answers each line of input: it calls `answer` once, and the program
-// prints "answered" and the number. At the end of the input it ends.
+// One kernel runs throughout, and answers each line of input: it calls `answer` once, and the
+// program prints "answered" and the number. At the end of the input it ends.
 #include "mini_hip.h"
 #include <stdio.h>
 #include <unistd.h>
@@ -15,7 +15,8 @@ __device__ void answer(Mailbox *mailbox, unsigned number) {
 }
 
 __global__ void echo(Mailbox *mailbox) {
-  for (unsigned last = 0, asked; (asked = __atomic_load_n(&mailbox->asked, __ATOMIC_RELAXED)) != END;)
+  for (unsigned last = 0, asked;
+       (asked = __atomic_load_n(&mailbox->asked, __ATOMIC_RELAXED)) != END;)
     if (asked != last)
       answer(mailbox, last = asked);
 }

@@ -1,6 +1,6 @@
-// `dbgapi_client PID` does through AMD's ROCdbgapi what rocgdb does when it attaches. It prints what
-// it finds, suspends the queues, prints "suspended", and detaches after a line of input.
-// With UNTRACED set it never traces the process, and with LETS_GO only until it has suspended them.
+// `dbgapi_client PID` does through AMD's ROCdbgapi what rocgdb does when it attaches. It prints
+// what it finds, suspends the queues, prints "suspended", and detaches after a line of input. With
+// UNTRACED set it never traces the process, and with LETS_GO only until it has suspended them.
 #include <amd-dbgapi/amd-dbgapi.h>
 #include <fcntl.h>
 #include <stdio.h>
