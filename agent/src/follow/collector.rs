@@ -3,6 +3,7 @@
 
 use std::fmt::Display;
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -31,8 +32,14 @@ pub(super) struct Program {
     pub(super) gaps: Gaps,
     /// The daemon's policy has accepted it.
     pub(super) is_admitted: bool,
-    /// When it was last read at a call of exec.
-    pub(super) exec_called_at: Option<Instant>,
+    pub(super) exec_call: Option<ExecCall>,
+}
+
+/// The last call of exec at which an image was read.
+pub(super) struct ExecCall {
+    pub(super) at: Instant,
+    /// What the next image will have as `AT_EXECFN`, if that is known.
+    pub(super) path: Option<PathBuf>,
 }
 
 pub(super) struct Collector {
@@ -140,7 +147,7 @@ impl Collector {
             armed: Armed::default(),
             gaps: Gaps::default(),
             is_admitted: false,
-            exec_called_at: None,
+            exec_call: None,
         })
     }
 
