@@ -327,9 +327,10 @@ mod tests {
         let lines: Vec<_> = packaged.lines().map(uncomment).collect();
         let whole = lines.join("\n");
         parse(whole.as_bytes()).unwrap();
-        // A flag's id is its field's name, and so its key.
+        // A flag's id is its field's name, and so its key. A second flag for a key has `no_` before it.
         let flags = <Config as clap::Args>::augment_args(clap::Command::new("daemon"));
-        for key in flags.get_arguments().map(clap::Arg::get_id) {
+        for id in flags.get_arguments().map(clap::Arg::get_id) {
+            let key = id.as_str().trim_start_matches("no_");
             assert!(whole.contains(&format!("\n{key} = ")), "{key}");
         }
     }
