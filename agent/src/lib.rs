@@ -12,6 +12,7 @@ mod coverage;
 mod daemon;
 mod doctor;
 mod events;
+mod flags;
 mod follow;
 mod format;
 mod hold;

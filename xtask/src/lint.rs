@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use profdrain_toolchains::{Toolchain, conda_installer};
 
 use crate::workspace::{self, Run};
-use crate::{probes, structure};
+use crate::{doctor_kernel, probes, structure};
 
 /// The toolchains that no test uses.
 pub const OWN_TOOLCHAINS: [Toolchain; 4] = [
@@ -59,6 +59,7 @@ const CHECKS: [Check; 10] = [
     }),
     ("clippy on the probes", probes::clippy),
     ("the probes' object", probes::check),
+    ("doctor's kernel", || doctor_kernel::update(true)),
 ];
 
 pub fn run(options: &Options) -> Result<()> {

@@ -3,11 +3,13 @@
 mod bench;
 mod demo;
 mod dist;
+mod doctor_kernel;
 mod fuzz;
 mod gpu;
 mod lint;
 mod probes;
 mod stress;
+mod stress_flush;
 mod structure;
 mod test;
 mod test_kernels;
@@ -36,6 +38,8 @@ enum Task {
     Bench(bench::Options),
     /// Kill the agent and its target at random instants
     Stress(stress::Options),
+    /// Kill the agent while it flushes a soft GPU's cache
+    StressFlush(stress_flush::Options),
     /// Fuzz the readers of untrusted bytes
     Fuzz(fuzz::Options),
     /// Build the .deb, the .rpm and the tarball
@@ -44,10 +48,12 @@ enum Task {
     TestPackages(test_packages::Options),
     /// Run the shipped unit under systemd on Debian's stock kernels, in QEMU
     TestUnit(test_unit::Options),
-    /// Check formatting, lints, the agent's structure, and that the probes' object is current
+    /// Check formatting, lints, the agent's structure, and that the committed objects are current
     Lint(lint::Options),
     /// Build the eBPF probes into the object that the agent embeds
     Probes(probes::Options),
+    /// Build the kernel that `profdrain doctor --gpu` embeds
+    DoctorKernel,
     /// Install toolchains and print their folders
     Toolchain(toolchain::Options),
 }
@@ -64,11 +70,13 @@ fn main() -> ExitCode {
             Task::Bench(options) => bench::run(&options),
             Task::Fuzz(options) => fuzz::run(&options),
             Task::Stress(options) => stress::run(&options),
+            Task::StressFlush(options) => stress_flush::run(&options),
             Task::Dist(options) => dist::run(&options),
             Task::TestPackages(options) => test_packages::run(&options),
             Task::TestUnit(options) => test_unit::run(&options),
             Task::Lint(options) => lint::run(&options),
             Task::Probes(options) => probes::run(&options),
+            Task::DoctorKernel => doctor_kernel::update(false),
             Task::Toolchain(options) => toolchain::run(&options),
         }
     };

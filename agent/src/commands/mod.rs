@@ -3,6 +3,7 @@
 mod attach;
 mod daemon;
 mod doctor;
+mod flags;
 mod generate;
 mod inspect;
 mod mpirun;
@@ -18,6 +19,7 @@ mod status;
 mod symbolize;
 mod top;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -57,6 +59,12 @@ enum Command {
     Sample(sample::Args),
     Inspect(inspect::Args),
     Doctor(doctor::Args),
+    #[command(hide = true)]
+    RunKernel {
+        library: PathBuf,
+        doctor: i32,
+    },
+    Flags(flags::Args),
     Top(top::Args),
     Report(Box<report::Args>),
     Symbolize(symbolize::Args),
@@ -83,6 +91,10 @@ impl Command {
             Self::Sample(args) => sample::run(args, global),
             Self::Inspect(args) => inspect::run(args, global),
             Self::Doctor(args) => doctor::run(args, global),
+            Self::RunKernel { library, doctor } => {
+                crate::doctor::run_kernel(&library, doctor).map(|()| ExitCode::SUCCESS)
+            }
+            Self::Flags(args) => flags::run(args, global),
             Self::Top(args) => top::run(args, global),
             Self::Report(args) => report::run(*args, global),
             Self::Symbolize(args) => symbolize::run(args, global),

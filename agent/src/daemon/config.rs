@@ -62,6 +62,18 @@ pub(crate) struct Config {
     /// Record each process's command line in its manifest; it can hold secrets
     #[arg(long, num_args = 0, default_missing_value = "true")]
     pub(crate) command_lines: Option<bool>,
+    /// Suspend the GPU's queues for each reading, so that no count is left in its cache; by default that is done only when a signal has killed the process
+    #[arg(
+        long,
+        num_args = 0,
+        default_missing_value = "true",
+        conflicts_with = "no_gpu_flush"
+    )]
+    gpu_flush: Option<bool>,
+    /// Never use the GPU driver's debugger interface, not even for a killed process
+    #[arg(long)]
+    #[serde(skip)]
+    no_gpu_flush: bool,
     /// Serve Prometheus metrics at this address, as in 127.0.0.1:9464
     #[arg(long, value_name = "ADDR")]
     pub(crate) metrics: Option<SocketAddr>,
@@ -99,6 +111,10 @@ impl Config {
         self.trace.unwrap_or(true)
     }
 
+    pub(crate) fn gpu_flush(&self) -> Option<bool> {
+        self.no_gpu_flush.then_some(false).or(self.gpu_flush)
+    }
+
     /// These settings, and for the rest those of `file`.
     pub(crate) fn over(&self, file: Option<&Path>) -> anyhow::Result<Self> {
         let base = file.map(read).transpose()?.unwrap_or_default();
@@ -120,6 +136,8 @@ impl Config {
             start_probes: self.start_probes.or(base.start_probes),
             hold_timeout: self.hold_timeout.or(base.hold_timeout),
             command_lines: self.command_lines.or(base.command_lines),
+            gpu_flush: self.gpu_flush().or(base.gpu_flush),
+            no_gpu_flush: false,
             metrics: self.metrics.or(base.metrics),
             filter: FilterConfig {
                 executables: or(&self.filter.executables, base.filter.executables),
@@ -163,6 +181,7 @@ impl Config {
                 config.start_probes,
                 config.hold_timeout,
                 config.command_lines,
+                config.gpu_flush,
                 config.metrics,
             )
         };
@@ -314,9 +333,10 @@ mod tests {
         let lines: Vec<_> = packaged.lines().map(uncomment).collect();
         let whole = lines.join("\n");
         parse(whole.as_bytes()).unwrap();
-        // A flag's id is its field's name, and so its key.
+        // A flag's id is its field's name, and so its key. A second flag for a key has `no_` before it.
         let flags = <Config as clap::Args>::augment_args(clap::Command::new("daemon"));
-        for key in flags.get_arguments().map(clap::Arg::get_id) {
+        for id in flags.get_arguments().map(clap::Arg::get_id) {
+            let key = id.as_str().trim_start_matches("no_");
             assert!(whole.contains(&format!("\n{key} = ")), "{key}");
         }
     }

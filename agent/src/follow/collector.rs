@@ -13,6 +13,7 @@ use super::armed::Armed;
 use super::claim::{self, Claim, Reader};
 use super::context::Context;
 use super::flights::{Flights, loads_with_lines};
+use super::flushing::{Copies, Flushing};
 use super::gaps::{Gap, Gaps};
 use super::recorder::Recorder;
 use super::searches::LateSearches;
@@ -25,9 +26,6 @@ use crate::process::{AccessError, Process, Standstill, Thread};
 use crate::reading::ReadError;
 use crate::stacks::Moment;
 use crate::store::Profiles;
-
-/// Readings that the ledger has yet to hear of.
-pub(super) type Copies = Vec<(LoadKey, Result<Reading, ReadError>)>;
 
 /// An image, with what is kept for as long as it lasts.
 pub(super) struct Program {
@@ -53,6 +51,7 @@ pub(super) struct Collector {
     claim: Claim,
     late_searches: LateSearches,
     flights: Flights,
+    flushing: Flushing,
 }
 
 impl Collector {
@@ -67,6 +66,7 @@ impl Collector {
             claim: Claim::new(Reader::Running),
             late_searches: LateSearches::default(),
             flights: Flights::default(),
+            flushing: Flushing::default(),
         })
     }
 
@@ -309,6 +309,10 @@ impl Collector {
         }
     }
 
+    pub(super) fn note_killed(&mut self) {
+        self.flushing.note_killed();
+    }
+
     /// Ends the claim to memory of the readings so far.
     pub(super) fn read_for(&mut self, reader: Reader) {
         self.claim = Claim::new(reader);
@@ -326,23 +330,31 @@ impl Collector {
     }
 
     pub(super) fn copy(&self, key: LoadKey, thread: Thread) -> Result<Reading, ReadError> {
-        let mut copies = self.copy_each(vec![key], thread);
+        let mut copies = self.copy_these(vec![key], thread);
         copies.pop().expect("each load has its result").1
     }
 
-    fn copy_each(&self, keys: Vec<LoadKey>, thread: Thread) -> Copies {
+    pub(super) fn copy_these(&self, keys: Vec<LoadKey>, thread: Thread) -> Copies {
         let bytes = self.bytes_to_read(keys.iter().copied());
         let claimed = self.claim.add(bytes, self.context().store());
         let copy = |key| {
             claimed.map_err(io::Error::from)?;
             self.image().ok_or_else(ReadError::gone)?.read(key, thread)
         };
-        keys.into_iter().map(|key| (key, copy(key))).collect()
+        let copy_all = |keys: Vec<_>| keys.into_iter().map(|key| (key, copy(key))).collect();
+        let (on_device, on_host): (Vec<_>, _) =
+            keys.into_iter().partition(|key| key.is_on_device());
+        let mut copies: Copies = copy_all(on_host);
+        if !on_device.is_empty() {
+            let (flusher, copy) = (self.context().flusher(), || copy_all(on_device));
+            copies.extend((self.flushing).copy(flusher, &self.process, self.profiles(), copy));
+        }
+        copies
     }
 
     pub(super) fn copy_where(&self, thread: Thread, is_wanted: impl Fn(LoadKey) -> bool) -> Copies {
         let keys = self.ledger().loads().filter(|&key| is_wanted(key));
-        self.copy_each(keys.collect(), thread)
+        self.copy_these(keys.collect(), thread)
     }
 
     /// Whether a report could show lines of anything that is loaded.
@@ -468,8 +480,17 @@ impl Collector {
         }
     }
 
+    /// For an image that is looked at no more.
+    pub(super) fn report_unread_code_objects(&mut self) {
+        if let Some(cause) = self.image_mut().and_then(Image::take_unread_code_object) {
+            let loss = format!("a code object could not be read: {cause}");
+            self.profiles_mut().manifest_mut().note_device_loss(&loss);
+        }
+    }
+
     /// For an image that is followed no more, since only then is it known what it has loaded.
     pub(super) fn report_gaps(&mut self) {
+        self.report_unread_code_objects();
         let program = self.program.as_mut();
         let Some(Program { image, gaps, .. }) =
             program.filter(|it| it.image.host().are_of_interest())

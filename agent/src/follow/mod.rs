@@ -10,6 +10,7 @@ mod claim;
 mod collector;
 mod context;
 mod flights;
+mod flushing;
 mod follower;
 mod gaps;
 mod job;

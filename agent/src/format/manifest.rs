@@ -58,7 +58,14 @@ pub(crate) struct ModuleEntry {
     /// The file of this folder that has its coverage mapping.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) mapping: Option<String>,
+    /// A code object of which [`NON_ATOMIC`] holds.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) non_atomic: bool,
 }
+
+pub(crate) const NON_ATOMIC: &str = "its lanes overwrite each other's counts, so only \
+    covered-or-not can be trusted, and a report may miss an `else`; rebuild it with \
+    -fprofile-update=atomic";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ProfileEntry {

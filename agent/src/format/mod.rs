@@ -14,7 +14,7 @@ mod sum_plan;
 pub(crate) use flight::{Flight, LineAndColumn, SourcePlace, StackFrame};
 pub(crate) use identity::{Identity, PidSpace};
 pub(crate) use manifest::{
-    End, Manifest, ModuleEntry, ProfileEntry, Reason, RefusedModule, timestamp,
+    End, Manifest, ModuleEntry, NON_ATOMIC, ProfileEntry, Reason, RefusedModule, timestamp,
 };
 pub(crate) use mapping::{ModuleMapping, PackedMapping};
 pub(crate) use names::{HOST, Name, short_hash};

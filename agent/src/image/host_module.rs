@@ -54,6 +54,7 @@ impl HostModule {
             mapping: (self.file.mapping.as_ref())
                 .filter(|key| key.is_for_host)
                 .map(|key| key.name.to_string()),
+            non_atomic: false,
         }
     }
 }

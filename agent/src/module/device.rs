@@ -14,7 +14,7 @@ use super::host::VERSION_WORD;
 use super::mapping::read_mapping;
 use super::section_error::SectionError;
 use super::sections::{SectionTable, read_layout};
-use super::{Digest, StatedVersion};
+use super::{Digest, StatedVersion, increments};
 use crate::format::profraw::complete_names;
 use crate::format::{Layout, LayoutError, ModuleMapping, Region, Sections, VersionWord};
 
@@ -26,6 +26,8 @@ pub(crate) struct CodeObject {
     pub(crate) layout: Result<Arc<Layout>, LayoutError>,
     /// The same whether or not the file was found.
     pub(crate) digest: Digest,
+    /// It was built without `-fprofile-update=atomic`.
+    pub(crate) is_non_atomic: bool,
     /// The ELF file, if it is still what was loaded.
     pub(crate) file: Option<Vec<u8>>,
 }
@@ -51,6 +53,8 @@ impl CodeObject {
         let (file, evidence) = found.unzip();
         let layout = layout(&image, &exports, &evidence.unwrap_or_default(), stated);
         Some(Self {
+            is_non_atomic: (layout.as_ref())
+                .is_ok_and(|layout| increments::are_non_atomic(&image, file.as_deref(), layout)),
             target: gpu_name(image.header.e_flags.get(LE)),
             digest: Digest::of(layout.as_ref().ok(), &[preamble]),
             layout: layout.map(Arc::new),

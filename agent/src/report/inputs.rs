@@ -11,7 +11,8 @@ use super::notes::Notes;
 use super::options::Sources;
 use super::sharing::Sharing;
 use crate::format::{
-    HOST, Manifest, ModuleEntry, ModuleMapping, Name, PackedMapping, ProfileEntry, VersionWord,
+    HOST, Manifest, ModuleEntry, ModuleMapping, NON_ATOMIC, Name, PackedMapping, ProfileEntry,
+    VersionWord,
 };
 use crate::store::Listing;
 use crate::text::Text;
@@ -259,6 +260,9 @@ fn add(
     };
     if let Some(cause) = &entry.incomplete {
         notes.remark(format!("{file} lacks its last counts: {}", Text::of(cause)));
+    }
+    if entry.module.non_atomic {
+        notes.remark(format!("{}: {NON_ATOMIC}", name_of(&entry.module)));
     }
     let is_correlated = entry.functions == 0 || version.has_debug_info_correlation();
     let key = (entry.module.digest.clone(), entry.module.mapping.clone());

@@ -240,7 +240,8 @@ impl Publisher {
         let is_news = has_changed
             || entry.reason != Reason::Interval
             || (manifest.entry(name)).is_none_or(|listed| {
-                (&listed.incomplete, &listed.flight) != (&entry.incomplete, &entry.flight)
+                (&listed.incomplete, &listed.flight, listed.may_lag)
+                    != (&entry.incomplete, &entry.flight, entry.may_lag)
             });
         if is_news {
             manifest.list(name.clone(), entry);

@@ -2,7 +2,13 @@
 
 mod builds;
 mod clang23;
+mod dbgapi;
+pub(crate) mod flush;
+mod flush_faults;
 mod loading;
+mod non_atomic;
+mod reading;
+mod real_programs;
 
 use std::ffi::OsStr;
 use std::path::PathBuf;

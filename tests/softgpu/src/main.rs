@@ -10,7 +10,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use clap::{Parser, ValueEnum};
-use settings::{ARCH_VARIABLE, Arch, FAILURE_STATUS, GPUS_VARIABLE};
+use settings::{
+    ARCH_VARIABLE, Arch, FAILED_READS_VARIABLE, FAILURE_STATUS, GPUS_VARIABLE, HANG_AT_VARIABLE,
+    LOG_READS_VARIABLE, NO_DEBUGGER_VARIABLE, STOP_AFTER_VARIABLE,
+};
 
 const LIBRARY: &str = "libsoftgpu_driver.so";
 
@@ -24,6 +27,21 @@ struct Options {
     /// How many identical GPUs there are; 0 gives a driver with no GPU
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(..=64))]
     gpus: u32,
+    /// Print the address and length of each read of another process's GPU memory
+    #[arg(long)]
+    log_reads: bool,
+    /// Make this many of those reads fail, from the first on
+    #[arg(long, value_name = "N")]
+    failed_reads: Option<u32>,
+    /// Be a driver from before the debugger interface
+    #[arg(long)]
+    no_debugger: bool,
+    /// Send a debugger SIGSTOP after each DBG_TRAP request with this number
+    #[arg(long, value_name = "OPERATION")]
+    stop_after: Option<u32>,
+    /// Never return from a DBG_TRAP request with this number, as if the GPU hung
+    #[arg(long, value_name = "OPERATION")]
+    hang_at: Option<u32>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -96,6 +114,11 @@ fn main() -> ExitCode {
         .envs(preloading(&library))
         .env(ARCH_VARIABLE, arch.get_name())
         .env(GPUS_VARIABLE, options.gpus.to_string())
+        .envs(options.log_reads.then_some((LOG_READS_VARIABLE, "1")))
+        .envs((options.failed_reads).map(|count| (FAILED_READS_VARIABLE, count.to_string())))
+        .envs(options.no_debugger.then_some((NO_DEBUGGER_VARIABLE, "1")))
+        .envs((options.stop_after).map(|number| (STOP_AFTER_VARIABLE, number.to_string())))
+        .envs((options.hang_at).map(|number| (HANG_AT_VARIABLE, number.to_string())))
         .exec();
     eprintln!("softgpu: cannot run {program:?}: {error}");
     ExitCode::from(if error.kind() == ErrorKind::NotFound {

@@ -15,13 +15,17 @@ pub const MEMORY_BYTES: u64 = 16 << 30;
 pub const LDS_APERTURE: u64 = 1 << 48;
 pub const PRIVATE_APERTURE: u64 = 2 << 48;
 pub const APERTURE_MASK: u64 = 0xffff_ffff;
+/// The first and the last address of global memory.
+pub const GLOBAL_APERTURE: [u64; 2] = [0x10000, (1 << 47) - 1];
 
 const FIRST_RENDER_MINOR: u32 = 128;
 const SYSTEM_HEAP: u64 = 0;
 /// Memory that the CPU cannot see. The runtime maps it PROT_NONE.
 const PRIVATE_FRAME_BUFFER_HEAP: u64 = 2;
+const GPU_DATA_CACHE: u64 = 1 | 8;
 const PCIE_LINK: u64 = 2;
 const AQL_DOORBELLS: u64 = 2 << 12;
+const DEBUG_TRAPS: u64 = 1 << 15;
 const DEBUGGABLE_FIRMWARE: u64 = 1 << 29;
 
 type Properties = Vec<(&'static str, u64)>;
@@ -77,6 +81,7 @@ impl Machine {
                     ["properties"] if node == 0 => cpu(),
                     ["properties"] => self.gpu(node),
                     ["mem_banks", "0", "properties"] => memory_bank(node),
+                    ["caches", "0", "properties"] if node != 0 => level_one_cache(node),
                     ["io_links", "0", "properties"] if node != 0 => link_to_cpu(node),
                     _ => return None,
                 }
@@ -91,6 +96,12 @@ impl Machine {
         )
     }
 
+    /// A GPU's property, or 0 if it states none of that name.
+    pub fn property(self, node: u32, name: &str) -> u64 {
+        let mut properties = self.gpu(node).into_iter();
+        properties.find(|it| it.0 == name).map_or(0, |it| it.1)
+    }
+
     fn gpu(self, node: u32) -> Properties {
         let target_version = match self.arch {
             Arch::Gfx90a => 90010,
@@ -100,9 +111,9 @@ impl Machine {
             ("cpu_cores_count", 0),
             ("simd_count", 16),
             ("mem_banks_count", 1),
-            ("caches_count", 0),
+            ("caches_count", 1),
             ("io_links_count", 1),
-            ("simd_id_base", 0x8000_0000 + u64::from(node) * 0x1000),
+            ("simd_id_base", first_simd(node)),
             ("max_waves_per_simd", 8),
             ("lds_size_in_kb", 64),
             ("wave_front_size", 64),
@@ -121,7 +132,10 @@ impl Machine {
             ("num_cp_queues", 24),
             ("max_engine_clk_fcompute", 1000),
             ("fw_version", 78),
-            ("capability", AQL_DOORBELLS | DEBUGGABLE_FIRMWARE),
+            (
+                "capability",
+                AQL_DOORBELLS | DEBUG_TRAPS | DEBUGGABLE_FIRMWARE,
+            ),
             ("sdma_fw_version", 8),
             ("unique_id", gpu_id(node).into()),
             ("num_xcc", 1),
@@ -154,6 +168,21 @@ fn memory_bank(node: u32) -> Properties {
         ("size_in_bytes", MEMORY_BYTES),
         ("width", 64),
         ("mem_clk_max", 1000),
+    ]
+}
+
+fn first_simd(node: u32) -> u64 {
+    0x8000_0000 + u64::from(node) * 0x1000
+}
+
+/// ROCm 7 aborts on a GPU that describes no cache.
+fn level_one_cache(node: u32) -> Properties {
+    vec![
+        ("processor_id_low", first_simd(node)),
+        ("level", 1),
+        ("size", 16),
+        ("cache_line_size", 64),
+        ("type", GPU_DATA_CACHE),
     ]
 }
 

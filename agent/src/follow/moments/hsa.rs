@@ -24,7 +24,13 @@ pub(super) fn on_change(follower: &mut Follower, call: Call, hold: Hold, thread:
     let notifiers = image.code_objects().notifiers().len();
     let has_started = notifiers == image.host().device_lists().count();
     if let Some(change) = change.filter(|_| has_started) {
-        return image.begin_device_change(change);
+        image.begin_device_change(change);
+        // One that could not be read when it came may be about to go.
+        if image.code_objects().has_unread() {
+            let gone = collector.update_code_objects(thread);
+            collector.unload(gone, Reason::Unload);
+        }
+        return;
     }
     if call.kind == SiteKind::HsaFreeze && has_started || collector.end_device_addition(thread) {
         return;
@@ -37,8 +43,8 @@ pub(super) fn on_change(follower: &mut Follower, call: Call, hold: Hold, thread:
         }
     }
     let collector = follower.collector();
-    let copies = gone.iter().map(|&key| (key, collector.copy(key, thread)));
-    collector.enter_held(copies.collect(), hold, Reason::Unload, Taken::Held);
+    let copies = collector.copy_these(gone.clone(), thread);
+    collector.enter_held(copies, hold, Reason::Unload, Taken::Held);
     collector.unload(gone, Reason::Unload);
 }
 

@@ -385,6 +385,9 @@ impl Tracer {
         (self.group(pid)).note_last_position(thread, ptrace::registers(thread));
         self.retire(thread, pid);
         let group = self.group(pid);
+        if thread.0 == pid && group.has_held_end() && ptrace::is_killed(thread) {
+            return Some((pid, Traced::LeaderKilled(self.stops.hold_end(thread))));
+        }
         if !group.may_hold_end() {
             self.resume(thread, 0);
             return None;

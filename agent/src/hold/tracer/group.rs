@@ -149,6 +149,10 @@ impl Group {
         !self.is_leaving() && !self.end_was_held
     }
 
+    pub(super) fn has_held_end(&self) -> bool {
+        !self.is_leaving() && self.end_was_held
+    }
+
     /// Returns where its threads are, and those that have yet to stop will be.
     pub(super) fn note_end_held(&mut self) -> Arc<Gathering> {
         self.end_was_held = true;

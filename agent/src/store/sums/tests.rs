@@ -51,6 +51,7 @@ fn add_run(folder: &Folder, pid: i32, count: u64) {
                 digest: build.into(),
                 object: None,
                 mapping: None,
+                non_atomic: false,
             },
             raw_version: 10,
             version_word: "10".into(),
