@@ -1,13 +1,15 @@
 //! Copying the stacks of a held process, with all that is needed to unwind them once it is gone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use super::files::{CodeFile, CodeFiles};
-use super::unwind::{self, Stack};
+use super::unwind::{self, Stack, Stuck};
 use crate::counts::LoadKey;
 use crate::format::{Flight, StackFrame};
 use crate::image::HostModules;
-use crate::process::{Address, HostMemory, Memory, Standstill, Thread, budget, shortage};
+use crate::process::{
+    Address, HostMemory, Memory, Registers, Standstill, Thread, budget, shortage,
+};
 
 const MAX_BYTES_A_THREAD: usize = 512 << 10;
 const MAX_BYTES: usize = 8 << 20;
@@ -25,7 +27,14 @@ pub(crate) struct Stacks {
     stacks: Vec<Stack>,
     is_partial: bool,
     /// The modules that the stacks point into, by the address of their first byte.
-    modules: BTreeMap<Address, (LoadKey, Option<CodeFile>)>,
+    modules: BTreeMap<Address, Module>,
+}
+
+struct Module {
+    load: LoadKey,
+    end: Address,
+    /// None if it cannot be opened.
+    file: Option<CodeFile>,
 }
 
 impl Stacks {
@@ -48,16 +57,19 @@ impl Stacks {
         };
         shortage::ignored(|| {
             for registers in standstill.threads {
-                let bytes = read_stack(thread, registers.stack, room.min(MAX_BYTES_A_THREAD));
-                room -= bytes.len();
-                let stack = Stack { registers, bytes };
-                let words = stack.words().chain([registers.instruction]);
+                let stack = read_stack(thread, registers, room.min(MAX_BYTES_A_THREAD));
+                room -= stack.bytes.len();
+                let words = stack.words_from(registers);
                 for (module, address) in words.filter_map(|it| Some((host.at(it)?, it))) {
                     if module.file.has_code_at(address.linked(module.key.bias)) {
                         (copied
                             .modules
                             .entry(module.address_of(module.file.span.address)))
-                        .or_insert_with(|| (module.key, files.open(module, thread)));
+                        .or_insert_with(|| Module {
+                            load: module.key,
+                            end: module.address_of(module.file.span.end()),
+                            file: files.open(module, thread),
+                        });
                     }
                 }
                 copied.stacks.push(stack);
@@ -70,16 +82,32 @@ impl Stacks {
         self.moment
     }
 
+    fn module_at(&self, address: Address) -> Option<&Module> {
+        let (_, module) = self.modules.range(..=address).next_back()?;
+        (address < module.end).then_some(module)
+    }
+
     /// What was in flight in each of `loads`, and its file if anything was.
     pub(crate) fn unwind(&self, loads: &[LoadKey]) -> Vec<(LoadKey, Flight, Option<CodeFile>)> {
-        let module_at = |address: Address| {
-            let (_, (key, file)) = self.modules.range(..=address).next_back()?;
-            Some((*key, file.as_ref()?))
+        let module_at = |address| {
+            let module = self.module_at(address)?;
+            Some((module.load, module.file.as_ref()?))
         };
-        let (mut frames, mut is_partial) = (Vec::new(), self.is_partial);
+        let (mut frames, mut is_partial, mut doubted) =
+            (Vec::new(), self.is_partial, HashSet::new());
         for stack in &self.stacks {
-            is_partial |=
-                shortage::ignored(|| unwind::walk(stack, module_at, &mut frames)).is_none();
+            match shortage::ignored(|| unwind::walk(stack, module_at, &mut frames)) {
+                Ok(()) => {}
+                // A module that the rest has no address in has no frame there.
+                Err(Stuck::At(frame)) if stack.is_whole => {
+                    doubted.extend(
+                        stack
+                            .words_from(frame)
+                            .filter_map(|it| Some(self.module_at(it)?.load)),
+                    );
+                }
+                Err(_) => is_partial = true,
+            }
         }
         let is_birth = self.moment == Moment::Birth;
         let flight_of = |&load: &LoadKey| {
@@ -91,6 +119,7 @@ impl Stacks {
                 stopped: (!is_birth).into(),
                 source: Default::default(),
             });
+            let is_partial = is_partial || doubted.contains(&load);
             let mut flight = Flight::default();
             flight.add(&Flight {
                 frames: own.collect(),
@@ -98,16 +127,16 @@ impl Stacks {
                 unseen_end: is_partial && !is_birth,
             });
             let module =
-                (self.modules.values()).find(|it| it.0 == load && !flight.frames.is_empty());
-            (load, flight, module.and_then(|it| it.1.clone()))
+                (self.modules.values()).find(|it| it.load == load && !flight.frames.is_empty());
+            (load, flight, module.and_then(|it| it.file.clone()))
         };
         loads.iter().map(flight_of).collect()
     }
 }
 
-/// From `start` up to the first page that cannot be read. Most stacks end within a few pages.
-fn read_stack(thread: Thread, start: Address, most: usize) -> Vec<u8> {
-    let mut bytes = Vec::new();
+/// From the stack pointer up to the first page that cannot be read. Most stacks end within a few pages.
+fn read_stack(thread: Thread, registers: Registers, most: usize) -> Stack {
+    let (start, mut bytes, mut is_whole) = (registers.stack, Vec::new(), false);
     let (mut step, mut has_failed) = (PAGE - start.get() as usize % PAGE, false);
     while bytes.len() + step <= most {
         let done = bytes.len();
@@ -115,6 +144,8 @@ fn read_stack(thread: Thread, start: Address, most: usize) -> Vec<u8> {
         if (HostMemory(thread).read(start + done as u64, &mut bytes[done..])).is_err() {
             bytes.truncate(done);
             if step <= PAGE {
+                // A stack that has overflowed starts in its guard page.
+                is_whole = done != 0;
                 break;
             }
             has_failed = true;
@@ -124,5 +155,9 @@ fn read_stack(thread: Thread, start: Address, most: usize) -> Vec<u8> {
             false => bytes.len().next_multiple_of(PAGE).min(LONGEST_READ),
         };
     }
-    bytes
+    Stack {
+        registers,
+        bytes,
+        is_whole,
+    }
 }

@@ -20,6 +20,8 @@ pub(super) struct Stack {
     pub(super) registers: Registers,
     /// From the stack pointer upwards.
     pub(super) bytes: Vec<u8>,
+    /// They reach to memory that cannot be read.
+    pub(super) is_whole: bool,
 }
 
 pub(super) struct Frame {
@@ -29,6 +31,15 @@ pub(super) struct Frame {
     pub(super) is_interrupted: bool,
 }
 
+/// Why a stack may have more frames than were found.
+#[derive(Clone, Copy)]
+pub(super) enum Stuck {
+    /// Nothing describes this frame, as in the vDSO or in generated code.
+    At(Registers),
+    /// They go on elsewhere, as after a handler with a stack of its own.
+    OffTheCopy,
+}
+
 enum Caller {
     At(Registers),
     /// The frame is where its thread began.
@@ -36,9 +47,11 @@ enum Caller {
 }
 
 impl Stack {
-    pub(super) fn words(&self) -> impl Iterator<Item = Address> {
-        let words = self.bytes.as_chunks().0.iter();
-        words.map(|&word| Address::new(u64::from_le_bytes(word)))
+    /// All that may be the address of `frame`, or of a frame that it was called from.
+    pub(super) fn words_from(&self, frame: Registers) -> impl Iterator<Item = Address> {
+        let rest = (self.bytes).get(frame.stack.offset_from(self.registers.stack) as usize..);
+        let words = rest.unwrap_or_default().as_chunks().0.iter();
+        (words.map(|&word| Address::new(u64::from_le_bytes(word)))).chain([frame.instruction])
     }
 
     fn word_at(&self, address: Address) -> Option<Address> {
@@ -47,21 +60,27 @@ impl Stack {
     }
 }
 
-/// Adds the frames of `stack`, the innermost first. None if they may not be all.
+/// Adds the frames of `stack`, the innermost first.
 pub(super) fn walk<'a>(
     stack: &Stack,
     module_at: impl Fn(Address) -> Option<(LoadKey, &'a CodeFile)>,
     frames: &mut Vec<Frame>,
-) -> Option<()> {
+) -> Result<(), Stuck> {
     let mut context = UnwindContext::new();
     let mut registers = stack.registers;
     loop {
-        let (load, file) = module_at(registers.instruction)?;
+        let stuck = Stuck::At(registers);
+        let (load, file) = module_at(registers.instruction).ok_or(stuck)?;
         let address = registers.instruction.linked(load.bias);
-        let Caller::At(caller) =
-            caller_of(registers, address, stack, file.tables()?, &mut context)?
-        else {
-            return Some(());
+        let caller = caller_of(
+            registers,
+            address,
+            stack,
+            file.tables().ok_or(stuck)?,
+            &mut context,
+        );
+        let Caller::At(caller) = caller.ok_or(stuck)? else {
+            return Ok(());
         };
         frames.push(Frame {
             load,
@@ -69,8 +88,9 @@ pub(super) fn walk<'a>(
             is_interrupted: registers.is_interrupted,
         });
         // Each frame has its return address at the least, so this ends with the copy.
-        (caller.stack >= registers.stack + 8).then_some(())?;
-        stack.word_at(caller.stack)?;
+        if caller.stack < registers.stack + 8 || stack.word_at(caller.stack).is_none() {
+            return Err(Stuck::OffTheCopy);
+        }
         registers = caller;
     }
 }

@@ -26,6 +26,9 @@ __attribute__((noinline)) static void end(const char *how) {
     execl("/bin/false", "false", NULL);
   if (!strcmp(how, "wait"))
     puts("up"), fflush(stdout), getchar();
+  if (!strcmp(how, "spin"))
+    for (ualarm(20000, 0);;)
+      total++;
   if (!strcmp(how, "handler"))
     signal(SIGSEGV, on_fault);
   *nowhere = 1;

@@ -13,6 +13,9 @@ use crate::format::{CounterPlace, Flight, SourcePlace, StackFrame, VersionWord};
 /// Regions of the functions that frames are placed in, in all. Later frames give bounds.
 const BUDGET: usize = 1 << 22;
 
+/// Different places of frames. Later ones count as unknown.
+const MAX_PLACES: usize = 1 << 15;
+
 pub(crate) struct Corrector<'a> {
     mapping: &'a Mapping,
     functions: Functions<'a>,
@@ -108,6 +111,9 @@ impl<'a> Corrector<'a> {
 
     fn note(&mut self, frame: &StackFrame, place: &SourcePlace, findings: &mut Findings) {
         if !self.known.contains_key(place) {
+            if self.known.len() == MAX_PLACES {
+                return findings.note_unknown(frame);
+            }
             let found = self.functions.find(place);
             let credit = match found {
                 Match::Placed(index) => self.credit(index, place),

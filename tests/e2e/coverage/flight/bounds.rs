@@ -35,6 +35,23 @@ fn a_snapshot_gives_bounds() {
 }
 
 #[test]
+fn a_signal_between_any_two_instructions_leaves_the_callers_exact() {
+    let program = build(Compiler::Clang22, "ends.c")
+        .flags(["-g"])
+        .executable();
+    let scratch = Scratch::new();
+    scratch.profdrain_run([program]).arg("spin").finish();
+    let callers = marked("ends.c", "void work(").into_keys().next().unwrap();
+    let [reported, truth] = [reported_counts(&scratch, "ends.c"), true_counts("ends.c")]
+        .map(|mut counts| counts.split_off(&callers));
+    assert_eq!(reported, truth);
+    // The signal may also come before the system call that asks for it has returned.
+    let frames = &profile_entry(scratch.out(), "host.")["flight"]["frames"];
+    let is_interrupted = frames[0]["interrupted"] == true;
+    assert_eq!(described(&scratch, "ends.c")["has_bounds"], is_interrupted);
+}
+
+#[test]
 fn a_crash_with_no_line_table_gives_bounds() {
     let scratch = Scratch::new();
     let program = build(Compiler::Clang22, "ends.c").executable();
@@ -108,6 +125,21 @@ fn rust_has_its_lines_in_flight_and_gives_bounds() {
     );
     let counts = lines_of(&lcov(&scratch), "host", "exits.rs");
     assert!(counts.values().all(|&count| count <= 3), "{counts:?}");
+}
+
+#[test]
+fn device_counts_are_bounds_only_if_a_kernel_may_have_been_running() {
+    let build = Build::new(Compiler::Clang22, "life/classify_then.hip").coverage();
+    let program = build.link("-lpthread").executable();
+    for (ending, has_bounds) in [("return", false), ("SIGKILL", true)] {
+        let scratch = Scratch::new();
+        let mut run = scratch.profdrain_run(scratch.on_gpu(&program));
+        run.env("ENDING", ending).finish();
+        let summary = |target| report(&scratch).args(["--target", target]).succeed().stdout;
+        for summary in ["host", "device"].map(summary) {
+            assert_eq!(summary.contains(SAYS_BOUNDS), has_bounds, "{summary}");
+        }
+    }
 }
 
 #[test]

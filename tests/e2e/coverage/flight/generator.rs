@@ -155,8 +155,8 @@ impl Program {
         // The count of this line is that of the body, which reaches into it.
         self.plain("} while (test(@));");
         self.decided.push(self.lines.len());
-        // clang 14 maps the start of this line to zero if the body ends with `continue`.
-        self.plain("cell++;");
+        // clang 14 maps the gaps after such a loop to zero, until another statement has a jump.
+        self.plain("if (cell < 0) return 0;");
     }
 
     fn switch(&mut self, nesting: Nesting) {
