@@ -26,7 +26,7 @@ use tracing::{Level, error};
 use self::options::Global;
 use crate::logging;
 use crate::process::budget;
-use crate::sys::heap;
+use crate::sys::{backtraces, heap};
 
 /// Writes LLVM profiles (.profraw) for running CPU and HIP processes, from outside.
 #[derive(Parser)]
@@ -58,7 +58,7 @@ enum Command {
     Inspect(inspect::Args),
     Doctor(doctor::Args),
     Top(top::Args),
-    Report(report::Args),
+    Report(Box<report::Args>),
     Symbolize(symbolize::Args),
     #[command(hide = true)]
     Generate(generate::Args),
@@ -84,7 +84,7 @@ impl Command {
             Self::Inspect(args) => inspect::run(args, global),
             Self::Doctor(args) => doctor::run(args, global),
             Self::Top(args) => top::run(args, global),
-            Self::Report(args) => report::run(args, global),
+            Self::Report(args) => report::run(*args, global),
             Self::Symbolize(args) => symbolize::run(args, global),
             Self::Generate(args) => generate::run(args, &Cli::command()),
         }
@@ -106,6 +106,9 @@ pub fn main() -> ExitCode {
     };
     if budget::address_space().is_some() {
         heap::use_one_arena();
+    }
+    if command.holds_targets() {
+        backtraces::turn_off();
     }
     let _log = logging::start(level, command.holds_targets());
     command.run(&global).unwrap_or_else(|cause| {

@@ -11,11 +11,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 
 use self::narrow::narrow;
-use self::parse::{ChangedFile, parse};
+use self::parse::{ChangedFile, Diff, parse};
 use super::line_set::LineSet;
 use super::notes::Notes;
 use super::source_text::{lines_of, read_source};
 use crate::coverage::Coverage;
+use crate::table::counted;
 use crate::text::Text;
 
 const MAX_BYTES: u64 = 256 << 20;
@@ -23,7 +24,7 @@ const MAX_BYTES: u64 = 256 << 20;
 pub(super) struct Patch {
     /// Where its paths start.
     root: PathBuf,
-    files: Vec<ChangedFile>,
+    diff: Diff,
 }
 
 /// The changed lines of each file, by its path in the coverage.
@@ -44,7 +45,7 @@ impl Patch {
         let top = (here.ancestors()).find(|it| diff.is_from_git && it.join(".git").exists());
         Ok(Self {
             root: resolved(&here.join(root.or(top).unwrap_or(&here))),
-            files: diff.files,
+            diff,
         })
     }
 
@@ -54,18 +55,21 @@ impl Patch {
         sources: impl Iterator<Item = &'a Path>,
         notes: &mut Notes,
     ) -> anyhow::Result<ChangedLines> {
+        if self.diff.is_empty {
+            notes.remark("the patch is empty; did the command that made it fail?");
+        }
         let mut spellings = HashMap::<_, HashSet<_>>::new();
         for path in sources {
             spellings.entry(resolved(path)).or_default().insert(path);
         }
         let advice = "say where the patch's paths start with --patch-root DIR, or where the \
                       sources are now with --path-equivalence FROM,TO";
-        let mut changed = HashMap::new();
+        let (mut changed, mut absent) = (HashMap::new(), Vec::new());
         let mut by_name = HashMap::<_, Vec<_>>::new();
         for path in spellings.keys() {
             by_name.entry(path.file_name()).or_default().push(path);
         }
-        for file in &self.files {
+        for file in &self.diff.files {
             let places = || file.names.iter().map(|it| resolved(&self.root.join(it)));
             let Some(place) = places().find(|it| spellings.contains_key(it) || it.exists()) else {
                 let mut namesakes = by_name
@@ -80,6 +84,7 @@ impl Patch {
                         Text::of(other)
                     );
                 }
+                absent.push(&file.names[0]);
                 continue;
             };
             let lines: LineSet = file.added.iter().map(|it| (it.0, it.0)).collect();
@@ -95,6 +100,14 @@ impl Patch {
             "no source file of the coverage is in {}; {advice}",
             Text::of(&self.root)
         );
+        if let Some(first) = absent.first() {
+            notes.remark(format!(
+                "left out {} of the patch, such as {}, that neither the coverage nor {} has",
+                counted(absent.len(), "file", "files"),
+                Text::of(first),
+                Text::of(&self.root)
+            ));
+        }
         Ok(ChangedLines(changed))
     }
 }

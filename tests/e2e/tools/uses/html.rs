@@ -7,7 +7,7 @@ use profdrain_tests::{Browser, Build, Need, Scratch, Start, gpu_arch, require};
 use serde_json::json;
 
 use super::{SUMS, compile, profdrain, project, run, write};
-use crate::tools::{classify, collected_on_gpu};
+use crate::tools::{classify, collected_on_gpu, words};
 
 const NAMES: &str = "#tree li .row > :first-child";
 
@@ -124,7 +124,10 @@ fn the_keys_reach_the_tree_the_gaps_and_a_lines_tests() {
     }
     browser.press("ArrowDown");
     browser.load(|it| it.press("Enter"));
-    for (key, line) in [("n", "4"), ("n", "11"), ("n", "13"), ("p", "11")] {
+    browser.evaluate("location.hash = 'L8'");
+    browser.press("n");
+    assert_eq!(focused(&mut browser), "11");
+    for (key, line) in [("p", "4"), ("n", "11"), ("n", "13"), ("p", "11")] {
         browser.press(key);
         assert_eq!(focused(&mut browser), line);
     }
@@ -201,17 +204,48 @@ fn a_folder_of_ten_thousand_files_is_sorted_and_filtered() {
     compile(&scratch, "many", &["main.c"]);
     run(&scratch, "", "./many");
     let mut browser = browse(&scratch, "");
-    let count = "document.querySelectorAll('#tree li:not([hidden])').length";
-    assert_eq!(browser.evaluate(count), 10_001);
-    browser.press("Tab Tab Tab Enter Enter");
-    let first = "[...document.querySelectorAll('#tree li')].slice(0, 3).map(it => it.dataset.path)";
+    let names = browser.texts(NAMES);
     assert_eq!(
-        browser.evaluate(first),
-        json!(["7777.h", "main.c", "0000.h"])
+        names,
+        Vec::from_iter((0..200).map(|it| format!("{it:04}.h")))
     );
+    assert_eq!(browser.texts(".more"), ["Show more of the other 9,801"]);
+    browser.press("Tab Tab Tab Enter Enter");
+    assert_eq!(browser.texts(NAMES)[..3], ["7777.h", "main.c", "0000.h"]);
+    browser.evaluate("document.querySelector('.more').focus()");
+    browser.press("Enter");
+    assert_eq!(focused(&mut browser), "0198.h");
+    assert_eq!(browser.texts(NAMES).len(), 400);
     open_file(&mut browser, "9999");
     assert_eq!(
         browser.texts("#L1 .count, #L1 code"),
         ["0", "int f9999(void) { return 0; }"]
     );
+}
+
+#[test]
+fn lines_in_flight_are_marked_and_bounds_are_said() {
+    require!(Need::Program("chromium"));
+    let scratch = Scratch::new();
+    let text = "#include <signal.h>\nint main(void) {\n  raise(SIGTERM);\n  return 0;\n}\n";
+    // Only a line table says where a thread was.
+    for (name, lines) in [("placed", "-g"), ("unplaced", "-g0")] {
+        write(&scratch, &format!("{name}.c"), text);
+        compile(&scratch, name, &[&format!("{name}.c"), lines]);
+        scratch.profdrain_run([scratch.join(name)]).finish();
+    }
+    let summary = profdrain(&scratch, "report out").succeed().stdout;
+    assert_eq!(words(&summary, "unplaced.c")[1], "~");
+    assert_eq!(words(&summary, "In flight").last(), Some(&"placed.c:3"));
+
+    let mut browser = browse(&scratch, "");
+    assert!(browser.texts(".note")[0].contains("only bounds"));
+    assert_eq!(browser.texts("[data-path='placed.c'] .tag"), ["in flight"]);
+    assert_eq!(browser.texts("[data-path='unplaced.c'] .tag"), ["bounds"]);
+    open_file(&mut browser, "placed");
+    assert_eq!(browser.texts("#L3 .tag, #L4 .count"), ["in flight", "0"]);
+    assert_eq!(browser.texts(".tag, .note").len(), 1);
+    browser.load(|it| it.press("u"));
+    open_file(&mut browser, "unplaced");
+    assert!(browser.texts(".tag, .note")[0].contains("only bounds"));
 }
