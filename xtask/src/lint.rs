@@ -34,7 +34,7 @@ pub struct Options {
 
 type Check = (&'static str, fn() -> Result<()>);
 
-const CHECKS: [Check; 10] = [
+const CHECKS: [Check; 11] = [
     ("the agent's structure", structure::check),
     ("rustfmt", || rustfmt(&["--check"])),
     ("clang-format", || clang_format(&["--dry-run", "--Werror"])),

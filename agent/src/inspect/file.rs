@@ -23,7 +23,7 @@ pub(crate) fn of_file(path: &Path, stated: StatedVersion) -> anyhow::Result<Insp
     let mut magic = [0; 8];
     if file.read_exact_at(&mut magic, 0).is_ok() && u64::from_le_bytes(magic) == MAGIC {
         // A raw profile does not say where it ran.
-        let (layout, _) = read_profile(path)?;
+        let (layout, ..) = read_profile(path)?;
         (contents.modules).push(Module::of("unknown", Some(path), Ok(&layout)));
     } else {
         let host = FileCache::new(stated).get(&file).with_context(unreadable)?;

@@ -43,7 +43,7 @@ impl Build {
             (read_profile(&profile.file).inspect_err(|cause| notes.problem(format!("{cause:#}"))))
                 .ok()
         });
-        if let Some((layout, frame)) = first {
+        if let Some((layout, frame, _)) = first {
             build.places = counter_places(&layout, &frame.records);
             build.names = layout.names().into();
             build.counters = layout.counters();

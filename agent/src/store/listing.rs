@@ -11,7 +11,7 @@ use super::Folder;
 use super::folder::FolderError;
 use super::profile_file::decode_own;
 use crate::format::profraw::{HEADER_BYTES, Outline};
-use crate::format::{Frame, Layout, Manifest, Name, ProfileEntry, VersionWord, profraw};
+use crate::format::{Counts, Frame, Layout, Manifest, Name, ProfileEntry, VersionWord, profraw};
 use crate::table::counted;
 use crate::text::Text;
 
@@ -177,11 +177,9 @@ pub(crate) fn read_outline(file: &File) -> io::Result<Option<Outline>> {
     Ok(Outline::parse(&start))
 }
 
-pub(crate) fn read_profile(file: &Path) -> anyhow::Result<(Layout, Frame)> {
+pub(crate) fn read_profile(file: &Path) -> anyhow::Result<(Layout, Frame, Counts)> {
     let context = || format!("cannot read {}", Text::of(file));
     ensure!(file.is_file(), "{}: it is not a regular file", context());
     let bytes = std::fs::read(file).with_context(context)?;
-    let (layout, frame, _) = (profraw::decode_file(&bytes).context("it is damaged or cut short"))
-        .with_context(context)?;
-    Ok((layout, frame))
+    (profraw::decode_file(&bytes).context("it is damaged or cut short")).with_context(context)
 }

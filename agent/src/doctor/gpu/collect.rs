@@ -140,7 +140,7 @@ fn read(folder: &Path, agent: &mut Child) -> anyhow::Result<Collected> {
     let Some(profile) = profiles.find(|profile| profile.module.target != HOST) else {
         bail!("there is no profile of the kernel: {}", warnings.join("; "));
     };
-    let (layout, counts) = read_profile(&folder.join(&profile.file))?;
+    let (layout, _, counts) = read_profile(&folder.join(&profile.file))?;
     Ok(Collected {
         counts: counts.counter_values(&layout).collect(),
         may_lag: profile.may_lag,

@@ -386,7 +386,9 @@ impl Tracer {
         self.retire(thread, pid);
         let group = self.group(pid);
         if thread.0 == pid && group.has_held_end() && ptrace::is_killed(thread) {
-            return Some((pid, Traced::LeaderKilled(self.stops.hold_end(thread))));
+            // The hold that came first has the threads' positions.
+            let hold = self.stops.hold_end(thread, Default::default());
+            return Some((pid, Traced::LeaderKilled(hold)));
         }
         if !group.may_hold_end() {
             self.resume(thread, 0);
