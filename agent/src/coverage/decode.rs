@@ -32,7 +32,7 @@ struct Decoder<'a> {
 }
 
 /// `unit_files` are the files of its translation unit. None if the function has no source.
-pub(super) fn function(
+pub(super) fn decode_function(
     id: FunctionId,
     bytes: &[u8],
     unit_files: &[u32],

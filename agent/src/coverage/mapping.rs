@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use indexmap::{IndexMap, IndexSet};
 use miniz_oxide::inflate::decompress_to_vec_zlib_with_limit;
 
-use super::decode;
+use super::decode::decode_function;
 use super::function::{Function, FunctionId};
 use super::input::{Budget, Input, MappingError};
 use crate::format::profraw::{each_name, name_hash};
@@ -155,7 +155,7 @@ fn read_functions(
         input.skip_padding(section);
         let files = (units.get(&unit)).ok_or(MappingError::Damaged("a function has no unit"))?;
         let id = FunctionId { name_hash, hash };
-        if let Some(function) = decode::function(id, bytes, files, budget)? {
+        if let Some(function) = decode_function(id, bytes, files, budget)? {
             (functions.entry((id, function.is_placeholder()))).or_insert(function);
         }
     }

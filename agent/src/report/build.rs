@@ -103,7 +103,7 @@ fn find_mapping(module: &Module, given: &[PathBuf], notes: &mut Notes) -> Option
             notes.remark(format!(
                 "ignored the stored mapping of {}: {cause}",
                 module.name()
-            ))
+            ));
         };
         packed.unpack().inspect_err(note).ok()
     });

@@ -206,7 +206,7 @@ impl Leeway {
 fn assert_same(ours: &Facts, theirs: &Facts, context: &str) {
     let files = |facts: &Facts| facts.keys().cloned().collect::<Vec<_>>();
     assert_eq!(files(ours), files(theirs), "{context}");
-    for (file, own) in ours.iter().filter(|(file, own)| **own != theirs[*file]) {
+    if let Some((file, own)) = ours.iter().find(|(file, own)| **own != theirs[*file]) {
         let mut surplus = BTreeMap::<_, i32>::new();
         for (facts, step) in [(own, 1), (&theirs[file], -1)] {
             (facts.iter()).for_each(|fact| *surplus.entry(fact).or_default() += step);

@@ -17,6 +17,6 @@ int main(void) {
     prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
     await_line(); // runs 1
   }
-  wait(0);    // runs 2
-  return 0;   // runs 2
+  wait(0);  // runs 2
+  return 0; // runs 2
 }

@@ -113,7 +113,7 @@ pub fn violations(sources: &Sources, layers: &Layers) -> Vec<String> {
 fn is_pure(path: &Path, allowed: &[&str]) -> bool {
     let text = path.join("::");
     let is_module = path[0].starts_with(char::is_lowercase)
-        && !["i64", "u32", "u64", "usize"].contains(&&*path[0]);
+        && !["i64", "i128", "u32", "u64", "u128", "usize"].contains(&&*path[0]);
     !CLOCKS.contains(&&*path[path.len() - 1])
         && (!is_module || allowed.iter().any(|it| text.starts_with(it)))
 }

@@ -65,7 +65,10 @@ async fn a_hold_whose_time_is_up_lets_go_and_tells_its_owner() {
 #[tokio::test(start_paused = true)]
 async fn a_process_at_its_end_waits_longer_than_the_living_but_not_for_ever() {
     let mut stops = Stops::new(TIMEOUT);
-    let (end, _living) = (stops.hold_end(FIRST), stops.hold(SECOND, 0));
+    let (end, _living) = (
+        stops.hold_end(FIRST, Default::default()),
+        stops.hold(SECOND, 0),
+    );
     assert_eq!(stops.next_deadline(), Some(Instant::now() + TIMEOUT));
     advance(TIMEOUT).await;
     assert_eq!(resumed(&mut stops), [(SECOND, 0)]);
