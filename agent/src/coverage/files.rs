@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use super::branches::{Branch, branches};
 use super::correction::Marks;
 use super::instance::Instance;
+use super::line_sum::LineSum;
 use super::lines::{LineRun, line_runs};
 use super::region::Span;
 use super::segments::{Segment, segments};
@@ -66,16 +67,19 @@ impl Coverage {
 }
 
 impl FileCoverage {
-    /// `instances` are those that have any region in the file with this index.
-    pub(super) fn new(path: PathBuf, file: usize, instances: &[&Instance]) -> Self {
-        let (mut regions, mut functions) = (Vec::new(), Vec::new());
+    /// `instances` are those that have any region in the file with this index. It has a `sum` if
+    /// they are of several builds.
+    pub(super) fn new(
+        path: PathBuf,
+        file: usize,
+        instances: &[&Instance],
+        sum: Option<&LineSum>,
+    ) -> Self {
+        let mut functions = Vec::new();
         let mut templates = BTreeMap::<_, Summary>::new();
         let mut marks = Marks::default();
         for instance in instances {
             marks.has_bounds |= instance.marks.has_bounds;
-            for (own, _) in (0..).zip(&instance.files).filter(|it| *it.1 == file) {
-                regions.extend(instance.counted_in(own));
-            }
             let Some(start) = instance.start().filter(|_| instance.main_file() == file) else {
                 continue;
             };
@@ -93,17 +97,16 @@ impl FileCoverage {
                 summary,
             });
         }
-        let mut segments = segments(marks.split(regions));
-        if instances.iter().all(|it| it.has_byte_counters) {
-            for count in segments.iter_mut().filter_map(|it| it.count.as_mut()) {
-                *count = 1.min(*count);
-            }
+        let (segments, mut runs) = sweep(file, instances);
+        if let Some(sum) = sum {
+            let mut unemitted = instances.to_vec();
+            unemitted.retain(|it| it.function().is_placeholder());
+            runs = sum.finish(&sweep(file, &unemitted).1, most_of(instances));
         }
-        let raw_version = instances.iter().map(|it| it.raw_version).max();
         Self {
             path,
             summary: (templates.into_values()).fold(Summary::default(), Summary::plus),
-            runs: line_runs(&segments, raw_version.unwrap_or(0)),
+            runs,
             branches: branches(file, instances),
             segments,
             functions,
@@ -119,9 +122,44 @@ impl FileCoverage {
 
     /// None if the line has no code.
     pub(crate) fn count_of(&self, line: u32) -> Option<u64> {
-        let run = self
-            .runs
-            .get(self.runs.partition_point(|it| it.last < line))?;
-        (run.first <= line).then_some(run.count)
+        LineRun::count_in(&self.runs, line)
+    }
+}
+
+/// The counts within lines and of lines, as if `instances` were all of one build.
+fn sweep(file: usize, instances: &[&Instance]) -> (Vec<Segment>, Vec<LineRun>) {
+    let (mut regions, mut marks) = (Vec::new(), Marks::default());
+    for instance in instances {
+        for (own, _) in (0..).zip(&instance.files).filter(|it| *it.1 == file) {
+            regions.extend(instance.counted_in(own));
+        }
+        if instance.main_file() == file {
+            marks.add(&instance.marks);
+        }
+    }
+    let (mut segments, most) = (segments(marks.split(regions)), most_of(instances));
+    for count in segments.iter_mut().filter_map(|it| it.count.as_mut()) {
+        *count = most.min(*count);
+    }
+    let raw_version = instances.iter().map(|it| it.raw_version).max();
+    let runs = line_runs(&segments, raw_version.unwrap_or(0));
+    (segments, runs)
+}
+
+fn most_of(instances: &[&Instance]) -> u64 {
+    match instances.iter().all(|it| it.has_byte_counters) {
+        true => 1,
+        false => u64::MAX,
+    }
+}
+
+/// `instances` are all that one build has in the file with this index.
+pub(super) fn add_lines(sum: &mut LineSum, file: usize, instances: &[&Instance]) {
+    let (_, all) = sweep(file, instances);
+    let mut emitted = instances.to_vec();
+    emitted.retain(|it| !it.function().is_placeholder());
+    match emitted.len() == instances.len() {
+        true => sum.add(&all, &all),
+        false => sum.add(&all, &sweep(file, &emitted).1),
     }
 }

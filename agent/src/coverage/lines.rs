@@ -14,17 +14,29 @@ impl LineRun {
     pub(crate) fn lines(self) -> u64 {
         u64::from(self.last - self.first) + 1
     }
+
+    /// None if the line has no code.
+    pub(super) fn count_in(runs: &[Self], line: u32) -> Option<u64> {
+        let run = runs.get(runs.partition_point(|it| it.last < line))?;
+        (run.first <= line).then_some(run.count)
+    }
+
+    pub(super) fn append_to(self, runs: &mut Vec<Self>) {
+        match runs.last_mut() {
+            _ if self.first > self.last => {}
+            Some(run) if run.last + 1 == self.first && run.count == self.count => {
+                run.last = self.last;
+            }
+            _ => runs.push(self),
+        }
+    }
 }
 
 /// The lines that have code. A line's count is the largest among the segment that reaches into it
 /// and the regions that start on it.
 pub(super) fn line_runs(segments: &[Segment], raw_version: u32) -> Vec<LineRun> {
     let mut runs: Vec<LineRun> = Vec::new();
-    let mut add = |first, last, count| match runs.last_mut() {
-        _ if first > last => {}
-        Some(run) if run.last + 1 == first && run.count == count => run.last = last,
-        _ => runs.push(LineRun { first, last, count }),
-    };
+    let mut add = |first, last, count| LineRun { first, last, count }.append_to(&mut runs);
     let mut previous: Option<&Segment> = None;
     for on_line in segments.chunk_by(|one, next| one.start.line == next.start.line) {
         let line = on_line[0].start.line;

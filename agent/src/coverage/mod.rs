@@ -13,6 +13,7 @@ mod flight;
 mod function;
 mod input;
 mod instance;
+mod line_sum;
 mod lines;
 mod mapping;
 mod region;

@@ -8,10 +8,11 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 
 use super::correction::{Corrections, Marks};
-use super::files::{Coverage, FileCoverage};
+use super::files::{Coverage, FileCoverage, add_lines};
 use super::function::{Function, FunctionId, RegionCounts};
 use super::input::Budget;
 use super::instance::Instance;
+use super::line_sum::LineSum;
 use super::mapping::Mapping;
 use crate::format::{CounterPlace, VersionWord};
 
@@ -36,6 +37,10 @@ pub(crate) struct Tally {
     instances: Vec<Instance>,
     /// By the hash of the name and the main file.
     namesakes: HashMap<(u64, usize), Vec<usize>>,
+    /// For each file, the instances that have any region in it.
+    by_file: Vec<Vec<usize>>,
+    /// Of the files that several builds have.
+    sums: HashMap<usize, LineSum>,
 }
 
 impl Tally {
@@ -56,7 +61,7 @@ impl Tally {
         let named: HashSet<_> = places.keys().map(|it| it.0).collect();
         let mut budget = Budget(READS_A_COUNTER * (build.counters.len() + 8 * build.bitmap.len()));
         let mut misfits = Vec::new();
-        let mut fitted = HashSet::new();
+        let (mut fitted, mut instances) = (HashSet::new(), Vec::new());
         for (index, function) in build.mapping.functions.iter().enumerate() {
             let FunctionId { name_hash, hash } = function.id;
             let own = match function.is_placeholder() {
@@ -68,13 +73,49 @@ impl Tally {
             match instance {
                 Some(instance) => {
                     fitted.extend((!function.is_placeholder()).then_some(function.id.name_hash));
-                    self.insert(instance);
+                    instances.push(instance);
                 }
                 None => misfits.push(function),
             }
         }
+        self.by_file.resize(self.files.len(), Vec::new());
+        self.add_to_shared_files(&instances);
+        instances.into_iter().for_each(|it| self.insert(it));
         misfits.retain(|it| !fitted.contains(&it.id.name_hash));
         misfits
+    }
+
+    /// Adds one build's lines to the files that an earlier build has too.
+    fn add_to_shared_files(&mut self, instances: &[Instance]) {
+        let key = |it: &Instance| (it.function().id.name_hash, it.main_file());
+        let emitted = instances
+            .iter()
+            .filter(|it| !it.function().is_placeholder());
+        let emitted: HashSet<_> = emitted.map(key).collect();
+        let is_replaced =
+            |it: &Instance| it.function().is_placeholder() && emitted.contains(&key(it));
+        let mut shared = HashMap::<_, Vec<_>>::new();
+        for instance in instances.iter().filter(|it| !is_replaced(it)) {
+            for &file in BTreeSet::from_iter(&instance.files) {
+                if !self.by_file[file].is_empty() {
+                    shared.entry(file).or_default().push(instance);
+                }
+            }
+        }
+        for (file, own) in shared {
+            let mut sum = self.sums.remove(&file).unwrap_or_else(|| {
+                let mut sum = LineSum::default();
+                add_lines(&mut sum, file, &self.instances_in(file));
+                sum
+            });
+            add_lines(&mut sum, file, &own);
+            self.sums.insert(file, sum);
+        }
+    }
+
+    fn instances_in(&self, file: usize) -> Vec<&Instance> {
+        let all = self.by_file[file].iter().map(|&it| &self.instances[it]);
+        all.filter(|it| !self.is_replaced(it)).collect()
     }
 
     fn insert(&mut self, new: Instance) {
@@ -88,6 +129,9 @@ impl Tally {
             Some(index) => self.instances[index].add(new),
             None => {
                 namesakes.push(self.instances.len());
+                for &file in BTreeSet::from_iter(&new.files) {
+                    self.by_file[file].push(self.instances.len());
+                }
                 self.instances.push(new);
             }
         }
@@ -95,15 +139,11 @@ impl Tally {
 
     /// The coverage of the files that `is_wanted` accepts.
     pub(crate) fn finish(self, is_wanted: impl Fn(&Path) -> bool) -> Coverage {
-        let mut by_file = vec![Vec::<&Instance>::new(); self.files.len()];
-        for instance in self.instances.iter().filter(|it| !self.is_replaced(it)) {
-            for &file in BTreeSet::from_iter(&instance.files) {
-                by_file[file].push(instance);
-            }
-        }
-        let files = (self.files.iter().zip(by_file).enumerate())
-            .filter(|(_, (path, instances))| !instances.is_empty() && is_wanted(path))
-            .map(|(file, (path, instances))| FileCoverage::new(path.clone(), file, &instances));
+        let wanted = self.files.iter().enumerate().filter(|it| is_wanted(it.1));
+        let files = wanted.filter_map(|(file, path)| {
+            let (instances, sum) = (self.instances_in(file), self.sums.get(&file));
+            (!instances.is_empty()).then(|| FileCoverage::new(path.clone(), file, &instances, sum))
+        });
         Coverage::of(files.collect())
     }
 

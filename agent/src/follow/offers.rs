@@ -71,6 +71,7 @@ impl Offers {
             let offer = Offer {
                 name: key.name.clone(),
                 path: module.mapping.path.clone(),
+                inode: module.mapping.file.inode,
                 file: None,
                 files: context.files().clone(),
             };

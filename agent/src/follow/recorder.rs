@@ -105,7 +105,8 @@ impl Recorder {
         match &module.file.layout {
             Some(Ok(layout)) => {
                 let entry = module.entry();
-                let name = self.profiles.name_for(&entry, module.file_name());
+                let is_exact = module.file.mapping.as_ref().is_some_and(|it| it.is_exact);
+                let name = self.profiles.name_for(&entry, module.file_name(), is_exact);
                 self.events.module_loaded(&entry);
                 (self.profiles).add_load(&name, entry, module.key, layout.clone());
             }
@@ -125,7 +126,7 @@ impl Recorder {
         }
         let label = path.as_ref().and_then(|path| path.file_name());
         let label = label.map_or(b"memory".as_slice(), |name| name.as_bytes());
-        let name = self.profiles.name_for(&entry, label);
+        let name = self.profiles.name_for(&entry, label, false);
         self.events.module_loaded(&entry);
         let is_first = self.profiles.add_load(&name, entry, key, layout);
         (self.profiles).save_code_object(&name, is_first, listed.object.file);

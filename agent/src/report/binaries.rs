@@ -20,6 +20,8 @@ use crate::process::{CodeObjectUri, open_regular};
 pub(super) struct Binary {
     pub(super) path: PathBuf,
     pub(super) mapping: ModuleMapping,
+    /// The name of its mapping, where a digest alone could be another source's.
+    exact_key: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -30,6 +32,10 @@ pub(super) enum BinaryError {
     Changed(String),
     #[error("cannot open {0}: {1}; give the build that ran with --object FILE")]
     Missing(String, io::Error),
+    #[error(
+        "{0} has no build id, and several files of --object have its code with other lines; report each program from a folder of its own, or link with -Wl,--build-id"
+    )]
+    Ambiguous(String),
 }
 
 /// Looks at the saved copies, where the module was loaded from, and `given`. A stripped file is
@@ -39,17 +45,33 @@ pub(super) fn find(module: &Module, given: &[PathBuf]) -> Result<Binary, BinaryE
     let copies = (module.copies.iter()).filter(|copy| !is_outdated(copy, &loaded_from));
     let own: IndexSet<_> = copies.chain(loaded_from.iter().map(|it| &it.0)).collect();
     let mut failure = BinaryError::Missing(module.name(), io::ErrorKind::NotFound.into());
-    let mut stripped = None;
+    let (mut stripped, mut look_alike) = (None, None::<Binary>);
+    let is_it = |binary: &Binary, path| match (&binary.exact_key, &module.entry.mapping) {
+        (None, _) => true,
+        (Some(found), Some(recorded)) => found == recorded,
+        (Some(_), None) => own.contains(path),
+    };
+    let mut is_ambiguous = false;
     for path in own.iter().copied().chain(given) {
         match check(module, path) {
-            Ok(Some(binary)) if module.is_described_by(&binary.mapping) => return Ok(binary),
-            Ok(Some(binary)) => stripped = Some(binary),
+            Ok(Some(binary)) if !module.is_described_by(&binary.mapping) => stripped = Some(binary),
+            Ok(Some(binary)) if is_it(&binary, path) => return Ok(binary),
+            // What ran may have been stripped, and then its key tells nothing.
+            Ok(Some(binary)) if given.contains(path) => {
+                is_ambiguous |= look_alike
+                    .as_ref()
+                    .is_some_and(|it| it.exact_key != binary.exact_key);
+                look_alike = Some(binary);
+            }
             _ if !own.contains(path) => {}
-            Ok(None) => failure = BinaryError::Changed(module.name()),
+            Ok(_) => failure = BinaryError::Changed(module.name()),
             Err(cause) => failure = BinaryError::Missing(module.name(), cause),
         }
     }
-    stripped.ok_or(failure)
+    match is_ambiguous {
+        true => Err(BinaryError::Ambiguous(module.name())),
+        false => look_alike.or(stripped).ok_or(failure),
+    }
 }
 
 /// What the folder should have had as `name`, if the file that it comes from is still to be found.
@@ -64,13 +86,17 @@ pub(super) fn is_rebuilt(module: &Module) -> bool {
     let is_same = |(path, _): &(PathBuf, u64)| {
         let found = as_host_module(module, &open_regular(path).ok()?);
         let has_same_lines = |file: Arc<HostFile>| {
-            let exact = file.mapping.as_ref().filter(|key| key.is_exact);
-            exact.is_none_or(|key| module.entry.mapping == Some(key.name.to_string()))
+            exact_key(&file).is_none_or(|key| module.entry.mapping == Some(key))
         };
         Some(found.ok()?.is_some_and(has_same_lines))
     };
     module.entry.target == HOST
         && loaded_from(module).iter().filter_map(is_same).max() == Some(false)
+}
+
+fn exact_key(file: &HostFile) -> Option<String> {
+    let exact = file.mapping.as_ref().filter(|key| key.is_exact);
+    exact.map(|key| key.name.to_string())
 }
 
 /// The files, each with the module's offset in it.
@@ -104,9 +130,10 @@ fn is_outdated(copy: &Path, loaded_from: &IndexSet<(PathBuf, u64)>) -> bool {
 
 fn check(module: &Module, path: &Path) -> io::Result<Option<Binary>> {
     let file = open_regular(path)?;
-    let mut mapping = None;
+    let (mut mapping, mut key) = (None, None);
     if module.entry.target == HOST {
         let found = as_host_module(module, &file)?;
+        key = found.as_deref().and_then(exact_key);
         let layout = found
             .as_ref()
             .and_then(|it| it.layout.as_ref()?.as_ref().ok());
@@ -125,7 +152,11 @@ fn check(module: &Module, path: &Path) -> io::Result<Option<Binary>> {
     }
     let path = path::absolute(path)?;
     let mapping = mapping.transpose().map_err(io::Error::other)?;
-    Ok(mapping.map(|mapping| Binary { path, mapping }))
+    Ok(mapping.map(|mapping| Binary {
+        path,
+        mapping,
+        exact_key: key,
+    }))
 }
 
 fn as_host_module(module: &Module, file: &File) -> io::Result<Option<Arc<HostFile>>> {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::binaries;
+use super::binaries::{self, BinaryError};
 use super::inputs::{Module, Profile};
 use super::notes::Notes;
 use super::sum::Sum;
@@ -59,12 +59,18 @@ impl Build {
         if (module.is_correlated || !module.version.is_ir_level())
             && let Some(found) = find_mapping(module, given, notes)
         {
-            build.take(module, found, notes);
+            build.take(module, found, given, notes);
         }
         build
     }
 
-    fn take(&mut self, module: &Module, found: ModuleMapping, notes: &mut Notes) {
+    fn take(
+        &mut self,
+        module: &Module,
+        found: ModuleMapping,
+        given: &[PathBuf],
+        notes: &mut Notes,
+    ) {
         let (name, has_regions) = (&self.name, found.has_regions());
         if module.is_correlated && found.places.is_empty() {
             return notes.problem(format!(
@@ -72,9 +78,15 @@ impl Build {
                  records; if it was stripped, give the unstripped file with --object FILE"
             ));
         }
+        // A damaged copy of the build may have been the first to be stored.
+        let parse = |it: &ModuleMapping| Mapping::parse(&it.units, &it.functions, &it.names);
+        let parsed = parse(&found).or_else(|cause| match binaries::find(module, given) {
+            Ok(binary) => parse(&binary.mapping),
+            Err(_) => Err(cause),
+        });
         self.places.extend(found.places);
         self.names = found.names;
-        match Mapping::parse(&found.units, &found.functions, &self.names) {
+        match parsed {
             _ if self.version.is_ir_level() => {}
             _ if !has_regions => notes.remark(format!(
                 "{name} has no coverage mapping; build it with -fcoverage-mapping or, if it was \
@@ -110,7 +122,9 @@ fn find_mapping(module: &Module, given: &[PathBuf], notes: &mut Notes) -> Option
     if !stored.as_ref().is_some_and(|it| module.is_described_by(it)) {
         match binaries::find(module, given) {
             Ok(binary) => return Some(binary.mapping),
-            Err(cause) if stored.is_none() => notes.problem(cause),
+            Err(cause) if stored.is_none() || matches!(cause, BinaryError::Ambiguous(_)) => {
+                notes.problem(cause)
+            }
             Err(_) => {}
         }
     } else if !module.version.is_ir_level() && binaries::is_rebuilt(module) {

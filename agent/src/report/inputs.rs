@@ -113,6 +113,12 @@ pub(super) fn gather(
     is_wanted: impl Fn(&str) -> bool,
     notes: &mut Notes,
 ) -> Inputs {
+    for pattern in sources.unusable_patterns() {
+        notes.remark(format!(
+            "--ignore-filename-regex '{}' leaves out nothing, since it is empty or no regular expression",
+            Text::of(pattern)
+        ));
+    }
     let mut by_file = IndexMap::<String, Vec<Profile>>::new();
     let mut sample_profiles = IndexMap::new();
     let mut sharing = Sharing::new(sources.is_by_test);
@@ -177,15 +183,17 @@ pub(super) fn gather(
     }
 }
 
-/// Those at or below `top` that have a manifest, or else `top`, whose listing will say what is wrong.
-/// Also those that cannot be looked into, for the same reason.
+/// Those at or below `top` that have a manifest. Also `top` if it has profiles or there is no other,
+/// since its listing will say what is wrong, and those that cannot be looked into, for the same reason.
 fn output_folders(top: &Path) -> IndexSet<PathBuf> {
     let walk = WalkDir::new(top)
         .max_depth(MAX_DEPTH + 1)
         .sort_by_file_name();
     let folder_of = |found: walkdir::Result<walkdir::DirEntry>| match found {
         Ok(file) if file.depth() != 0 => {
-            Name::parse(file.file_name().to_str()?).filter(Name::is_manifest)?;
+            let name = Name::parse(file.file_name().to_str()?)?;
+            let is_own_profile = file.depth() == 1 && name.profile_owner().is_some();
+            (name.is_manifest() || is_own_profile).then_some(())?;
             file.path().parent().map(PathBuf::from)
         }
         Ok(_) => None,

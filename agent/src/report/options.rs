@@ -135,7 +135,15 @@ impl Sources {
     /// Regular expressions for the source files that are left out.
     pub(super) fn ignored_paths(&self) -> impl Iterator<Item = &str> {
         let of_rust = (RUST_DEPENDENCIES.into_iter()).filter(|_| self.ignore_rust_deps);
-        (self.ignore_filename_regex.iter().map(String::as_str)).chain(of_rust)
+        let given = self.ignore_filename_regex.iter().map(String::as_str);
+        given.filter(|it| is_usable(it)).chain(of_rust)
+    }
+
+    /// As in `llvm-cov`, these leave out nothing.
+    pub(super) fn unusable_patterns(&self) -> impl Iterator<Item = &String> {
+        self.ignore_filename_regex
+            .iter()
+            .filter(|it| !is_usable(it))
     }
 
     pub(super) fn local_path(&self, built_as: &Path) -> PathBuf {
@@ -145,4 +153,8 @@ impl Sources {
             .and_then(|(from, to)| Some(Path::new(to).join(built_as.strip_prefix(from).ok()?)));
         moved.unwrap_or_else(|| built_as.into())
     }
+}
+
+fn is_usable(pattern: &str) -> bool {
+    !pattern.is_empty() && regex::bytes::Regex::new(pattern).is_ok()
 }

@@ -21,7 +21,14 @@ pub(super) fn note_mixed_programs(target: &Target, notes: &mut Notes) {
                 false => &[],
             };
             let own = entries.iter().filter(|it| is_executable(it, manifest));
-            programs.extend(own.map(|it| (&it.module.digest, &it.module)));
+            programs.extend(own.map(|it| {
+                let source = it
+                    .module
+                    .mapping
+                    .as_ref()
+                    .filter(|_| it.module.build_id.is_none());
+                ((&it.module.digest, source), &it.module)
+            }));
         }
         let mut examples = Vec::from_iter(programs.values().map(|module| {
             let path = Text::of(module.path.as_ref().unwrap_or(&module.uri));

@@ -3,6 +3,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
@@ -33,6 +34,7 @@ pub(crate) struct Offer {
     pub(crate) name: Name,
     /// Stands in for `file`, which is None if it could not be opened or too many wait.
     pub(crate) path: PathBuf,
+    pub(crate) inode: u64,
     pub(crate) file: Option<File>,
     pub(crate) files: Arc<FileCache>,
 }
@@ -156,6 +158,8 @@ fn pack(offer: &Offer) -> anyhow::Result<Vec<u8>> {
         Some(file) => file,
         None => {
             opened = open_regular(&offer.path)?;
+            let is_it = opened.metadata()?.ino() == offer.inode;
+            anyhow::ensure!(is_it, "the file at its path is not the one that was mapped");
             &opened
         }
     };

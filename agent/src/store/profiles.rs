@@ -24,7 +24,8 @@ pub(crate) struct Profiles {
     manifest: ProcessManifest,
     publisher: Publisher,
     /// By the module's digest.
-    name_of_build: HashMap<String, Name>,
+    /// Each with the name of its coverage mapping.
+    names_of_digest: HashMap<String, Vec<(Option<String>, Name)>>,
     /// How many loads and unloads wait to be published.
     postponed: usize,
 }
@@ -35,7 +36,7 @@ impl Profiles {
             ledger: Ledger::default(),
             manifest: ProcessManifest::new(process),
             publisher: Publisher::new(store),
-            name_of_build: HashMap::new(),
+            names_of_digest: HashMap::new(),
             postponed: 0,
         }
     }
@@ -99,14 +100,37 @@ impl Profiles {
 
     /// The profile for a module that this process alone counts in. One build may be loaded from
     /// several places, and has one profile all the same.
-    pub(crate) fn name_for(&mut self, module: &ModuleEntry, label: &[u8]) -> Name {
+    ///
+    /// Without a build id, one digest may stand for several sources. They are kept apart if
+    /// `is_told_by_mapping`.
+    pub(crate) fn name_for(
+        &mut self,
+        module: &ModuleEntry,
+        label: &[u8],
+        is_told_by_mapping: bool,
+    ) -> Name {
+        let namesakes = self
+            .names_of_digest
+            .entry(module.digest.clone())
+            .or_default();
+        let is_same = |(mapping, _): &&(Option<String>, Name)| *mapping == module.mapping;
+        let may_be_same =
+            |(mapping, _): &&(Option<String>, Name)| !is_told_by_mapping || mapping.is_none();
+        if let Some((_, name)) = namesakes
+            .iter()
+            .find(is_same)
+            .or(namesakes.iter().find(may_be_same))
+        {
+            return name.clone();
+        }
         let process = self.manifest.process();
-        let new = || {
-            let id = short_hash(&[process.id.as_bytes(), module.digest.as_bytes()]);
-            Name::profile(&module.target, label, process.pid, &id)
-        };
-        let known = self.name_of_build.entry(module.digest.clone());
-        known.or_insert_with(new).clone()
+        let mut parts = vec![process.id.as_bytes(), module.digest.as_bytes()];
+        parts.extend(
+            (module.mapping.as_ref().map(String::as_bytes)).filter(|_| !namesakes.is_empty()),
+        );
+        let name = Name::profile(&module.target, label, process.pid, &short_hash(&parts));
+        namesakes.push((module.mapping.clone(), name.clone()));
+        name
     }
 
     /// Returns whether it is the first load of its profile.
@@ -175,7 +199,13 @@ impl Profiles {
         let saved = Saved::read(folder, process)?;
         let entries = saved.entries.iter().flatten();
         let own = entries.filter(|(name, _)| name.is_profile_of(process.pid));
-        (self.name_of_build).extend(own.map(|(name, it)| (it.module.digest.clone(), name.clone())));
+        for (name, entry) in own {
+            let ModuleEntry {
+                digest, mapping, ..
+            } = entry.module.clone();
+            // The folder that is read last has its way.
+            (self.names_of_digest.entry(digest).or_default()).insert(0, (mapping, name.clone()));
+        }
         Ok(saved)
     }
 

@@ -3,6 +3,7 @@
 mod agreement;
 mod builds;
 mod flight;
+mod look_alikes;
 mod oracle;
 mod stored;
 

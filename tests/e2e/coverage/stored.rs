@@ -223,3 +223,25 @@ fn subfolders_are_read() {
     std::os::unix::fs::symlink("..", scratch.out().join("rack/loop")).unwrap();
     assert_eq!(lines_of(&lcov(&scratch), "host", "thrice.c")[&3], 9);
 }
+
+#[test]
+fn profiles_without_a_manifest_are_named_beside_a_whole_subfolder() {
+    let scratch = Scratch::new();
+    let program = compile(&scratch, "thrice", THRICE, &[]);
+    patient_run(&scratch, [&program]).succeed();
+    let mut remove = scratch.command("sh");
+    remove.args(["-c", "rm out/manifest.*"]).succeed();
+    let mut run = scratch.profdrain();
+    (run.args(["run", "-o", "out/node", "--"]).arg(&program)).succeed();
+    (report(&scratch).finish().assert_code(1)).assert_stderr_has("manifest");
+}
+
+#[test]
+fn a_missing_mapping_is_not_taken_from_a_build_with_other_lines() {
+    let scratch = Scratch::new();
+    let build = |text: &str| compile(&scratch, "thrice", text, &["-Wl,--build-id=none"]);
+    patient_run(&scratch, [build(THRICE)]).succeed();
+    fs::remove_dir_all(scratch.out().join("mappings")).unwrap();
+    build(&("\n".repeat(10) + THRICE));
+    (report(&scratch).finish().assert_code(1)).assert_stderr_has("has changed since");
+}

@@ -71,12 +71,12 @@ impl Patch {
         }
         for file in &self.diff.files {
             let places = || file.names.iter().map(|it| resolved(&self.root.join(it)));
+            let namesake = || {
+                let namesakes = by_name.get(&file.names[0].file_name())?;
+                namesakes.iter().find(|it| it.ends_with(&file.names[0]))
+            };
             let Some(place) = places().find(|it| spellings.contains_key(it) || it.exists()) else {
-                let mut namesakes = by_name
-                    .get(&file.names[0].file_name())
-                    .into_iter()
-                    .flatten();
-                if let Some(other) = namesakes.find(|it| it.ends_with(&file.names[0])) {
+                if let Some(other) = namesake() {
                     anyhow::bail!(
                         "the patch changes {}, which is not in {}, while the coverage has {}; {advice}",
                         Text::of(&file.names[0]),
@@ -87,6 +87,14 @@ impl Patch {
                 absent.push(&file.names[0]);
                 continue;
             };
+            if let Some(other) = namesake().filter(|_| !spellings.contains_key(&place)) {
+                notes.remark(format!(
+                    "the patch changes {}, which the coverage lacks; if {} is a copy of it, give \
+                     --path-equivalence FROM,TO",
+                    Text::of(&place),
+                    Text::of(other)
+                ));
+            }
             let lines: LineSet = file.added.iter().map(|it| (it.0, it.0)).collect();
             for path in spellings.get(&place).into_iter().flatten() {
                 check_is_applied(file, path, notes);
