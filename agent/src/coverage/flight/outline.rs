@@ -40,7 +40,7 @@ impl Node {
         self.start <= other.start && other.end <= self.end
     }
 
-    fn own_counter(&self) -> Option<u32> {
+    pub(super) fn own_counter(&self) -> Option<u32> {
         match (self.kind, self.term) {
             (Kind::Code, Term::Counter(counter)) => Some(counter),
             _ => None,
@@ -141,7 +141,26 @@ impl<'a> Outline<'a> {
         let mut within = later[gaps..].iter().take_while(|it| it.start < body.end);
         !is_condition
             && body.own_counter().is_some_and(is_new)
-            && within.any(|it| it.term == node.term)
+            // The end of a `switch` has no region if it is the end of the body.
+            && (self.after_parenthesis(node).is_some_and(|it| it.index == body.index) || within.any(|it| it.term == node.term))
+    }
+
+    /// The code with a counter of its own that only a closing parenthesis keeps from `node`.
+    pub(super) fn after_parenthesis(&self, node: &Node) -> Option<&Node> {
+        let mut later = self.nodes[self.nodes.partition_point(|it| it.start < node.end)..].iter();
+        let mut past = node.end.clone();
+        past.last_mut()?.column = node.end.last()?.column.checked_add(1)?;
+        let first = later.next().filter(|it| it.start == past)?;
+        let code = if first.kind == Kind::Gap {
+            later.next()?
+        } else {
+            first
+        };
+        (code.own_counter().is_some() && code.term == first.term).then_some(code)
+    }
+
+    pub(super) fn is_in_condition(&self, node: &Node) -> bool {
+        (self.branches.iter()).any(|it| it.contains(node) || it.end == node.end)
     }
 
     /// Outermost first.
@@ -163,10 +182,7 @@ impl<'a> Outline<'a> {
         let mut gaps = self.nodes.iter().filter(|it| it.kind == Kind::Gap);
         let ends_block = self.parent(node).is_some_and(|it| it.end == node.end);
         (node.kind == Kind::Gap || ends_block || gaps.any(|it| it.end == node.start))
-            && !self
-                .branches
-                .iter()
-                .any(|it| it.contains(node) || it.end == node.end)
+            && !self.is_in_condition(node)
     }
 
     /// The innermost node just before `node`, apart from the gap that leads up to it.

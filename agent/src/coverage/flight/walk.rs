@@ -12,7 +12,7 @@ const MAX_TRIES: usize = 256;
 #[derive(Clone, Copy)]
 pub(super) struct Increment<'a> {
     counter: u32,
-    /// It comes at the start of this, or before.
+    /// It comes at the start of this, or else as near as can be told.
     pub(super) at: &'a Node,
 }
 
@@ -41,7 +41,9 @@ impl<'a> Walker<'a> {
             let home = &outline.nodes[home];
             self.spend_try()?;
             let mut way = match outline.before(home) {
-                Some(before) if before.term != Term::Zero => self.way_to(before)?,
+                Some(before) if !self.added_counters(before.term).is_empty() => {
+                    self.way_to(before)?
+                }
                 // A jump leads here, as to a label or a case. The mapping is right about all before it.
                 _ => Vec::new(),
             };
@@ -52,16 +54,30 @@ impl<'a> Walker<'a> {
             return through_home;
         }
         self.spend_try()?;
-        if !outline.is_statement(node) {
+        let body = outline
+            .after_parenthesis(node)
+            .filter(|_| !outline.is_in_condition(node));
+        if body.is_none() && !outline.is_statement(node) {
             let way = self.way_to(outline.parent(node)?)?;
             return self.if_leads_to(node, way);
         }
-        // The end of a `switch` is reached by a jump too, and has no region if it ends a block.
-        let mut homeless = added
-            .into_iter()
-            .filter(|it| !outline.homes.contains_key(it));
-        let counter = homeless.next()?;
-        self.if_leads_to(node, vec![Increment { counter, at: node }])
+        // A jump also leads to the end of a `switch`, which has no region if it ends a block, and to
+        // a case whose region adds what falls through.
+        let counter = (added.into_iter()).find(|it| !outline.homes.contains_key(it))?;
+        let at = body.or_else(|| self.first_counted_by(counter, node))?;
+        self.if_leads_to(node, vec![Increment { counter, at }])
+    }
+
+    /// Where a counter with no home comes into the block of `node`, if that is a statement.
+    fn first_counted_by(&self, counter: u32, node: &'a Node) -> Option<&'a Node> {
+        let outline = self.outline;
+        let counts = self.counts(&[Increment { counter, at: node }]);
+        let is_block = |it: &&Node| it.own_counter().is_some() && counts[it.index][0] == 0;
+        let block = outline.around(&node.start).rfind(is_block)?;
+        let mut within = outline.nodes.iter().filter(|it| block.contains(it));
+        within
+            .find(|it| counts[it.index][0] != 0)
+            .filter(|it| outline.is_statement(it))
     }
 
     fn spend_try(&mut self) -> Option<()> {
