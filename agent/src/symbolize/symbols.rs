@@ -1,6 +1,6 @@
 //! The symbol table, by address.
 
-use object::{Object, ObjectSymbol, SymbolFlags, elf};
+use object::{Object, ObjectSection, ObjectSymbol, SectionFlags, SectionIndex, SymbolFlags, elf};
 
 use super::Image;
 
@@ -37,7 +37,7 @@ impl<'a> Symbols<'a> {
                 (
                     elf::STT_FUNC | elf::STT_GNU_IFUNC | elf::STT_OBJECT | elf::STT_NOTYPE,
                     Some(section),
-                ) => symbols.push(Symbol {
+                ) if is_loaded(image, section) => symbols.push(Symbol {
                     address: image.place(section, symbol.address()),
                     size: symbol.size(),
                     name: if image.is_cubin() {
@@ -65,6 +65,12 @@ impl<'a> Symbols<'a> {
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Symbol<'a>> {
         self.0.iter()
     }
+}
+
+/// The values of other sections' symbols, such as those of a coverage mapping, are no addresses.
+fn is_loaded(image: &Image, section: SectionIndex) -> bool {
+    let flags = image.elf.section_by_index(section).map(|it| it.flags());
+    matches!(flags, Ok(SectionFlags::Elf { sh_flags }) if sh_flags & u64::from(elf::SHF_ALLOC) != 0)
 }
 
 /// ptxas copies a called function into each kernel's section, as `$kernel$function`.

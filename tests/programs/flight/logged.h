@@ -52,6 +52,8 @@ static int toss(int line) { return hit(line), below(2); }
 // For a later part of a line that has been logged.
 static int again(void) { return hit(0), below(2); }
 
+static int step(int line) { return dprintf(1, "%d stepped\n", line), again(); }
+
 static int pick(int line) { return hit(line), 2 * decide(line, below(2)) + below(2); }
 
 // The caller itself faults if it writes there.

@@ -9,6 +9,9 @@ use super::generator::Program;
 use super::{described, lcov, lines_of};
 
 const PROGRAMS: u64 = 36;
+/// Rare shapes: dead code before a label, a loop that ends with a `switch`, a case that dead code
+/// falls into, and a mapping so large that its symbols' values lie among the code's addresses.
+const RARE_SEEDS: [u64; 4] = [292, 373, 498, 734];
 const RUNS_OF_EACH: u64 = 4;
 const TOOLCHAINS: [Toolchain; 4] = [
     Toolchain::Llvm14,
@@ -23,7 +26,7 @@ fn each_line_and_branch_has_the_count_that_the_program_logged() {
     let programs = number("PROFDRAIN_TEST_PROGRAMS", PROGRAMS);
     let first = number("PROFDRAIN_TEST_FIRST_SEED", 0);
     let users = each_user();
-    let with_frames = (first..first + programs)
+    let with_frames = (RARE_SEEDS.into_iter().chain(first..first + programs))
         .filter(|&seed| check(seed, users[seed as usize / 4 % users.len()]));
     assert!(with_frames.count() as u64 > programs / 2);
 }
@@ -64,7 +67,9 @@ fn check(seed: u64, user: User) -> bool {
     let case = |line| format!("seed {seed}, {toolchain:?}, line {line}");
     for &line in &program.counted {
         let count = counts.get(&line).copied().unwrap_or(0);
-        assert_eq!(count, logged(line, "ran"), "{}", case(line));
+        // Children can be born in the body of a loop and end in its step.
+        let expected = logged(line, "ran").max(logged(line, "stepped"));
+        assert_eq!(count, expected, "{}", case(line));
     }
     // Code that nothing leads to lacks some or all of its outcomes.
     let outcomes = |line| outcomes.get(&line).cloned().unwrap_or_default();

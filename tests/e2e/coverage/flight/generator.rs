@@ -119,8 +119,8 @@ impl Program {
             2 => self.decided("if (spawn(@)) {"),
             3 => self.counted("if (toss(@) && again() || again()) {"),
             4 => self.decided("while (test(@)) {"),
-            5 => self.decided("for (int i = 0; test(@); i += again()) {"),
-            6 => self.counted("for (; toss(@) || again() && again(); again()){"),
+            5 => self.decided("for (int i = 0; test(@); i += step(@)) {"),
+            6 => self.counted("for (; toss(@) || again() && again(); step(@)){"),
             7 => self.plain("do {"),
             8 => {
                 self.plain("for (;;) {");
