@@ -250,7 +250,9 @@ fn status_counts_a_file_that_cannot_be_written_once() {
     let config = machine.scratch.join("profdrain.toml");
     std::fs::write(&config, "size_limit = '100B'").unwrap();
     let mut daemon = machine.daemon(&["--config", "profdrain.toml"]);
-    machine.command(steps("work 7")).succeed();
+    // A coverage build's mapping would be a second such file.
+    let program = steps_build(Compiler::Clang22).pgo().executable();
+    machine.command(steps_of(program, "work 7")).succeed();
     daemon.process.wait_for_stderr("cannot write");
     assert_eq!(machine.status()["errors"], 1);
 
