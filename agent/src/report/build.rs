@@ -123,7 +123,7 @@ fn find_mapping(module: &Module, given: &[PathBuf], notes: &mut Notes) -> Option
         match binaries::find(module, given) {
             Ok(binary) => return Some(binary.mapping),
             Err(cause) if stored.is_none() || matches!(cause, BinaryError::Ambiguous(_)) => {
-                notes.problem(cause)
+                notes.problem(cause);
             }
             Err(_) => {}
         }
