@@ -177,11 +177,23 @@ impl<'a> Outline<'a> {
         earlier.filter(|it| it.contains(node)).last()
     }
 
-    /// Whether it is surely no part of the head of a loop: it follows a gap, or ends with its block.
+    /// Whether it is surely no part of the head of a loop: it follows a gap, is a case, or ends with
+    /// its block.
     pub(super) fn is_statement(&self, node: &Node) -> bool {
         let mut gaps = self.nodes.iter().filter(|it| it.kind == Kind::Gap);
         let ends_block = self.parent(node).is_some_and(|it| it.end == node.end);
-        (node.kind == Kind::Gap || ends_block || gaps.any(|it| it.end == node.start))
+        // A case's label is a branch, and unlike a condition it is no region of its own.
+        let is_label = |it: &Node| {
+            it.start == node.start
+                && !self
+                    .nodes
+                    .iter()
+                    .any(|other| (&other.start, &other.end) == (&it.start, &it.end))
+        };
+        (node.kind == Kind::Gap
+            || ends_block
+            || self.branches.iter().any(is_label)
+            || gaps.any(|it| it.end == node.start))
             && !self.is_in_condition(node)
     }
 
