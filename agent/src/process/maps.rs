@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::Read;
+use std::ops::Range;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::{io, str};
@@ -34,6 +35,18 @@ pub(crate) struct Mapping {
 impl Thread {
     /// The mappings of files, in order of address.
     pub(crate) fn mappings(self) -> io::Result<Vec<Mapping>> {
+        self.each_mapping(parse)
+    }
+
+    /// Where each mapping lies, of a file or not, in order of address.
+    pub(super) fn extents(self) -> io::Result<Vec<Range<Address>>> {
+        self.each_mapping(|line| {
+            let range = line.split(|&byte| byte == b' ').next()?;
+            extent(str::from_utf8(range).ok()?)
+        })
+    }
+
+    fn each_mapping<T>(self, parse: impl Fn(&[u8]) -> Option<T>) -> io::Result<Vec<T>> {
         // The file has no size, and each small read makes the kernel find its place again.
         let mut text = Vec::with_capacity(16 << 10);
         // Through `take`, nothing asks for that size.
@@ -48,19 +61,27 @@ impl Thread {
     }
 }
 
+fn hex(digits: &str) -> Option<u64> {
+    u64::from_str_radix(digits, 16).ok()
+}
+
+fn extent(range: &str) -> Option<Range<Address>> {
+    let (start, end) = range.split_once('-')?;
+    Some(Address::new(hex(start)?)..Address::new(hex(end)?))
+}
+
 fn parse(line: &[u8]) -> Option<Mapping> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut next = || str::from_utf8(fields.next()?).ok();
     let (range, rights, offset, device, inode) = (next()?, next()?, next()?, next()?, next()?);
     let inode = inode.parse().ok().filter(|&inode| inode != 0)?;
-    let hex = |digits| u64::from_str_radix(digits, 16).ok();
-    let (start, end) = range.split_once('-')?;
+    let Range { start, end } = extent(range)?;
     let (major, minor) = device.split_once(':')?;
     let path = fields.next()?.trim_ascii_start();
     let undeleted = path.strip_suffix(b" (deleted)");
     Some(Mapping {
-        start: Address::new(hex(start)?),
-        end: Address::new(hex(end)?),
+        start,
+        end,
         offset: hex(offset)?,
         writable: rights.contains('w'),
         executable: rights.contains('x'),

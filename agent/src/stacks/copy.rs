@@ -7,14 +7,11 @@ use super::unwind::{self, Stack, Stuck};
 use crate::counts::LoadKey;
 use crate::format::{Flight, StackFrame};
 use crate::image::HostModules;
-use crate::process::{
-    Address, HostMemory, Memory, Registers, Standstill, Thread, budget, shortage,
-};
+use crate::process::{Address, StackReader, Standstill, Thread, budget, shortage};
 
 const MAX_BYTES_A_THREAD: usize = 512 << 10;
 const MAX_BYTES: usize = 8 << 20;
-const PAGE: usize = 4096;
-const LONGEST_READ: usize = 64 << 10;
+const BYTES_IN_A_SHORTAGE: usize = 64 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Moment {
@@ -53,11 +50,17 @@ impl Stacks {
         };
         let mut room = match budget::allows(MAX_BYTES as u64) {
             true => MAX_BYTES,
-            false => LONGEST_READ,
+            false => BYTES_IN_A_SHORTAGE,
         };
         shortage::ignored(|| {
+            let reader = StackReader::new(thread);
             for registers in standstill.threads {
-                let stack = read_stack(thread, registers, room.min(MAX_BYTES_A_THREAD));
+                let (bytes, is_whole) = reader.read(registers.stack, room.min(MAX_BYTES_A_THREAD));
+                let stack = Stack {
+                    registers,
+                    bytes,
+                    is_whole,
+                };
                 room -= stack.bytes.len();
                 let words = stack.words_from(registers);
                 for (module, address) in words.filter_map(|it| Some((host.at(it)?, it))) {
@@ -131,33 +134,5 @@ impl Stacks {
             (load, flight, module.and_then(|it| it.file.clone()))
         };
         loads.iter().map(flight_of).collect()
-    }
-}
-
-/// From the stack pointer up to the first page that cannot be read. Most stacks end within a few pages.
-fn read_stack(thread: Thread, registers: Registers, most: usize) -> Stack {
-    let (start, mut bytes, mut is_whole) = (registers.stack, Vec::new(), false);
-    let (mut step, mut has_failed) = (PAGE - start.get() as usize % PAGE, false);
-    while bytes.len() + step <= most {
-        let done = bytes.len();
-        bytes.resize(done + step, 0);
-        if (HostMemory(thread).read(start + done as u64, &mut bytes[done..])).is_err() {
-            bytes.truncate(done);
-            if step <= PAGE {
-                // A stack that has overflowed starts in its guard page.
-                is_whole = done != 0;
-                break;
-            }
-            has_failed = true;
-        }
-        step = match has_failed {
-            true => PAGE,
-            false => bytes.len().next_multiple_of(PAGE).min(LONGEST_READ),
-        };
-    }
-    Stack {
-        registers,
-        bytes,
-        is_whole,
     }
 }

@@ -2,10 +2,7 @@
 
 use std::mem::offset_of;
 
-use gimli::{
-    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, LittleEndian, RegisterRule, UnwindContext,
-    UnwindSection, X86_64,
-};
+use gimli::{CfaRule, RegisterRule, UnwindContext, X86_64};
 
 use super::files::CodeFile;
 use crate::counts::LoadKey;
@@ -20,7 +17,7 @@ pub(super) struct Stack {
     pub(super) registers: Registers,
     /// From the stack pointer upwards.
     pub(super) bytes: Vec<u8>,
-    /// They reach to memory that cannot be read.
+    /// They reach to the end of their mapping.
     pub(super) is_whole: bool,
 }
 
@@ -102,16 +99,8 @@ fn caller_of(
     tables: &UnwindTables,
     context: &mut UnwindContext<usize>,
 ) -> Option<Caller> {
-    let bases =
-        (BaseAddresses::default().set_eh_frame(tables.entries.0)).set_eh_frame_hdr(tables.index.0);
-    let section = EhFrame::new(&tables.entries.1, LittleEndian);
-    let index = (EhFrameHdr::new(&tables.index.1, LittleEndian).parse(&bases, 8)).ok();
-    let entry = match index.as_ref().and_then(|it| it.table()) {
-        Some(table) => table.fde_for_address(&section, &bases, address, EhFrame::cie_from_offset),
-        // GCC links a static executable without an index.
-        None => section.fde_for_address(&bases, address, EhFrame::cie_from_offset),
-    };
-    let entry = entry.ok()?;
+    let (section, bases) = tables.section();
+    let entry = tables.entry_at(address)?;
     if entry.is_signal_trampoline() {
         return interrupted_by_signal(own, stack).map(Caller::At);
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::hold::tracer::{Pauser, Position, SignalPlaces};
 use crate::module::Edit;
 use crate::process::shortage::{self, Shortage};
-use crate::process::{Address, HostMemory, Memory, Process, SystemCall, Thread};
+use crate::process::{Address, Process, StackReader, SystemCall, Thread};
 
 /// How often the process is paused for bytes that a thread is in the middle of.
 const ATTEMPTS: u32 = 20;
@@ -89,18 +89,15 @@ pub(super) struct InUse {
 impl InUse {
     fn by(stopped: &[Position], transfers: Vec<Transfer>, signalled_at: SignalPlaces) -> Self {
         let mut addresses = Vec::new();
-        let mut words = vec![0_u64; STACK_BYTES / 8];
+        let mut reader = None;
         for position in stopped
             .iter()
             .chain(transfers.iter().map(|it| &it.position))
         {
-            words.fill(0);
-            // The read fails where the stack ends, and has filled in what came before.
-            let bytes = bytemuck::cast_slice_mut(&mut words);
-            let _ =
-                HostMemory(position.thread).read(Address::new(position.stack.get() & !7), bytes);
+            let reader = reader.get_or_insert_with(|| StackReader::new(position.thread));
+            let (bytes, _) = reader.read(Address::new(position.stack.get() & !7), STACK_BYTES);
             addresses.push(position.instruction);
-            addresses.extend(interrupted_addresses(&words));
+            addresses.extend(interrupted_addresses(&bytemuck::pod_collect_to_vec(&bytes)));
         }
         Self {
             addresses,

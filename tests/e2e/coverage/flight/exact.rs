@@ -5,6 +5,7 @@ use std::fs;
 use profdrain_tests::*;
 
 use super::{assert_exact, build, described, lcov, lines_of, marked};
+use crate::formats::patient_run;
 
 #[test]
 fn nothing_that_follows_the_end_of_a_process_is_covered() {
@@ -33,6 +34,14 @@ fn a_static_executable_with_line_tables_alone_needs_no_binary_for_the_report() {
     scratch.profdrain_run([&program]).arg("abort").finish();
     fs::remove_file(program).unwrap();
     assert_exact(&scratch, "ends.c", 1, "static");
+}
+
+#[test]
+fn unwind_tables_need_no_index() {
+    let program = build(Compiler::Clang22, "ends.c").flags(["-g", "-Wl,--no-eh-frame-hdr"]);
+    let scratch = Scratch::new();
+    (scratch.profdrain_run([program.executable()]).arg("abort")).finish();
+    assert_exact(&scratch, "ends.c", 1, "no index");
 }
 
 #[test]
@@ -142,4 +151,14 @@ fn corrections_survive_the_sums_of_a_daemon() {
     }
     assert_exact(&machine.scratch, "ends.c", 30, "summed");
     assert_exact(&machine.scratch, "children.c", 15, "summed");
+}
+
+#[test]
+fn no_memory_above_a_stack_is_touched() {
+    let program = build(Compiler::Clang22, "neighbour.c").flags(["-g", "-pthread"]);
+    for scratch in each_user().into_iter().map(Scratch::for_user) {
+        let run = patient_run(&scratch, [program.executable()]).succeed();
+        assert_eq!(run.stdout, "0 touched\n");
+        assert_eq!(described(&scratch, "neighbour.c")["has_bounds"], false);
+    }
 }
