@@ -71,6 +71,9 @@ pub(crate) struct SourcePlace {
     /// Its code need not be in the order of its text.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) optimized: bool,
+    /// It deals with an exception, and `at` does not tell where that came from.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) unwinding: bool,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -2,6 +2,7 @@
 //! waits for the first alone: the stacks are copied, then unwound, and once the process is followed
 //! no more their addresses are looked up in the line tables.
 
+mod code;
 mod copy;
 mod files;
 mod places;

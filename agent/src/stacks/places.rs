@@ -7,9 +7,9 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
 use tracing::debug;
 
+use super::code::{Look, calls, look_of};
 use crate::format::{LineAndColumn, SourcePlace};
 use crate::process::budget;
 use crate::symbolize::{DebugFiles, Frame, Storage, Symbolizer};
@@ -21,6 +21,9 @@ const BYTES_A_FILE_BYTE: u64 = 4;
 const MAX_CODE_BYTES: u64 = 1 << 20;
 const MAX_INLINED: usize = 64;
 const MAX_NAME_BYTES: usize = 4096;
+/// How far from a function others of its file are looked for, and the alignment that they have.
+const NEIGHBOURHOOD_BYTES: u64 = 2048;
+const FUNCTION_ALIGNMENT: usize = 16;
 
 /// None if the file cannot be read now. Only the file itself is used, since the agent may have
 /// other rights than the target which names a separate debug file.
@@ -59,7 +62,7 @@ fn places(symbolizer: &Symbolizer, address: u64) -> Option<Vec<SourcePlace>> {
         // LLVM names the parts and the copies of a function with suffixes.
         function: text(symbol.name.split(|&it| it == b'.').next()?),
         unit: file_name(symbol.file),
-        optimized: !bytes.is_some_and(is_unoptimized),
+        optimized: !bytes.is_some_and(|it| is_unoptimized(symbolizer, &code, it)),
         ..SourcePlace::default()
     };
     let chain = chain_at(symbolizer, address).filter(|it| is_small && !it.is_empty());
@@ -67,8 +70,11 @@ fn places(symbolizer: &Symbolizer, address: u64) -> Option<Vec<SourcePlace>> {
         return Some(vec![physical]);
     };
     let rows = rows_in(symbolizer, code)?;
+    let calls = Vec::from_iter(calls(bytes.unwrap_or_default(), symbol.address));
+    let unwinding = is_unwinding(symbolizer, address, &calls, &rows);
     let place = |(depth, frame): (usize, &Frame)| {
         let (at, mut place) = ((frame.line, frame.column), physical.clone());
+        place.unwinding = unwinding;
         // Line tables alone have no linkage names, and a symbol may be an alias.
         if depth > 0 || frame.function.starts_with(b"_Z") {
             place.function = text(frame.function);
@@ -125,24 +131,53 @@ fn reach(
     (next, passed.copied())
 }
 
-/// Line tables do not say how a function was compiled. At -O0 clang sets up a frame pointer, saves
-/// no other register, and increments a counter in three instructions or with a lock.
-fn is_unoptimized(code: &[u8]) -> bool {
-    let decoder = Decoder::new(64, code, DecoderOptions::NONE).into_iter();
-    let mut rest = decoder.skip_while(|it| it.code() == Code::Endbr64);
-    let is_on_frame_pointer = |instruction: Option<Instruction>, mnemonic| {
-        instruction
-            .is_some_and(|it| it.mnemonic() == mnemonic && it.op0_register() == Register::RBP)
+/// Whether the instruction is a call that only an exception leads to. Those lie behind the code of
+/// later statements, and have the position of an earlier one.
+fn is_unwinding(
+    symbolizer: &Symbolizer,
+    address: u64,
+    calls: &[(Range<u64>, u64)],
+    rows: &[(u64, Vec<Frame>)],
+) -> bool {
+    let Some(&(_, target)) = calls.iter().find(|it| it.0.contains(&address)) else {
+        return false;
     };
-    let adds_in_place = |it: Instruction| {
-        matches!(it.mnemonic(), Mnemonic::Inc | Mnemonic::Add)
-            && it.op0_kind() == OpKind::Memory
-            && !it.has_lock_prefix()
+    if (symbolizer.symbols().at(target)).is_some_and(|it| it.name == b"__clang_call_terminate") {
+        return true;
+    }
+    // A destructor is called once for the ordinary way, and again past the rest for an exception.
+    let rows_up_to = |address| &rows[..rows.partition_point(|it| it.0 <= address)];
+    let chain = |address| rows_up_to(address).last().map(|it| &it.1);
+    let line = |chain: &Vec<Frame>| chain.first().map(|it| it.line);
+    let own = chain(address);
+    let mut earlier = rows_up_to(address).iter();
+    let Some((later_text, _)) = earlier.rfind(|it| line(&it.1) > own.and_then(line)) else {
+        return false;
     };
-    is_on_frame_pointer(rest.next(), Mnemonic::Push)
-        && is_on_frame_pointer(rest.next(), Mnemonic::Mov)
-        && (rest.next()).is_some_and(|it| it.mnemonic() != Mnemonic::Push && !adds_in_place(it))
-        && !rest.any(adds_in_place)
+    (calls.iter()).any(|it| it.1 == target && it.0.start < *later_text && chain(it.0.start) == own)
+}
+
+/// Line tables do not say how a function was compiled. If its code does not either, that of the
+/// functions around it from the same file does.
+fn is_unoptimized(symbolizer: &Symbolizer, code: &Range<u64>, bytes: &[u8]) -> bool {
+    let look = look_of(bytes);
+    if look != Look::Either {
+        return look == Look::Unoptimized;
+    }
+    let file_at = |address| Some(chain_at(symbolizer, address)?.first()?.file);
+    let file = file_at(code.start);
+    let first = code.start.saturating_sub(NEIGHBOURHOOD_BYTES);
+    let near = (first..code.start).chain(code.end..code.end.saturating_add(NEIGHBOURHOOD_BYTES));
+    let neighbours: BTreeSet<_> = (near.step_by(FUNCTION_ALIGNMENT))
+        .filter_map(|it| symbolizer.symbols().at(it))
+        .filter(|it| it.size <= MAX_CODE_BYTES)
+        .map(|it| (it.address, it.address.saturating_add(it.size)))
+        .collect();
+    let looks: Vec<_> = (neighbours.into_iter())
+        .filter(|&(start, _)| file_at(start) == file)
+        .filter_map(|(start, end)| symbolizer.image().code(&(start..end)).map(look_of))
+        .collect();
+    looks.contains(&Look::Unoptimized) && !looks.contains(&Look::Optimized)
 }
 
 fn text(bytes: &[u8]) -> String {

@@ -133,7 +133,8 @@ impl<'a> Corrector<'a> {
             }
             &(Match::Placed(index), ref credit) => {
                 let Correction { regions, marks } = findings.of(index, &all[index]);
-                (marks.lines).extend(place.at.filter(|_| frame.stopped != 0).map(|it| it.0));
+                let at = place.at.filter(|_| frame.stopped != 0 && !place.unwinding);
+                marks.lines.extend(at.map(|it| it.0));
                 let is_exact = credit.as_ref().is_some_and(|it| !it.is_rough)
                     && !place.optimized
                     && !frame.interrupted;

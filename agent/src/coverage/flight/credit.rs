@@ -14,7 +14,7 @@ pub(super) struct Credit {
     pub(super) regions: Vec<(usize, usize)>,
     /// The regions that it has entered, each from where it has not got to.
     pub(super) rests: Vec<(Span, Position)>,
-    /// It is in a macro, of whose own lines it may have run only some.
+    /// Its position leaves open what it has run nearby, as in a macro of several lines.
     pub(super) is_rough: bool,
 }
 
@@ -40,7 +40,7 @@ impl Credit {
         let is_at_brace =
             innermost.end == spot((line, column.saturating_add(1))) && innermost.start != at;
         let is_out_of_order = place.passed.is_some_and(|it| innermost.holds(&spot(it)));
-        if is_at_brace || is_out_of_order && !place.optimized {
+        if place.unwinding || is_at_brace || is_out_of_order && !place.optimized {
             return None;
         }
         let next = place
@@ -48,6 +48,9 @@ impl Credit {
             .map(spot)
             .filter(|it| at < *it && *it < innermost.end);
         let next = next.unwrap_or_else(|| innermost.end.clone());
+        let is_unordered = outline.is_in_range_for_head(&at, &next)
+            || outline.is_among_initializers(&at)
+            || outline.is_function_try_block();
         // A region may start before its first instruction, as a label's does.
         let mut later = outline.nodes.iter().filter(|it| it.start[0] > at[0]);
         let first = later.find(|it| it.end > next).map(|it| vec![it.start[0]]);
@@ -78,6 +81,7 @@ impl Credit {
         // A macro of a system header has an empty region, which hides whether it can return.
         let is_hidden = |it: &Node| it.start == halt.at && it.end == halt.at;
         credit.is_rough |= !credit.regions.is_empty() && outline.nodes.iter().any(is_hidden);
+        credit.is_rough |= is_unordered;
         Some(credit)
     }
 }

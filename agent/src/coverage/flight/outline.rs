@@ -107,7 +107,9 @@ impl<'a> Outline<'a> {
             if step.is_some_and(|step| step.contains(node)) {
                 continue;
             }
-            match ends_alone && self.is_before_its_loop_body(node, &homes, &conditions) {
+            // A constructor's first initialiser looks like one, but is in no block.
+            match index > 0 && ends_alone && self.is_before_its_loop_body(node, &homes, &conditions)
+            {
                 true => step = Some(node),
                 false => _ = homes.insert(counter, index),
             }
@@ -161,6 +163,39 @@ impl<'a> Outline<'a> {
 
     pub(super) fn is_in_condition(&self, node: &Node) -> bool {
         (self.branches.iter()).any(|it| it.contains(node) || it.end == node.end)
+    }
+
+    /// Whether the text from `at` to `next` has the colon of a range-`for`, which is a branch and no
+    /// region. Code there runs before the loop, after its body, and between the body's counter and
+    /// the body.
+    pub(super) fn is_in_range_for_head(&self, at: &Spot, next: &Spot) -> bool {
+        let is_one_character = |it: &Node| {
+            let span = self.function.regions[it.index].span;
+            span.start.line == span.end.line && span.end.column.abs_diff(span.start.column) == 1
+        };
+        let regions: HashSet<_> = self.nodes.iter().map(|it| (&it.start, &it.end)).collect();
+        let mut within = (self.branches.iter()).filter(|it| *at < it.end && it.start < *next);
+        within.any(|it| is_one_character(it) && !regions.contains(&(&it.start, &it.end)))
+    }
+
+    /// Whether it is in one of several initialisers of a constructor. They run in the order of their
+    /// members, which the mapping does not show.
+    pub(super) fn is_among_initializers(&self, at: &Spot) -> bool {
+        let mut outermost = Vec::<&Node>::new();
+        for node in &self.nodes {
+            if outermost.last().is_none_or(|it| !it.contains(node)) {
+                outermost.push(node);
+            }
+        }
+        // Each has the counter of the body, which comes last.
+        outermost.retain(|it| it.own_counter() == Some(0));
+        matches!(outermost[..], [_, _, .., body] if *at < body.start)
+    }
+
+    /// clang counts such a body with the counter of what follows the `try`, and not with the first.
+    pub(super) fn is_function_try_block(&self) -> bool {
+        let entry = self.nodes.first().and_then(Node::own_counter);
+        entry.is_some_and(|it| it != 0)
     }
 
     /// Outermost first.

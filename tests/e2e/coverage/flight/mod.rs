@@ -4,6 +4,7 @@ mod bounds;
 mod exact;
 mod generated;
 mod generator;
+mod order;
 
 use std::collections::BTreeMap;
 use std::fs;
