@@ -9,6 +9,9 @@ use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Reg
 pub(super) enum Look {
     Unoptimized,
     Optimized,
+    /// It has atomic counters and stores a parameter first. Optimised code does so only to take
+    /// that one's address.
+    LikelyUnoptimized,
     /// With atomic counters and a frame pointer, one with no parameters may be the same either way.
     Either,
 }
@@ -37,8 +40,10 @@ pub(super) fn look_of(code: &[u8]) -> Look {
     let writes = |it: &Instruction| it.op0_kind() == OpKind::Memory;
     match instructions().find(writes) {
         _ if !fits => Look::Optimized,
-        Some(first) if !first.has_lock_prefix() => Look::Unoptimized,
-        _ => Look::Either,
+        Some(first) if first.has_lock_prefix() => Look::Either,
+        Some(_) if instructions().any(|it| it.has_lock_prefix()) => Look::LikelyUnoptimized,
+        Some(_) => Look::Unoptimized,
+        None => Look::Either,
     }
 }
 

@@ -161,7 +161,7 @@ fn is_unwinding(
 /// functions around it from the same file does.
 fn is_unoptimized(symbolizer: &Symbolizer, code: &Range<u64>, bytes: &[u8]) -> bool {
     let look = look_of(bytes);
-    if look != Look::Either {
+    if matches!(look, Look::Unoptimized | Look::Optimized) {
         return look == Look::Unoptimized;
     }
     let file_at = |address| Some(chain_at(symbolizer, address)?.first()?.file);
@@ -176,8 +176,9 @@ fn is_unoptimized(symbolizer: &Symbolizer, code: &Range<u64>, bytes: &[u8]) -> b
     let looks: Vec<_> = (neighbours.into_iter())
         .filter(|&(start, _)| file_at(start) == file)
         .filter_map(|(start, end)| symbolizer.image().code(&(start..end)).map(look_of))
+        .chain([look])
         .collect();
-    looks.contains(&Look::Unoptimized) && !looks.contains(&Look::Optimized)
+    looks.iter().any(|&it| it != Look::Either) && !looks.contains(&Look::Optimized)
 }
 
 fn text(bytes: &[u8]) -> String {
