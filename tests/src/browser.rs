@@ -33,6 +33,8 @@ pub struct Browser {
     messages: Receiver<Value>,
     session: Value,
     calls: u64,
+    /// Of the page that is shown, or is being loaded.
+    url: Value,
     has_loaded: bool,
     _home: Scratch,
 }
@@ -71,6 +73,7 @@ impl Browser {
             messages,
             session: Value::Null,
             calls: 0,
+            url: Value::Null,
             has_loaded: false,
             _home: home,
         };
@@ -107,6 +110,9 @@ impl Browser {
         let is_error = message["method"] == "Runtime.exceptionThrown"
             || message["params"]["entry"]["level"] == "error";
         assert!(!is_error, "{message}");
+        if message["method"] == "Page.frameNavigated" {
+            (self.url, self.has_loaded) = (message["params"]["frame"]["url"].clone(), false);
+        }
         self.has_loaded |= message["method"] == "Page.loadEventFired";
         message
     }
@@ -125,6 +131,15 @@ impl Browser {
     pub fn open(&mut self, page: impl AsRef<Path>) {
         let url = format!("file://{}", page.as_ref().display());
         self.load(|it| drop(it.call("Page.navigate", json!({"url": url}))));
+    }
+
+    /// Waits until a redirect has led to `page`. A script that runs meanwhile can lose its page.
+    #[track_caller]
+    pub fn await_page(&mut self, page: impl AsRef<Path>) {
+        let url = format!("file://{}", page.as_ref().display());
+        while !(self.has_loaded && self.url == url) {
+            self.receive();
+        }
     }
 
     /// The value of a JavaScript expression, once it is settled.

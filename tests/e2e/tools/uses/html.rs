@@ -39,9 +39,7 @@ fn a_line_has_the_hosts_and_the_gpus_counts_side_by_side_in_light_and_dark() {
     let scratch = collected_on_gpu(&classify(Clang22).coverage().executable());
     let (mut browser, gpu) = (browse(&scratch, ""), gpu_arch());
     browser.open(scratch.join("pages").join(&gpu).join("index.html"));
-    while browser.texts("h1").is_empty() {
-        browser.load(|_| ());
-    }
+    browser.await_page(scratch.join("pages/index.html"));
     open_file(&mut browser, "classify");
     assert_eq!(browser.texts(".head .count"), ["host", &gpu]);
     for (line, counts) in [(7, ["", "128"]), (8, ["", "100"]), (14, ["1", ""])] {
