@@ -59,9 +59,10 @@ pub(crate) struct Image {
 impl Image {
     /// It knows of no module until it is updated.
     pub(crate) fn open(thread: Thread, files: &Arc<FileCache>) -> io::Result<Self> {
-        let launch = shortage::or_fail(|| Launch::of(thread))?;
-        let memory = ImageMemory::open(thread)?;
-        let id = thread.image_id()?;
+        let (id, (launch, memory)) = thread.within_one_image(|| {
+            let launch = shortage::or_fail(|| Launch::of(thread))?;
+            Ok((launch, ImageMemory::open(thread)?))
+        })?;
         Ok(Self {
             id,
             memory,

@@ -8,7 +8,12 @@ use sha2::{Digest, Sha256};
 use super::shortage::noted;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 use std::{fs, io};
+
+/// From the change of memory to the end of the call, which may have to read a few pages from disk.
+const LONGEST_EXEC: Duration = Duration::from_millis(500);
+const LOOK_AGAIN: Duration = Duration::from_micros(200);
 
 /// A thread of a target, by its id in the agent's pid namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -51,6 +56,28 @@ impl Thread {
     pub(crate) fn image_id(self) -> io::Result<u64> {
         let hash = Sha256::digest(self.read("auxv")?);
         Ok(bytemuck::pod_read_unaligned(&hash[..8]))
+    }
+
+    /// The id of the image that `look` has looked at. An exec gives the thread its new memory well
+    /// before the rest. An id from that time would make one image seem two, and count it twice.
+    pub(crate) fn within_one_image<T>(
+        self,
+        look: impl Fn() -> io::Result<T>,
+    ) -> io::Result<(u64, T)> {
+        let began = Instant::now();
+        loop {
+            let (id, seen) = (self.image_id()?, look()?);
+            // The kernel notes the code's end once the auxiliary vector is whole.
+            let stat = self.stat()?;
+            let is_in_exec = stat.vsize != 0 && stat.endcode == 0;
+            if !is_in_exec && self.image_id()? == id {
+                return Ok((id, seen));
+            }
+            if began.elapsed() > LONGEST_EXEC {
+                return Err(io::Error::other("it is in the middle of an exec"));
+            }
+            std::thread::sleep(LOOK_AGAIN);
+        }
     }
 
     /// What the kernel has told the current image at its start.
