@@ -2,7 +2,7 @@
 
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
-use profdrain_tests::{Need, Signal, require};
+use profdrain_tests::{Need, Signal, ptrace_scope, require};
 
 use super::*;
 
@@ -81,7 +81,13 @@ fn threads_may_come_and_go_while_the_agent_attaches_and_leaves() {
 fn a_thread_may_call_exec_while_the_agent_takes_the_others() {
     let program = Build::new(Compiler::Clang22, "safety/exec_when_traced.c").coverage();
     let program = program.link("-lpthread").executable();
-    for user in each_user().repeat(5) {
+    let mut users = each_user();
+    // Yama's exception for the target ends with its first thread, which the exec replaces.
+    if ptrace_scope() > 0 {
+        require!(Need::Root);
+        users = vec![User::Current];
+    }
+    for user in users.repeat(5) {
         let scratch = Scratch::for_user(user);
         let mut target = scratch.command(&program).arg(puppet()).start();
         target.wait_for_stdout("started");
