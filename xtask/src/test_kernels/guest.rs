@@ -43,6 +43,14 @@ pub struct Options {
     timeout: Duration,
 }
 
+impl Options {
+    /// Linux changes its own code behind a breakpoint, as when a tracepoint is turned on. QEMU 7.2 can
+    /// run its translation of that breakpoint on another core after it is gone, and the kernel dies.
+    pub fn is_emulators_fault(&self, failure: &anyhow::Error) -> bool {
+        !self.kvm && failure.to_string().contains("Oops: int3:")
+    }
+}
+
 /// Installs and builds what guests need, which they cannot do themselves. Gives the path of the
 /// end-to-end tests.
 pub fn prepare(kernels: &[Kernel]) -> Result<PathBuf> {

@@ -71,16 +71,12 @@ fn run_tests(options: &Options, tests: &Path) -> Result<()> {
         if passes.is_empty() {
             continue;
         }
-        let mut outcomes = Vec::new();
-        eprintln!("== Booting Linux {kernel}");
-        let ended = guest::run(kernel, &script(&passes, tests)?, &options.guest, |line| {
-            println!("{line}");
-            if line.starts_with(HEADING) {
-                outcomes.push(Outcome::default());
-            } else if let Some(outcome) = outcomes.last_mut() {
-                outcome.read(line);
-            }
-        });
+        let script = script(&passes, tests)?;
+        let (mut outcomes, mut ended) = boot(kernel, &script, options);
+        if (ended.as_ref()).is_err_and(|error| options.guest.is_emulators_fault(error)) {
+            eprintln!("QEMU ran a breakpoint that the kernel had removed; booting once more");
+            (outcomes, ended) = boot(kernel, &script, options);
+        }
         if let Err(error) = ended {
             eprintln!("error: {error:#}");
             is_success = false;
@@ -96,6 +92,20 @@ fn run_tests(options: &Options, tests: &Path) -> Result<()> {
     ensure!(is_success, "a pass failed, did not finish or had no test");
     ensure!(passed > 0, "every test skipped");
     Ok(())
+}
+
+fn boot(kernel: Kernel, script: &str, options: &Options) -> (Vec<Outcome>, Result<()>) {
+    let mut outcomes = Vec::new();
+    eprintln!("== Booting Linux {kernel}");
+    let ended = guest::run(kernel, script, &options.guest, |line| {
+        println!("{line}");
+        if line.starts_with(HEADING) {
+            outcomes.push(Outcome::default());
+        } else if let Some(outcome) = outcomes.last_mut() {
+            outcome.read(line);
+        }
+    });
+    (outcomes, ended)
 }
 
 fn script(passes: &[Pass], tests: &Path) -> Result<String> {
