@@ -33,4 +33,17 @@ pub(crate) struct Identity {
     /// Empty if it was not recorded, since it can hold secrets.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) command_line: Vec<String>,
+    /// Absent outside Kubernetes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) kubernetes: Option<Container>,
+}
+
+/// A container of a Kubernetes pod.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Container {
+    pub(crate) namespace: String,
+    pub(crate) pod: String,
+    pub(crate) container: String,
+    pub(crate) image: String,
 }

@@ -83,6 +83,7 @@ pub(crate) fn identity_of(process: &Process, thread: Thread) -> io::Result<Ident
             String::from_utf8_lossy(&label[..label.len().min(MAX_DESCRIPTION_BYTES)]).into()
         }),
         command_line: Vec::new(),
+        kubernetes: None,
     })
 }
 
