@@ -3,6 +3,7 @@
 #![no_std]
 
 pub mod events;
+pub mod untraced;
 pub mod watch;
 
 /// A function of the target at which the agent wants a thread to wait.
@@ -39,10 +40,14 @@ pub enum SiteKind {
     Sandbox,
     /// The instruction with which a module's own code sets out to make an exec system call.
     RawExec,
+    /// `_Fork`, `vfork`, `posix_spawn` and their like.
+    Spawn,
+    /// `clone`, when it makes a process.
+    Clone,
 }
 
 impl SiteKind {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 17] = [
         Self::Exit,
         Self::ImmediateExit,
         Self::Exec,
@@ -58,7 +63,17 @@ impl SiteKind {
         Self::Unmap,
         Self::Sandbox,
         Self::RawExec,
+        Self::Spawn,
+        Self::Clone,
     ];
+
+    /// Whether the thread goes on to something that only its tracer hears of.
+    pub const fn needs_tracer(self) -> bool {
+        matches!(
+            self,
+            Self::Exit | Self::Exec | Self::ExecDescriptor | Self::Spawn | Self::Clone
+        )
+    }
 }
 
 /// The mode in which a profile runtime opens a merge pool, with its terminator.

@@ -43,6 +43,8 @@ pub struct Offsets {
     pub inode_changed_seconds: u32,
     pub inode_changed_nanoseconds: u32,
     pub super_block_device: u32,
+    pub task_flags: u32,
+    pub task_tracing: u32,
     pub task_memory: u32,
     pub task_files: u32,
     pub files_table: u32,

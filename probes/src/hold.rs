@@ -19,6 +19,7 @@ use collector_common::{
 
 /// The most rounds that `bpf_loop` takes. One loop lasts under a second, so there are two levels.
 const ROUNDS: u32 = 1 << 23;
+const CLONE_THREAD: u64 = 0x1_0000;
 const KEEP_WAITING: i64 = 0;
 const STOP_WAITING: i64 = 1;
 
@@ -53,7 +54,9 @@ fn report_and_wait(context: &ProbeContext) -> Option<()> {
     let tid = tid_in(unsafe { &*followed })?;
     // SAFETY: a uprobe's context is the thread's registers.
     let registers = unsafe { &*context.regs };
-    if cookie.is_at(SiteKind::PoolOpen) && !is_pool_mode(registers.rsi) {
+    if cookie.is_at(SiteKind::PoolOpen) && !is_pool_mode(registers.rsi)
+        || cookie.is_at(SiteKind::Clone) && registers.rdx & CLONE_THREAD != 0
+    {
         return None;
     }
     let report = |ticket| {

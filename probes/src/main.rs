@@ -12,6 +12,7 @@
 mod events;
 mod hold;
 mod start;
+mod untraced;
 mod watch;
 
 /// The kernel offers its helpers for reading a task's memory only to GPL-compatible programs.

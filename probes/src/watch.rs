@@ -1,5 +1,8 @@
 //! The daemon's watch. Before any of it runs, a program is mapped by an exec and a library by an
 //! `mmap` for execution, so the end of those system calls is where a process is taken on.
+//!
+//! The programs for `sys_exit` also fit the return of the kernel's function for `mmap`, which has the
+//! same two arguments and costs other system calls nothing. Those for an exec then go beside them.
 
 use core::ffi::c_void;
 use core::mem::{MaybeUninit, offset_of};
@@ -28,6 +31,8 @@ const MAP_ANONYMOUS: u64 = 0x20;
 pub(crate) const SYS_MMAP: u64 = 9;
 const SYS_EXECVE: u64 = 59;
 const SYS_EXECVEAT: u64 = 322;
+/// In place of a descriptor, for the file of an exec.
+const EXECUTABLE: i64 = -1;
 const PAGE: u64 = 4096;
 /// The kernel's limit on nested pid namespaces.
 const MAX_LEVEL: u32 = 32;
@@ -40,7 +45,7 @@ const NO_TICKET: Ticket = Ticket {
 };
 
 #[map]
-static WATCHING: Array<Watching> = Array::with_max_entries(1, 0);
+pub(crate) static WATCHING: Array<Watching> = Array::with_max_entries(1, 0);
 #[map]
 static WATCH_FLAGS: Array<u32> = Array::with_max_entries(FLAGS, 0);
 #[map]
@@ -83,20 +88,17 @@ fn watch_and_hold(context: RawTracePointContext) -> i32 {
 /// programs of `start.rs` instead.
 #[raw_tracepoint(tracepoint = "sys_exit")]
 fn watch_and_defer(context: RawTracePointContext) -> i32 {
-    let Some(mut sighting) = sight(&context, &Typed) else {
-        return 0;
-    };
-    let descriptor = sighting.descriptor;
-    let may_wait = !is_spared(&sighting);
-    let report = |ticket| {
-        sighting.ticket = ticket;
-        send(&sighting)
-    };
-    if !(may_wait && start::defer(descriptor, report)) {
-        sighting.ticket = NO_TICKET;
-        report_only(&sighting);
-    }
-    0
+    sight(&context, &Typed).map_or(0, report_and_defer)
+}
+
+#[raw_tracepoint(tracepoint = "sched_process_exec")]
+fn exec_and_defer(_: RawTracePointContext) -> i32 {
+    sight_file(EXECUTABLE).map_or(0, report_and_defer)
+}
+
+#[raw_tracepoint(tracepoint = "sched_process_exec")]
+fn exec(_: RawTracePointContext) -> i32 {
+    sight_file(EXECUTABLE).map_or(0, |sighting| report_only(&sighting))
 }
 
 #[raw_tracepoint(tracepoint = "sys_exit")]
@@ -110,6 +112,21 @@ fn watch_by_copy(context: RawTracePointContext) -> i32 {
     // SAFETY: the context is the tracepoint's two arguments, of which the registers are the first.
     let registers = Copied(unsafe { *context.as_ptr().cast::<u64>() });
     sight(&context, &registers).map_or(0, |sighting| report_only(&sighting))
+}
+
+#[inline(always)]
+fn report_and_defer(mut sighting: Sighting) -> i32 {
+    let descriptor = sighting.descriptor;
+    let may_wait = !is_spared(&sighting);
+    let report = |ticket| {
+        sighting.ticket = ticket;
+        send(&sighting)
+    };
+    if !(may_wait && start::defer(descriptor, report)) {
+        sighting.ticket = NO_TICKET;
+        report_only(&sighting);
+    }
+    0
 }
 
 /// A daemon that has stopped must not slow down every program that it has yet to see.
@@ -181,8 +198,8 @@ impl Registers for Copied {
     }
 }
 
-/// The descriptor that a system call has just mapped as code, or -1 after an exec. Every system
-/// call of the machine passes here, so most leave by their result alone.
+/// The descriptor that a system call has just mapped as code, or [`EXECUTABLE`]. Every system
+/// call of the machine may pass here, so most leave by their result alone.
 #[inline(always)]
 fn mapped_descriptor(context: &RawTracePointContext, registers: &impl Registers) -> Option<i64> {
     // SAFETY: the context is the tracepoint's two arguments, of which the result is the second.
@@ -191,7 +208,7 @@ fn mapped_descriptor(context: &RawTracePointContext, registers: &impl Registers)
         return None;
     }
     match registers.get(offset_of!(pt_regs, orig_rax)) {
-        SYS_EXECVE | SYS_EXECVEAT => Some(-1),
+        SYS_EXECVE | SYS_EXECVEAT => Some(EXECUTABLE),
         SYS_MMAP
             if registers.get(offset_of!(pt_regs, rdx)) & PROT_EXEC != 0
                 && registers.get(offset_of!(pt_regs, r10)) & MAP_ANONYMOUS == 0 =>
@@ -204,7 +221,11 @@ fn mapped_descriptor(context: &RawTracePointContext, registers: &impl Registers)
 
 #[inline(always)]
 fn sight(context: &RawTracePointContext, registers: &impl Registers) -> Option<Sighting> {
-    let descriptor = mapped_descriptor(context, registers)?;
+    sight_file(mapped_descriptor(context, registers)?)
+}
+
+#[inline(always)]
+fn sight_file(descriptor: i64) -> Option<Sighting> {
     let watching = WATCHING.get(0)?;
     let offsets = &watching.offsets;
     // SAFETY: the helper takes nothing.
@@ -290,7 +311,7 @@ fn path_key(file: u64, offsets: &Offsets) -> u64 {
 
 /// The process's pid in `namespace`, if it is in that one or in one nested in it.
 #[inline(always)]
-fn pid_in(namespace: u32, task: u64, offsets: &Offsets) -> Option<u32> {
+pub(crate) fn pid_in(namespace: u32, task: u64, offsets: &Offsets) -> Option<u32> {
     let pid = field(field(task, offsets.task_leader), offsets.task_pid);
     let deepest: u32 = field(pid, offsets.pid_level);
     // Older verifiers give up on the code that a chain of iterators leaves.
@@ -309,7 +330,7 @@ fn pid_in(namespace: u32, task: u64, offsets: &Offsets) -> Option<u32> {
 
 /// An integer or a pointer in the kernel's memory; 0 where it cannot be read.
 #[inline(always)]
-fn field<T: Copy>(structure: u64, offset: u32) -> T {
+pub(crate) fn field<T: Copy>(structure: u64, offset: u32) -> T {
     let mut value = MaybeUninit::<T>::uninit();
     let source = (structure + u64::from(offset)) as *const c_void;
     // SAFETY: the helper checks the source, and fills the whole value either way.

@@ -82,6 +82,7 @@ impl Roster {
                     is_starting: sighted.descriptor.is_none() && is_held,
                     inode: Some(sighted.file.inode),
                     hold: sighted.hold,
+                    is_read_later: false,
                 };
                 (admission, None)
             }

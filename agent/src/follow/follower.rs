@@ -11,6 +11,7 @@ use super::collector::Collector;
 use super::context::Context;
 use super::gaps::{Doubt, Gap};
 use super::life::{Life, Step, Tracing};
+use super::untraced::Untraced;
 use crate::counts::{Event, Ledger, LoadKey, Refusal, Taken};
 use crate::format::{End, Manifest, Reason, timestamp};
 use crate::hold::{Call, Hold, Traps};
@@ -28,6 +29,10 @@ pub(crate) enum Request {
     Trace,
     /// Stop at its system calls, for a leak check that no site would announce.
     TraceSystemCalls(Option<Hold>),
+    /// Probes hold its other threads, so those need not be traced.
+    KeepLeaderAlone,
+    /// Undo that, before this hold is released.
+    KeepAllThreads(Option<Hold>),
 }
 
 /// A followed process, as `status` shows it.
@@ -52,6 +57,7 @@ pub(crate) struct Follower {
     collector: Collector,
     arming: Arming,
     children: Children,
+    untraced: Untraced,
     doubt: Doubt,
     request: Option<Request>,
 }
@@ -69,6 +75,7 @@ impl Follower {
             collector: Collector::new(context, process)?,
             arming: Arming::new(traps),
             children: Children::default(),
+            untraced: Untraced::default(),
             doubt: Doubt::None,
             request: None,
         })
@@ -81,7 +88,8 @@ impl Follower {
     pub(super) fn take_step(&mut self, step: Step) {
         self.life = self.life.after(step);
         if matches!(step, Step::Exec) {
-            self.doubt = Doubt::None;
+            self.check_untraced_threads(None);
+            (self.doubt, self.untraced) = (Doubt::None, Untraced::default());
         }
     }
 
@@ -111,13 +119,51 @@ impl Follower {
     pub(super) fn check_for_missed_children(&mut self, thread: Thread) {
         let collector = &self.collector;
         if collector.is_of_interest() && self.children.take_news(collector.process(), thread) {
-            let gap = Gap::MissedChild(match self.is_traced() {
+            self.report(Gap::MissedChild(match self.is_traced() {
                 true => "it was cloned with CLONE_UNTRACED",
                 false => "only the tracer follows children from their birth",
-            });
-            let message = format!("{}: {gap}", collector.who());
-            warn!("{message}");
-            collector.context().note_gap(|| message);
+            }));
+        }
+    }
+
+    /// For a gap that may hide a whole program, whatever this one is.
+    pub(super) fn report(&self, gap: Gap) {
+        let message = format!("{}: {gap}", self.collector.who());
+        warn!("{message}");
+        self.collector.context().note_gap(|| message);
+    }
+
+    /// For a process whose threads often stop for nothing.
+    pub(super) fn try_to_untrace_threads(&mut self) {
+        let Ok(thread) = self.process().live_thread() else {
+            return;
+        };
+        let (collector, untraced) = (&self.collector, &mut self.untraced);
+        if self.life == Life::Running
+            && self.tracing == Tracing::On
+            && (self.arming).with_traps(|traps| untraced.prepare(collector, thread, traps))
+                == Some(true)
+        {
+            debug!("{}: only its first thread stays traced", collector.who());
+            self.children.stop_watching();
+            self.request = Some(Request::KeepLeaderAlone);
+            self.arm(thread);
+        }
+    }
+
+    /// After each job, and while a `hold` keeps a new library from running.
+    pub(super) fn check_untraced_threads(&mut self, hold: Option<&Hold>) {
+        if self.untraced.take_missed_child() {
+            self.report(Gap::MissedChild(
+                "a thread that was not traced has made it past the C library",
+            ));
+        }
+        if self.request.is_none()
+            && (self.collector.image())
+                .is_some_and(|it| self.untraced.take_need_of_tracer(it.host()))
+        {
+            debug!("{}: all its threads are traced again", self.collector.who());
+            self.request = Some(Request::KeepAllThreads(hold.cloned()));
         }
     }
 
@@ -215,7 +261,9 @@ impl Follower {
     fn standstill(&self, hold: &Hold, call: Option<Call>, thread: Thread) -> Option<Standstill> {
         self.collector.has_lines().then_some(())?;
         let Some(call) = call else {
-            return hold.standstill();
+            let mut standstill = hold.standstill()?;
+            self.untraced.complete(&mut standstill);
+            return Some(standstill);
         };
         let is_alone = shortage::ignored(|| thread.stat().is_ok_and(|it| it.num_threads == 1));
         Some(Standstill {
@@ -292,6 +340,7 @@ impl Follower {
     /// What follows each job.
     pub(super) fn settle(&mut self) {
         self.collector.unwind_stacks();
+        self.check_untraced_threads(None);
         self.refuse_doubtful();
         if self.tracing == Tracing::OnceInstrumented
             && self.request.is_none()
@@ -349,6 +398,7 @@ impl Follower {
             Some(shortage) => self.note_shortage(shortage, Doubt::Merges),
             None => self.refuse_doubtful(),
         }
+        self.check_untraced_threads(None);
         self.arming.disarm_for_good();
         let was_killed = matches!(end, Some(End::Signaled { .. }));
         let was_killed_unheld = was_killed && !self.is_traced() && self.life.is_followed();

@@ -21,6 +21,12 @@ pub(super) enum Gap {
     UnderValgrind,
     #[error("it has had a child that was not followed, so that child's counts may be missing; {0}")]
     MissedChild(&'static str),
+    #[error(
+        "a thread that was not traced has called exec past the C library, so the new program is not followed"
+    )]
+    UnseenExec,
+    #[error("a thread that was not traced may have run on after the last reading")]
+    ThreadRanOn,
     #[error("{}", Incomplete::LetGoForLeakCheck)]
     LeakCheck,
     #[error(transparent)]

@@ -31,6 +31,8 @@ pub(crate) enum Job {
     },
     /// A thread is at a site.
     Call(Call, Hold),
+    /// Its threads often stop for the tracer, and for nothing.
+    StopsOften,
     /// Its first thread is ending, and others go on.
     LeaderEnding,
     /// The tracer has let it go, for LeakSanitizer to trace it.
@@ -86,6 +88,11 @@ impl Job {
         }
         follower.collector().read_for(Reader::Running);
         Ok(())
+    }
+
+    /// Whether another job is likely to follow at once.
+    pub(crate) fn is_one_of_a_run(&self) -> bool {
+        self.publishing() == When::MayWait || matches!(self, Self::Born { .. })
     }
 
     fn reader(&self) -> Reader {
@@ -154,6 +161,10 @@ impl Job {
                 follower.keep_for_request(hold);
             }
             Self::Call(call, hold) => moments::on_call(follower, call, hold),
+            Self::StopsOften => {
+                follower.try_to_untrace_threads();
+                return Ok(false);
+            }
             Self::LeaderEnding => _ = follower.arming().with_traps(|it| it.note_leader_gone()),
             Self::LeakCheck { has_probes, hold } => {
                 moments::on_leak_check(follower, has_probes, hold);

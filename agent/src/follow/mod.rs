@@ -22,6 +22,7 @@ mod searches;
 mod shared;
 mod sites;
 mod snapshot;
+mod untraced;
 
 pub(crate) use context::Context;
 pub(crate) use follower::{Followed, Follower, Request};

@@ -3,7 +3,7 @@
 use crate::counts::Ledger;
 use crate::hold::{Site, SiteKind, tracing_drops_privileges};
 use crate::image::{HostModule, HostModules, Image};
-use crate::module::Function;
+use crate::module::{Function, Spawning};
 use crate::process::Thread;
 
 /// For a mechanism that cannot arm them all: what loses the most comes first.
@@ -73,7 +73,7 @@ pub(super) fn wanted(image: &Image, thread: Thread, ledger: &Ledger, is_traced: 
                 SiteKind::Reset => (has_foreign_counts, false),
                 SiteKind::Unmap => (counts_on_host, false),
                 SiteKind::Sandbox => (true, false),
-                SiteKind::DeviceLoader => (false, false),
+                SiteKind::DeviceLoader | SiteKind::Spawn | SiteKind::Clone => (false, false),
             };
             sites.extend(site_in(module, kind, address, needed).filter(|_| wanted));
         }
@@ -97,6 +97,28 @@ pub(super) fn wanted(image: &Image, thread: Thread, ledger: &Ledger, is_traced: 
             PRIORITY.iter().position(|&kind| kind == site.kind),
         )
     });
+    sites
+}
+
+/// The same for a traced process whose threads may be let go. They are traced again at these
+/// functions of its `libc`.
+pub(super) fn wanted_without_tracer(
+    image: &Image,
+    thread: Thread,
+    ledger: &Ledger,
+    libc: &HostModule,
+) -> Vec<Site> {
+    let spawners = match libc.file.spawning() {
+        Some(Spawning::Glibc(functions)) => functions.as_slice(),
+        _ => &[],
+    };
+    let execs = (libc.file.functions.iter())
+        .filter(|it| matches!(it.kind, SiteKind::Exec | SiteKind::ExecDescriptor));
+    let mut sites = wanted(image, thread, ledger, true);
+    sites.retain(|site| site.kind != SiteKind::Sandbox);
+    sites.extend(
+        (spawners.iter().chain(execs)).filter_map(|it| site_in(libc, it.kind, it.address, true)),
+    );
     sites
 }
 
@@ -153,6 +175,7 @@ pub(super) fn at_stake(kind: SiteKind) -> &'static str {
         }
         SiteKind::PoolOpen | SiteKind::Merge => "modules that merge a pool (%m) at a normal exit",
         SiteKind::Exit | SiteKind::ImmediateExit => "what it runs after the last reading",
+        SiteKind::Spawn | SiteKind::Clone => "the processes that it makes",
         SiteKind::Reset => "a reset of its counters",
         SiteKind::LeakCheck => "its leak check",
         SiteKind::Sandbox => "what it runs once it restricts its system calls",

@@ -175,12 +175,17 @@ impl Mechanisms {
         self.has_patches
     }
 
+    /// Whether threads can be left to the probes, now or soon.
+    pub(crate) fn prepare_for_untraced_threads(&self) -> bool {
+        (self.probes.as_ref()).is_some_and(Probes::prepare_for_untraced_threads)
+    }
+
     /// `tracer` is `None` for a process that is not traced.
     pub(crate) fn traps(
         &self,
         key: ProcessKey,
         process: &Arc<Process>,
-        is_young: bool,
+        prefers_patches: bool,
         tracer: Option<&mut Tracer>,
         files: &Arc<FileCache>,
     ) -> Option<Box<dyn Traps>> {
@@ -201,8 +206,7 @@ impl Mechanisms {
             Some(probes) => Fallback::Probes(probes),
             None => Fallback::Breakpoints(tracer.breakpoints(process.pid())),
         };
-        // Linking a probe takes the kernel longer than a young process may live.
-        let prefers_probes = self.main == Mechanism::Probes && !is_young;
+        let prefers_probes = self.main == Mechanism::Probes && !prefers_patches;
         Some(Box::new(PatchesFirst::new(
             patches,
             fallback,

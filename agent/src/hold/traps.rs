@@ -5,6 +5,7 @@ use std::io;
 
 use collector_common::SiteKind;
 
+use super::probes::untraced::UntracedThreads;
 use crate::process::{Address, FileId, Registers};
 
 /// Names a followed process. Unlike a pid, it is never used again.
@@ -61,6 +62,20 @@ pub(crate) trait Traps: Send {
         wanted: &[Site],
         open: &dyn Fn(&Site) -> io::Result<File>,
     ) -> Vec<(Site, String)>;
+
+    /// None unless threads can be held without being traced.
+    fn watch_untraced_threads(&self) -> Option<UntracedThreads> {
+        None
+    }
+
+    /// Arms all of `wanted` so that it holds a thread which is not traced, or else changes nothing.
+    fn arm_for_untraced_threads(
+        &mut self,
+        _wanted: &[Site],
+        _open: &dyn Fn(&Site) -> io::Result<File>,
+    ) -> bool {
+        false
+    }
 
     /// Takes out of a process that runs on what dropping this would leave there. It may be armed
     /// again.

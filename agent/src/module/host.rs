@@ -16,7 +16,9 @@ use super::mapping_key::MappingKey;
 use super::runtime_use::{Requests, RuntimeUse};
 use super::sections::{SectionTable, read_layout};
 use super::unwind_tables::UnwindTables;
-use super::{Digest, Function, PatchPlan, Segment, StatedVersion, raw_exec, remap, runtime};
+use super::{
+    Digest, Function, PatchPlan, Segment, Spawning, StatedVersion, raw_exec, remap, runtime,
+};
 use crate::format::{Layout, LayoutError, Region, Sections, VersionWord};
 use crate::process::shortage;
 
@@ -104,6 +106,7 @@ pub(crate) struct HostFile {
     /// So that the processes which load a large file together search it once.
     searching: Mutex<()>,
     may_move_code: OnceLock<bool>,
+    spawning: OnceLock<Spawning>,
     /// Without the HSA runtime's notifier, and with the first that a process has named.
     patch_plans: [OnceLock<(Option<u64>, Arc<PatchPlan>)>; 2],
 }
@@ -169,6 +172,7 @@ impl HostFile {
             raw_execs: OnceLock::new(),
             searching: Mutex::default(),
             may_move_code: OnceLock::new(),
+            spawning: OnceLock::new(),
             patch_plans: Default::default(),
             segments: elf.segments.clone(),
         })
@@ -293,6 +297,21 @@ impl HostFile {
         let found = known.or_else(|| shortage::or_fail(search).ok()?);
         // A search that has failed rules nothing out.
         found.is_none_or(|found| *self.may_move_code.get_or_init(|| found))
+    }
+
+    /// None until [`Self::find_spawning`] has found out.
+    pub(crate) fn spawning(&self) -> Option<&Spawning> {
+        self.spawning.get()
+    }
+
+    /// Searches all of the code, once. Nothing is found out in a shortage.
+    pub(crate) fn find_spawning(&self, file: &File) {
+        let search = || self.examine(file, |elf, _| Spawning::of(elf));
+        if self.spawning().is_none()
+            && let Ok(found) = shortage::or_fail(search)
+        {
+            (self.spawning).get_or_init(|| found.unwrap_or(Spawning::ByItself));
+        }
     }
 
     /// Roughly the bytes that this keeps allocated.

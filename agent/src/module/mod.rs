@@ -25,6 +25,7 @@ mod runtime;
 mod runtime_use;
 mod section_error;
 mod sections;
+mod spawning;
 mod startup;
 mod stated;
 #[cfg(test)]
@@ -42,6 +43,7 @@ pub(crate) use host::HostFile;
 pub(crate) use mapping::{has_correlation_section, read_mapping};
 pub(crate) use packing::pack_mappings;
 pub(crate) use patch::{Edit, NoPatch, PatchPlan, StubFrame};
+pub(crate) use spawning::Spawning;
 pub(crate) use startup::StartSites;
 pub(crate) use stated::StatedVersion;
 pub(crate) use unwind_tables::UnwindTables;

@@ -65,7 +65,7 @@ pub(super) fn sites(elf: &Elf<'_>, known: impl Fn() -> Vec<Function>) -> Vec<Fun
         .collect()
 }
 
-fn leads_to_system_call(elf: &Elf<'_>, address: u64, slots: &BTreeSet<u64>) -> bool {
+pub(super) fn leads_to_system_call(elf: &Elf<'_>, address: u64, slots: &BTreeSet<u64>) -> bool {
     let first_branch = |address| code::first_branch(&code::decode(elf, address, REACH));
     let makes_it = |branch: &Instruction| {
         branch.mnemonic() == Mnemonic::Syscall || code::goes_through(branch, slots)

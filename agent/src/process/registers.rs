@@ -13,10 +13,36 @@ pub(crate) struct Registers {
     pub(crate) is_interrupted: bool,
 }
 
+impl Registers {
+    /// From a thread's instruction, stack and frame pointers.
+    pub(crate) fn of_stopped(pointers: [Address; 3], is_in_call: bool, has_faulted: bool) -> Self {
+        let [instruction, stack, frame_pointer] = pointers;
+        Self {
+            // A system call's instruction has been passed.
+            instruction: Address::new(instruction.get().wrapping_sub(is_in_call.into())),
+            stack,
+            frame_pointer,
+            is_interrupted: !is_in_call && !has_faulted,
+        }
+    }
+}
+
 /// Where the threads of a process are.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Standstill {
     pub(crate) threads: Vec<Registers>,
     /// It has threads besides these.
     pub(crate) is_partial: bool,
+}
+
+impl Standstill {
+    const MAX_THREADS: usize = 1024;
+
+    /// None for a thread that has ended unseen.
+    pub(crate) fn add(&mut self, thread: Option<Registers>) {
+        match thread.filter(|_| self.threads.len() < Self::MAX_THREADS) {
+            Some(registers) => self.threads.push(registers),
+            None => self.is_partial = true,
+        }
+    }
 }

@@ -6,6 +6,7 @@ use procfs::process::{Stat, Status};
 use sha2::{Digest, Sha256};
 
 use super::shortage::noted;
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -25,7 +26,10 @@ impl Thread {
     }
 
     pub(crate) fn read(self, entry: &str) -> io::Result<Vec<u8>> {
-        noted(fs::read(self.path(entry)))
+        // These files have no size to ask for, and most fit in one read.
+        let mut bytes = Vec::with_capacity(4 << 10);
+        noted((self.open(entry)?.take(u64::MAX)).read_to_end(&mut bytes))?;
+        Ok(bytes)
     }
 
     pub(super) fn open(self, entry: &str) -> io::Result<fs::File> {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use tracing::{debug, warn};
 
@@ -18,6 +19,9 @@ use crate::format::{
 
 /// The manifest and the state name every module, so each load or unload pays for this many.
 const MODULES_A_CHANGE: usize = 16;
+/// Once so many loads and unloads have come without a lull, the writer would only be in their way.
+const BURST: usize = 16;
+const LULL: Duration = Duration::from_millis(10);
 
 pub(crate) struct Profiles {
     ledger: Ledger,
@@ -28,6 +32,8 @@ pub(crate) struct Profiles {
     names_of_digest: HashMap<String, Vec<(Option<String>, Name)>>,
     /// How many loads and unloads wait to be published.
     postponed: usize,
+    /// When the last one came, and how many have without a lull.
+    burst: (Instant, usize),
 }
 
 impl Profiles {
@@ -38,6 +44,7 @@ impl Profiles {
             publisher: Publisher::new(store),
             names_of_digest: HashMap::new(),
             postponed: 0,
+            burst: (Instant::now(), 0),
         }
     }
 
@@ -233,7 +240,16 @@ impl Profiles {
     pub(crate) fn postpone_publishing(&mut self) -> bool {
         let has_news = self.ledger.has_changed() || self.manifest.has_changed();
         self.postponed += usize::from(has_news);
-        !has_news || self.postponed * MODULES_A_CHANGE < self.ledger.accounts().len()
+        if has_news {
+            let (last, count) = self.burst;
+            self.burst = (
+                Instant::now(),
+                if last.elapsed() < LULL { count + 1 } else { 1 },
+            );
+        }
+        !has_news
+            || self.burst.1 > BURST
+            || self.postponed * MODULES_A_CHANGE < self.ledger.accounts().len()
     }
 
     pub(crate) fn has_postponed(&self) -> bool {

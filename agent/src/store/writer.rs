@@ -19,7 +19,9 @@ use crate::format::{Counts, Frame, Layout, Manifest, Name};
 use crate::process::budget as memory;
 use crate::text::Text;
 
+/// The writer keeps up while fewer files than this wait, with fewer bytes than this.
 const SHORT_QUEUE: usize = 32;
+const SHORT_QUEUE_BYTES: usize = 4 << 20;
 const FAILURES_KEPT: usize = 20;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// Memory for files that cannot be written yet. Past it, or past half the agent's budget, the oldest
@@ -64,6 +66,7 @@ struct Queue {
     failures: Failures,
     /// The files that the writer has taken, and is not done with.
     in_hand: usize,
+    bytes_in_hand: usize,
     is_writing: bool,
     closed: bool,
 }
@@ -187,6 +190,7 @@ impl Store {
     pub(crate) fn keeps_up(&self) -> bool {
         let queue = self.queue();
         queue.waiting.len() + queue.in_hand < SHORT_QUEUE
+            && bytes_of(&queue.waiting) + queue.bytes_in_hand < SHORT_QUEUE_BYTES
     }
 
     fn queue(&self) -> MutexGuard<'_, Queue> {
@@ -257,6 +261,7 @@ impl Store {
             );
             budget.set_limit(queue.size_limit);
             (queue.is_writing, queue.in_hand) = (true, arrived.len());
+            queue.bytes_in_hand = bytes_of(&arrived);
             drop(queue);
 
             let is_time_to_retry = closed || retried.elapsed() >= RETRY_AFTER;
@@ -320,7 +325,7 @@ impl Store {
             health.files_waiting = failed.len();
             counted.retain(|name| failed.contains_key(name));
             let mut queue = self.queue();
-            (queue.health, queue.in_hand) = (health.clone(), 0);
+            (queue.health, queue.in_hand, queue.bytes_in_hand) = (health.clone(), 0, 0);
             queue.unwritten.retain(|_, &mut serial| serial > handed_in);
             self.attempted.notify_all();
             if closed {
@@ -328,6 +333,10 @@ impl Store {
             }
         }
     }
+}
+
+fn bytes_of(items: &IndexMap<Name, Item>) -> usize {
+    items.values().map(|item| item.content.bytes()).sum()
 }
 
 fn in_order(

@@ -19,9 +19,13 @@ use crate::follow::{Admission, Context, Followed, Job, Request, Tracing};
 use crate::format::End;
 use crate::hold::{
     Call, FlushRequests, Flusher, GpuFlush, Hold, HoldOptions, Mechanism, Mechanisms, ProcessKey,
-    SiteKind, Stalls, SyscallTracing, Traced, Tracer, tracing_drops_privileges,
+    SiteKind, Stalls, SyscallTracing, Traced, Tracer, thread_in_probe, tracing_drops_privileges,
 };
 use crate::process::{AccessError, Process, Thread};
+
+/// Setting a probe makes the kernel visit every process that maps the file. From this many followed
+/// processes on, a further one gets patches, and a daemon reads it only once its turn has come.
+const CROWD: usize = 16;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
@@ -159,7 +163,12 @@ impl Supervisor {
             admission.hold = pause.clone().filter(|_| has_waited);
             admission.is_starting &= has_waited;
         }
+        let is_read_later = tracing == Tracing::On && !is_young && self.is_crowded();
+        admission.is_read_later = is_read_later;
         let worker = self.start_worker(process, tracing, is_young);
+        if is_read_later {
+            self.schedule.add(Queue::FirstReading, worker.key());
+        }
         if let Some(hold) = &admission.hold {
             self.stalls.watch(hold, worker.process());
         }
@@ -188,14 +197,20 @@ impl Supervisor {
 
     /// A process that `is_young` has just started, and may well be about to end.
     fn start_worker(&mut self, process: Process, tracing: Tracing, is_young: bool) -> Arc<Worker> {
+        // Linking a probe takes the kernel longer than a young process may live.
+        let prefers_patches = is_young || self.is_crowded();
         let tracer = (tracing == Tracing::On).then_some(&mut self.tracer);
         let worker = self.workers.start(process, tracing, |key, process| {
-            (self.mechanisms).traps(key, process, is_young, tracer, self.context.files())
+            (self.mechanisms).traps(key, process, prefers_patches, tracer, self.context.files())
         });
         if tracing != Tracing::On {
             self.workers.await_end(&worker);
         }
         worker
+    }
+
+    fn is_crowded(&self) -> bool {
+        self.workers.count() >= CROWD
     }
 
     /// For a process in which no site is armed.
@@ -275,6 +290,15 @@ impl Supervisor {
         let worker = self.workers.get(key)?;
         if call.kind == SiteKind::LeakCheck {
             (self.tracer).trace_system_calls(worker.process().pid(), SyscallTracing::ForGood);
+        }
+        if call.kind.needs_tracer()
+            && self.tracer.keeps_leader_alone(worker.process().pid())
+            && let Some(thread) = thread_in_probe(&hold, worker.process())
+        {
+            self.tracer.keep_for_call(worker.process(), thread);
+        }
+        if matches!(call.kind, SiteKind::Spawn | SiteKind::Clone) {
+            return None;
         }
         self.stalls.watch(&hold, worker.process());
         worker.give(Job::Call(call, hold));
@@ -397,7 +421,10 @@ impl Supervisor {
                     self.workers.stop_awaiting_end(worker);
                 }
             }
+            Request::KeepLeaderAlone => self.tracer.keep_leader_alone(pid),
+            Request::KeepAllThreads(_hold) => self.tracer.keep_all_threads(worker.process()),
             Request::TraceSystemCalls(_hold) => {
+                self.tracer.keep_all_threads(worker.process());
                 self.tracer.trace_system_calls(pid, SyscallTracing::ForGood);
             }
         }
@@ -428,6 +455,8 @@ impl Supervisor {
                 self.job_control.on_stopped(pid, signal, &self.workers);
                 return None;
             }
+            Traced::StopsOften if self.mechanisms.prepare_for_untraced_threads() => Job::StopsOften,
+            Traced::StopsOften => return None,
             Traced::LeaderEnding => Job::LeaderEnding,
             Traced::EndedBySibling(hold) => Job::EndedBySibling(hold),
             Traced::Ending(ending) => Job::Ending(ending),

@@ -5,6 +5,7 @@
 
 mod event_loop;
 mod job_control;
+mod linger;
 mod schedule;
 mod signals;
 mod turns;

@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
-use super::turns::{Turn, Turns};
+use super::turns::{AT_ONCE, Turn, Turns};
 use crate::follow::Job;
 use crate::format::Reason;
 use crate::hold::ProcessKey;
 
 /// How long the file of an unloaded module may wait for those of others.
 const PUBLISH_WITHIN: Duration = Duration::from_millis(100);
+/// This many readings at once keep the one writer busy. More would only wait in memory.
+const FOR_THE_WRITER: usize = 2;
 
 #[derive(Clone, Copy)]
 pub(super) enum Queue {
@@ -20,6 +22,8 @@ pub(super) enum Queue {
     /// These readings leave the memory once they are written. They would pile up if they came
     /// faster than that.
     ReadingToEvict,
+    /// The same, for processes that a daemon has met in a crowd.
+    FirstReading,
 }
 
 impl Queue {
@@ -27,6 +31,7 @@ impl Queue {
         match self {
             Self::Publishing => Job::Publish,
             Self::Reading | Self::ReadingToEvict => Job::Read(Reason::Interval),
+            Self::FirstReading => Job::Read(Reason::Attach),
         }
     }
 }
@@ -37,11 +42,19 @@ pub(super) enum Due {
     Turn(Queue, Turn),
 }
 
-#[derive(Default)]
 pub(super) struct Schedule {
     ticks: Option<Interval>,
     /// By [`Queue`].
-    queues: [Turns; 3],
+    queues: [Turns; 4],
+}
+
+impl Default for Schedule {
+    fn default() -> Self {
+        Self {
+            ticks: None,
+            queues: [AT_ONCE, AT_ONCE, FOR_THE_WRITER, FOR_THE_WRITER].map(Turns::new),
+        }
+    }
 }
 
 impl Schedule {
@@ -56,7 +69,7 @@ impl Schedule {
     pub(super) fn add(&mut self, queue: Queue, key: ProcessKey) {
         let delay = match queue {
             Queue::Publishing => PUBLISH_WITHIN,
-            Queue::Reading | Queue::ReadingToEvict => Duration::ZERO,
+            Queue::Reading | Queue::ReadingToEvict | Queue::FirstReading => Duration::ZERO,
         };
         self.queues[queue as usize].add(key, delay);
     }
@@ -71,7 +84,7 @@ impl Schedule {
 
     /// Nothing is lost if the future is dropped.
     pub(super) async fn next(&mut self, store_keeps_up: impl Fn() -> bool) -> Due {
-        let [publishing, reading, reading_to_evict] = &mut self.queues;
+        let [publishing, reading, reading_to_evict, first_reading] = &mut self.queues;
         let tick = async {
             match &mut self.ticks {
                 Some(ticks) => ticks.tick().await,
@@ -83,7 +96,8 @@ impl Schedule {
             _ = tick => Due::Interval,
             turn = publishing.next(|| true) => Due::Turn(Queue::Publishing, turn),
             turn = reading.next(|| true) => Due::Turn(Queue::Reading, turn),
-            turn = reading_to_evict.next(store_keeps_up) => Due::Turn(Queue::ReadingToEvict, turn),
+            turn = reading_to_evict.next(&store_keeps_up) => Due::Turn(Queue::ReadingToEvict, turn),
+            turn = first_reading.next(&store_keeps_up) => Due::Turn(Queue::FirstReading, turn),
         }
     }
 }

@@ -10,10 +10,10 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::hold::ProcessKey;
 
-const AT_ONCE: usize = 8;
+pub(super) const AT_ONCE: usize = 8;
 /// A process whose files hang gives up its turn after this.
 const LONGEST_TURN: Duration = Duration::from_secs(1);
-const ASK_AGAIN_AFTER: Duration = Duration::from_millis(10);
+const ASK_AGAIN_AFTER: Duration = Duration::from_millis(1);
 
 /// Starts the last reading of a process on the pool, once its turn has come. It is dead, so it can
 /// wait, and the holds of the living should find both a thread and a core.
@@ -26,8 +26,8 @@ pub(super) fn in_turn_of_ends(work: impl FnOnce() + Send + 'static) {
 }
 
 /// The processes that are to do one kind of job.
-#[derive(Default)]
 pub(super) struct Turns {
+    at_once: usize,
     /// With when each is due, soonest first.
     waiting: VecDeque<(Instant, ProcessKey)>,
     is_waiting: HashSet<ProcessKey>,
@@ -42,6 +42,15 @@ pub(super) struct Turn {
 }
 
 impl Turns {
+    pub(super) fn new(at_once: usize) -> Self {
+        Self {
+            at_once,
+            waiting: VecDeque::new(),
+            is_waiting: HashSet::new(),
+            under_way: VecDeque::new(),
+        }
+    }
+
     /// The delay must be the same each time.
     pub(super) fn add(&mut self, key: ProcessKey, delay: Duration) {
         if self.is_waiting.insert(key) {
@@ -61,7 +70,7 @@ impl Turns {
             };
             let now = Instant::now();
             self.under_way.retain(|&(over, _)| over > now);
-            let has_room = self.under_way.len() < AT_ONCE;
+            let has_room = self.under_way.len() < self.at_once;
             if due > now || !has_room {
                 sleep_until(if has_room { due } else { self.under_way[0].0 }).await;
             } else if may_begin() {
@@ -94,7 +103,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn each_process_has_one_turn_and_a_few_have_theirs_at_once() {
-        let mut turns = Turns::default();
+        let mut turns = Turns::new(AT_ONCE);
         for key in (0..10).chain(0..10) {
             turns.add(ProcessKey(key), Duration::ZERO);
         }

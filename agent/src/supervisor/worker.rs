@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use anyhow::anyhow;
 use tokio::sync::mpsc::UnboundedSender;
 
+use super::linger::linger_until;
 use super::schedule::Queue;
 use super::turns::in_turn_of_ends;
 use crate::follow::{Context, Followed, Follower, Job, Request, Tracing};
@@ -211,11 +212,15 @@ impl Worker {
             drop(mailbox);
             match message {
                 Message::Do(job, when_done) => {
+                    let expects_more = job.is_one_of_a_run();
                     if let Err(cause) = job.run(&mut follower) {
                         return Some(Err(cause));
                     }
                     when_done.into_iter().for_each(|report| self.report(report));
                     self.pass_on_news(&mut follower);
+                    if expects_more && std::env::var_os("NOLINGER").is_none() {
+                        linger_until(|| self.is_behind());
+                    }
                 }
                 Message::CheckIn => self.report(Report::CheckedIn),
                 Message::Finish(end, hold) => break (end, hold),

@@ -88,6 +88,10 @@ impl Workers {
         self.key_of.values().map(|key| &self.by_key[key])
     }
 
+    pub(super) fn count(&self) -> usize {
+        self.key_of.len()
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.by_key.is_empty()
     }

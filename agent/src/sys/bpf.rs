@@ -13,6 +13,7 @@ use perf_event_open_sys::bindings::perf_event_attr;
 use super::perf;
 
 const MULTI_LINK: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
+const FUNCTION_EXIT: u32 = bpf_attach_type::BPF_TRACE_FEXIT as u32;
 const SECURITY_HOOK: u32 = bpf_attach_type::BPF_LSM_MAC as u32;
 
 /// # Safety
@@ -52,18 +53,24 @@ pub(crate) enum Hook {
     Tracepoint,
     /// A sleepable hook of the security module `bpf`, by its function's id in the kernel's types.
     Security(u32),
+    /// The return of one of the kernel's functions, by its id there.
+    FunctionExit(u32),
 }
 
 /// # Safety
 /// `fill` must store only pointers that are valid for a program's load.
 unsafe fn load_at(hook: Hook, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<OwnedFd> {
-    use bpf_prog_type::{BPF_PROG_TYPE_KPROBE, BPF_PROG_TYPE_LSM, BPF_PROG_TYPE_RAW_TRACEPOINT};
+    use bpf_prog_type::{
+        BPF_PROG_TYPE_KPROBE, BPF_PROG_TYPE_LSM, BPF_PROG_TYPE_RAW_TRACEPOINT,
+        BPF_PROG_TYPE_TRACING,
+    };
     let (kind, attachment, flags) = match hook {
         Hook::MultiUprobe => (BPF_PROG_TYPE_KPROBE, MULTI_LINK, BPF_F_SLEEPABLE),
         Hook::PerfUprobe => (BPF_PROG_TYPE_KPROBE, 0, BPF_F_SLEEPABLE),
         Hook::SleepableTracepoint => (BPF_PROG_TYPE_RAW_TRACEPOINT, 0, BPF_F_SLEEPABLE),
         Hook::Tracepoint => (BPF_PROG_TYPE_RAW_TRACEPOINT, 0, 0),
         Hook::Security(_) => (BPF_PROG_TYPE_LSM, SECURITY_HOOK, BPF_F_SLEEPABLE),
+        Hook::FunctionExit(_) => (BPF_PROG_TYPE_TRACING, FUNCTION_EXIT, 0),
     };
     // SAFETY: the caller answers for the pointers.
     unsafe {
@@ -72,7 +79,7 @@ unsafe fn load_at(hook: Hook, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<Ow
             load.prog_type = kind as u32;
             load.expected_attach_type = attachment;
             load.prog_flags = flags;
-            if let Hook::Security(function) = hook {
+            if let Hook::Security(function) | Hook::FunctionExit(function) = hook {
                 load.attach_btf_id = function;
             }
             fill(attributes);

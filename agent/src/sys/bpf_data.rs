@@ -2,6 +2,7 @@
 
 use aya::Pod;
 use collector_common::events::Passage;
+use collector_common::untraced::{CutShort, Listed};
 use collector_common::watch::{FileKey, ProgramKey, Sighting, Watching};
 use collector_common::{Arrival, Followed, Ticket};
 
@@ -18,7 +19,7 @@ macro_rules! plain {
 }
 
 plain!(
-    Arrival, FileKey, Followed, Passage, ProgramKey, Sighting, Ticket, Watching
+    Arrival, CutShort, FileKey, Followed, Listed, Passage, ProgramKey, Sighting, Ticket, Watching
 );
 
 /// A record of a ring, which must have the type's size.

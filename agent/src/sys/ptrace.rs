@@ -17,8 +17,12 @@ pub(crate) enum Request {
 
 /// A request fails only for a thread that has been killed, whose end is reported anyway.
 pub(crate) fn request(request: Request, thread: Pid, signal: i32) {
+    try_request(request, thread, signal);
+}
+
+pub(crate) fn try_request(request: Request, thread: Pid, signal: i32) -> bool {
     // SAFETY: these requests take no pointer.
-    unsafe { libc::ptrace(request as _, thread.as_raw(), 0_usize, signal as usize) };
+    unsafe { libc::ptrace(request as _, thread.as_raw(), 0_usize, signal as usize) == 0 }
 }
 
 /// A stopped thread's signal mask, or every signal if it has been killed.

@@ -267,3 +267,25 @@ fn a_command_line_is_recorded_only_if_asked_and_a_label_always() {
         assert_eq!(words, is_asked.then(|| "1".into()));
     }
 }
+
+#[test]
+fn a_crowd_that_was_there_first_is_read_and_followed() {
+    require!(Need::Ebpf);
+    let machine = Machine::new();
+    let script = |times| steps(&format!("work {times} say up read work 100 say again read"));
+    let mut crowd: Vec<_> = (1..=24).map(|it| machine.start(script(it))).collect();
+    let daemon = machine.daemon(&[]);
+    let started = std::time::Instant::now();
+    while work_by_file(&machine) != Vec::from_iter(1..=24) {
+        assert!(started.elapsed() < deadline(), "{}", machine.status());
+    }
+    for target in &mut crowd {
+        target.process.write_line("");
+        target.process.wait_for_stdout("again");
+    }
+    crowd
+        .into_iter()
+        .for_each(|it| drop(it.end(Signal::SIGKILL)));
+    stop(daemon);
+    assert_eq!(work_by_file(&machine), Vec::from_iter(101..=124));
+}

@@ -12,6 +12,7 @@ mod real_program;
 mod runtime_calls;
 mod snapshots;
 mod unseen;
+mod untraced_threads;
 
 use std::ffi::OsString;
 

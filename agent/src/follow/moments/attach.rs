@@ -27,6 +27,8 @@ pub(crate) struct Admission {
     pub(crate) inode: Option<u64>,
     /// That file is its executable.
     pub(crate) is_starting: bool,
+    /// It is traced, and a job for its first reading will follow.
+    pub(crate) is_read_later: bool,
 }
 
 /// With `since`, the counts of the snapshot in that folder will be taken off.
@@ -135,7 +137,9 @@ pub(in crate::follow) fn admit(
     let thread = process.live_thread().unwrap_or(process.leader());
     let is_loading =
         |inode| (thread.mappings()).is_ok_and(|all| all.iter().any(|it| it.file.inode == inode));
-    if admission.inode.is_some_and(is_loading) || !follower.is_turned_down(thread) {
+    if (admission.inode.is_some_and(is_loading) || !follower.is_turned_down(thread))
+        && !admission.is_read_later
+    {
         read(follower, Reason::Attach);
     }
     suspect_merges(follower);

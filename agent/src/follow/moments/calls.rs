@@ -16,6 +16,8 @@ pub(in crate::follow) fn on_call(follower: &mut Follower, call: Call, hold: Hold
         }
         // The tracer goes on to the system call, and tells of that.
         SiteKind::RawExec => {}
+        // The tracer has taken the thread, and will tell of the child.
+        SiteKind::Spawn | SiteKind::Clone => {}
         _ if follower.life() == Life::Borrowing => {}
         SiteKind::HostLoader => linker::on_change(follower, call, hold, thread),
         SiteKind::Unmap => linker::on_unmap(follower, call, hold, thread),

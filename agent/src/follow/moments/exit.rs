@@ -6,6 +6,7 @@ use crate::counts::{Event, Incomplete, Ledger, Refusal};
 use crate::follow::follower::Follower;
 use crate::follow::gaps::Gap;
 use crate::follow::life::{Life, Step, Tracing};
+use crate::follow::untraced::{Others, await_others};
 use crate::format::Reason;
 use crate::hold::{Call, Ending, Hold, SiteKind};
 use crate::process::Thread;
@@ -53,12 +54,18 @@ pub(in crate::follow) fn on_ending(follower: &mut Follower, ending: Ending) {
     let Ending {
         by_signal,
         has_forked,
+        has_untraced,
         hold,
     } = ending;
     if follower.life() == Life::Borrowing {
         return;
     }
     let thread = follower.thread_of(&hold);
+    match has_untraced.then(|| await_others(follower.process(), thread, !by_signal)) {
+        Some(Others::InExec) => return on_unseen_exec(follower, hold, thread),
+        Some(Others::StillThere) => follower.report(Gap::ThreadRanOn),
+        Some(Others::Gone) | None => {}
+    }
     if !has_forked {
         follower.check_for_missed_children(thread);
     }
@@ -80,4 +87,12 @@ pub(in crate::follow) fn on_ending(follower: &mut Follower, ending: Ending) {
             collector.who()
         );
     }
+}
+
+/// The new image will run in a thread that is not traced. A daemon sees it as it sees any other.
+fn on_unseen_exec(follower: &mut Follower, hold: Hold, thread: Thread) {
+    follower.report(Gap::UnseenExec);
+    follower.ask_to_let_go(hold.clone());
+    follower.read_held(hold, None, thread, Reason::Exec);
+    follower.take_step(Step::Dismiss);
 }

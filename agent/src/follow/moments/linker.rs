@@ -118,6 +118,7 @@ fn after_change(follower: &mut Follower, notifier: Address, hold: Hold, thread: 
         program.armed.mark_stale();
     }
     follower.arm_if_due(thread);
+    follower.check_untraced_threads(Some(&hold));
     if !follower.collector().release(hold, &"a library's load") {
         follower.note_late_arming();
         forget_list(follower.collector());

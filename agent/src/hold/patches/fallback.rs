@@ -6,7 +6,7 @@ use std::io;
 use super::Patches;
 use crate::hold::filters::has_filter_of_its_own;
 use crate::hold::traps::can_be_probed;
-use crate::hold::{Site, SiteKind, Traps};
+use crate::hold::{Site, SiteKind, Traps, UntracedThreads};
 
 const SANDBOXED: &str = "it restricts its own system calls, so a patch might kill it; \
                          if they allow signals and threads, use --mode patches";
@@ -118,6 +118,28 @@ impl Traps for PatchesFirst {
             None => (site, cause),
         };
         lacking.into_iter().map(explain).collect()
+    }
+
+    fn watch_untraced_threads(&self) -> Option<UntracedThreads> {
+        let (Fallback::Probes(fallback) | Fallback::Breakpoints(fallback)) = &self.fallback;
+        fallback.watch_untraced_threads()
+    }
+
+    fn arm_for_untraced_threads(
+        &mut self,
+        wanted: &[Site],
+        open: &dyn Fn(&Site) -> io::Result<File>,
+    ) -> bool {
+        let Fallback::Probes(probes) = &mut self.fallback else {
+            return false;
+        };
+        let is_armed =
+            (self.patches).give_way(wanted, || probes.arm_for_untraced_threads(wanted, open));
+        if is_armed {
+            (self.standing, self.prefers_probes, self.has_probed) =
+                (Standing::Unneeded, true, true);
+        }
+        is_armed
     }
 
     fn disarm(&mut self) {

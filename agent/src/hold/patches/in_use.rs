@@ -1,5 +1,6 @@
 //! Pausing a process, and telling which bytes of its code its threads have yet to run.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use crate::hold::tracer::{Pauser, Position, SignalPlaces};
@@ -46,6 +47,26 @@ pub(super) fn while_paused(
         }
     }
     Err(Unfinished::Busy)
+}
+
+/// Pauses the process once for `write`, unless that would cut a transfer short.
+pub(super) fn if_paused_easily(
+    process: &Process,
+    pauser: &Pauser,
+    write: impl FnOnce(&InUse) -> bool,
+) -> bool {
+    let attempt = || {
+        let has_transfer =
+            |threads: Vec<Thread>| threads.into_iter().any(|it| Transfer::of(it).is_some());
+        (!shortage::or_fail(|| process.threads().map(has_transfer))
+            .ok()?
+            .ok()?)
+        .then_some(())?;
+        let (pause, positions, signalled_at) = pauser.pause(process.pid(), HashSet::new())?;
+        let in_use = shortage::or_fail(|| InUse::by(&positions, Vec::new(), signalled_at)).ok()?;
+        pause.while_it_lasts(|| write(&in_use))
+    };
+    attempt().unwrap_or(false)
 }
 
 /// A thread that sleeps in a system call which a stop would cut short. It is left to sleep.
@@ -118,8 +139,18 @@ impl InUse {
     }
 
     pub(super) fn is_in(&self, bias: u64, stub: &Edit) -> bool {
-        let is_in = |address| offset_in(stub, bias, address).is_some();
-        self.addresses.iter().copied().any(is_in) || self.signalled_at.may_have(is_in)
+        self.runs(bias, stub)
+            || (self.signalled_at).may_have(|it| offset_in(stub, bias, it).is_some())
+    }
+
+    /// The same, as far as the threads' registers and stacks show.
+    pub(super) fn runs(&self, bias: u64, stub: &Edit) -> bool {
+        (self.addresses.iter()).any(|&address| offset_in(stub, bias, address).is_some())
+    }
+
+    /// Whether a thread has yet to go beyond the first `len` bytes of a function.
+    pub(super) fn is_near(&self, function: Address, len: u64) -> bool {
+        (self.addresses.iter()).any(|address| address.offset_from(function) <= len)
     }
 }
 

@@ -17,7 +17,7 @@ use tracing::warn;
 
 use self::code::Code;
 pub(crate) use self::fallback::{Fallback, PatchesFirst};
-use self::in_use::{InUse, Unfinished, while_paused};
+use self::in_use::{InUse, Unfinished, if_paused_easily, while_paused};
 pub(crate) use self::trial::{TrialError, try_patches};
 use super::tracer::Pauser;
 use super::{Site, SiteKind, Traps};
@@ -69,6 +69,10 @@ pub(crate) struct Patches {
 }
 
 impl Placed {
+    fn is_same(&self, other: &Self) -> bool {
+        self.bias == other.bias && Arc::ptr_eq(&self.plan, &other.plan)
+    }
+
     fn all_jumps(&self) -> impl Iterator<Item = &Edit> + Clone {
         (self.plan.jumps.iter()).flat_map(|(_, jumps)| jumps.iter().flatten())
     }
@@ -95,21 +99,44 @@ impl Placed {
     }
 }
 
+/// The plans whose stubs are known to be whole. Many sites share one.
+#[derive(Default)]
+struct WholeStubs(Vec<Placed>);
+
+impl WholeStubs {
+    /// `check` is asked only until it has once succeeded for a plan.
+    fn ensure<E>(
+        &mut self,
+        placed: &Placed,
+        check: impl FnOnce() -> Result<(), E>,
+    ) -> Result<(), E> {
+        if !self.0.iter().any(|it| it.is_same(placed)) {
+            check()?;
+            self.0.push(placed.clone());
+        }
+        Ok(())
+    }
+}
+
 impl Wanted {
-    fn is_armed(&self, code: &Code) -> bool {
-        let mut edits = self.jumps.iter().chain(&self.placed.plan.stubs);
-        edits.all(|edit| code.has(self.placed.bias, edit))
+    fn is_armed(&self, code: &Code, whole: &mut WholeStubs) -> bool {
+        let has = |edits: &[Edit]| edits.iter().all(|edit| code.has(self.placed.bias, edit));
+        let has_stubs = || has(&self.placed.plan.stubs).then_some(()).ok_or(());
+        has(&self.jumps) && whole.ensure(&self.placed, has_stubs).is_ok()
     }
 
     /// The stub comes first, so that the code is whole after each write.
-    fn write(&self, code: &Code, in_use: &InUse) -> Result<(), PatchError> {
+    fn write(&self, code: &Code, in_use: &InUse, whole: &mut WholeStubs) -> Result<(), PatchError> {
         let Placed { bias, plan } = &self.placed;
-        let is_ours = plan.stubs.iter().all(|stub| code.has_part_of(*bias, stub))
-            && (self.jumps.iter()).all(|it| code.may_jump(*bias, it, self.placed.all_jumps()));
-        if !is_ours {
+        if !(self.jumps.iter()).all(|it| code.may_jump(*bias, it, self.placed.all_jumps())) {
             return Err(PatchError::Foreign);
         }
-        (plan.stubs.iter()).try_for_each(|stub| code.apply(*bias, stub))?;
+        whole.ensure(&self.placed, || {
+            if !plan.stubs.iter().all(|stub| code.has_part_of(*bias, stub)) {
+                return Err(PatchError::Foreign);
+            }
+            Ok((plan.stubs.iter()).try_for_each(|stub| code.apply(*bias, stub))?)
+        })?;
         for jump in &self.jumps {
             if in_use.is_amid(*bias, jump) || !in_use.is_still() {
                 return Err(Unfinished::Busy.into());
@@ -148,11 +175,14 @@ impl Patches {
         let mut lacking = Vec::new();
         let mut wanted = self.plan(sites, open, &mut lacking);
         let code = self.code.as_ref().expect("it was just opened");
-        wanted.retain(|it| !it.is_armed(code));
+        let mut whole = WholeStubs::default();
+        wanted.retain(|it| !it.is_armed(code, &mut whole));
         let mut cause = PatchError::NotWritten;
         if may_write && !wanted.is_empty() {
             let written = while_paused(&self.process, &self.pauser, |in_use| {
-                wanted.retain(|it| match it.write(code, in_use) {
+                // A library may have been replaced since the last pause.
+                let mut whole = WholeStubs::default();
+                wanted.retain(|it| match it.write(code, in_use, &mut whole) {
                     Ok(()) => false,
                     Err(PatchError::Unfinished(_)) => true,
                     Err(cause) => {
@@ -169,6 +199,35 @@ impl Patches {
             .into_iter()
             .map(|(site, cause)| (site, cause.to_string())))
         .collect()
+    }
+
+    /// Lets `arm` put something else at `sites`, and then takes the patches out. All threads stand
+    /// still meanwhile, so that each call meets exactly one of the two. False if nothing has changed.
+    fn give_way(&mut self, sites: &[Site], arm: impl FnOnce() -> bool) -> bool {
+        let Some(code) = (self.code.as_ref()).filter(|_| !self.placed.is_empty()) else {
+            return arm();
+        };
+        let is_on_the_way = |in_use: &InUse| {
+            let is_in_stub =
+                |it: &Placed| it.plan.stubs.iter().any(|stub| in_use.runs(it.bias, stub));
+            self.placed.iter().any(is_in_stub)
+                || sites
+                    .iter()
+                    .any(|site| in_use.is_near(site.address, PatchPlan::REACH))
+        };
+        let has_given_way = if_paused_easily(&self.process, &self.pauser, |in_use| {
+            let is_armed = !is_on_the_way(in_use) && arm();
+            // A write fails only in a process that has been killed.
+            let mut jumps = (self.placed.iter().filter(|_| is_armed))
+                .flat_map(|placed| placed.all_jumps().map(|jump| (placed.bias, jump)));
+            let _ = jumps.try_for_each(|(bias, jump)| code.undo(bias, jump));
+            is_armed
+        });
+        if has_given_way {
+            (self.has_missed, self.code) = (self.may_have_missed(), None);
+            self.placed.clear();
+        }
+        has_given_way
     }
 
     fn open_code(&mut self) -> io::Result<()> {
@@ -233,8 +292,7 @@ impl Patches {
             bias,
             plan: plan.ok_or(PatchError::Foreign)?,
         };
-        let is_same = |other: &Placed| other.bias == bias && Arc::ptr_eq(&other.plan, &placed.plan);
-        if !self.placed.iter().any(is_same) {
+        if !self.placed.iter().any(|it| it.is_same(&placed)) {
             self.placed.push(placed.clone());
         }
         Ok(placed)

@@ -5,6 +5,7 @@ use super::links::Links;
 use super::links::Loaded;
 use super::object::{Allocation, Object};
 use super::priority::Sentinel;
+use super::untraced::{self, ThreadWatch};
 use super::uprobe::{Reach, Way};
 use super::wait::{InProbe, Tickets};
 use super::{ProbesError, events, watch};
@@ -15,22 +16,24 @@ use crate::sys::{read_record, when_readable};
 use aya::maps::{Array, MapData, RingBuf};
 use collector_common::{Arrival, Cookie};
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Once, OnceLock};
 use std::time::Duration;
 use tokio::io::unix::AsyncFd;
+use tracing::debug;
 
 pub(crate) struct Probes {
     loaded: Arc<Loaded>,
     tickets: Tickets,
     patience: Array<MapData, u64>,
     arrivals: AsyncFd<RingBuf<MapData>>,
+    thread_watch_start: Once,
     _sentinel: Sentinel,
 }
 
 impl Probes {
     pub(crate) fn load(patience: Duration) -> Result<Self, ProbesError> {
-        let is_anothers =
-            |map: &str| map.starts_with(events::MAP_PREFIX) || map.starts_with(watch::MAP_PREFIX);
+        let others = [events::MAP_PREFIX, untraced::MAP_PREFIX, watch::MAP_PREFIX];
+        let is_anothers = |map: &str| others.iter().any(|prefix| map.starts_with(prefix));
         let way = Way::choose(Reach::OneProcess)?;
         let mut object = Object::load(|map| !is_anothers(map), Allocation::AsNeeded)?;
         let program = way.load(&object, "hold")?;
@@ -44,11 +47,13 @@ impl Probes {
                 program,
                 keeper,
                 followed: Mutex::new(object.take_map("FOLLOWED")?),
+                thread_watch: OnceLock::new(),
             };
             let arrivals = object.take_map("ARRIVALS")?;
             let mut probes = Self {
                 loaded: Arc::new(loaded),
                 tickets: Arc::new(Mutex::new(object.take_map("WAITING")?)),
+                thread_watch_start: Once::new(),
                 _sentinel,
                 patience: object.take_map("PATIENCE")?,
                 arrivals: when_readable(arrivals)?,
@@ -75,6 +80,22 @@ impl Probes {
     /// events close one after another, and no other can be opened meanwhile.
     pub(crate) fn links_are_cheap(&self) -> bool {
         !self.loaded.program.uses_perf_events()
+    }
+
+    /// Whether threads can be left to the probes, now or soon. The first call starts what that needs.
+    pub(crate) fn prepare_for_untraced_threads(&self) -> bool {
+        if !self.links_are_cheap() {
+            return false;
+        }
+        self.thread_watch_start.call_once(|| {
+            let loaded = self.loaded.clone();
+            tokio::task::spawn_blocking(move || {
+                let watch = ThreadWatch::start(&loaded.keeper)
+                    .inspect_err(|cause| debug!("every thread must be traced: {cause:#}"));
+                (loaded.thread_watch).get_or_init(|| watch.ok().map(|it| Arc::new(it.into())));
+            });
+        });
+        !matches!(self.loaded.thread_watch.get(), Some(None))
     }
 
     pub(crate) fn traps(

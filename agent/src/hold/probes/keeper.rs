@@ -49,7 +49,7 @@ const CLOSE: u64 = 2;
 const CLOSE_IN_A_LULL: u64 = 3;
 
 /// Names links that were handed over together.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct LinkId(u64);
 
 pub(super) struct Keeper {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use aya::maps::MapData;
@@ -14,6 +14,7 @@ use procfs::process::StatFlags;
 use super::keeper::{Keeper, LinkId};
 use super::lock;
 use super::movable::ensure_code_stays;
+use super::untraced::{ThreadWatch, UntracedThreads};
 use super::uprobe::Uprobe;
 use crate::hold::traps::can_be_probed;
 use crate::hold::{ProcessKey, Site, SiteKind, Traps};
@@ -31,6 +32,8 @@ pub(super) struct Loaded {
     pub(super) program: Uprobe,
     pub(super) keeper: Keeper,
     pub(super) followed: Mutex<aya::maps::HashMap<MapData, u64, Plain<Followed>>>,
+    /// Started when a process first needs it.
+    pub(super) thread_watch: OnceLock<Option<Arc<Mutex<ThreadWatch>>>>,
 }
 
 struct Link {
@@ -247,6 +250,28 @@ impl Traps for Links {
 
         let failure = |site: &Site| Some((*site, causes.get(&(site.file, site.offset))?.clone()));
         wanted.iter().filter_map(failure).collect()
+    }
+
+    fn watch_untraced_threads(&self) -> Option<UntracedThreads> {
+        UntracedThreads::list(
+            self.loaded.thread_watch.get()?.as_ref()?,
+            self.process.pid(),
+        )
+    }
+
+    fn arm_for_untraced_threads(
+        &mut self,
+        wanted: &[Site],
+        open: &dyn Fn(&Site) -> io::Result<File>,
+    ) -> bool {
+        let earlier: Vec<_> = self.links.iter().map(|link| link.id).collect();
+        let is_armed = self.arm(wanted, open).is_empty();
+        if !is_armed {
+            // Patches may go on serving these sites, and no call must be reported twice.
+            let new = self.links.extract_if(.., |it| !earlier.contains(&it.id));
+            (self.loaded.keeper).close_and_wait(new.map(|link| link.id));
+        }
+        is_armed
     }
 
     fn forget_files(&mut self) {

@@ -87,6 +87,11 @@ impl InProbe {
     }
 }
 
+/// The thread of `process` that `hold` keeps in a probe. Finding it can take a look at each thread.
+pub(crate) fn thread_in_probe(hold: &Hold, process: &Process) -> Option<Thread> {
+    hold.downcast::<InProbe>()?.thread_in(process)
+}
+
 impl Waiting for InProbe {
     fn is_waiting(&self) -> bool {
         // The probe takes its ticket out before it returns.

@@ -1,8 +1,7 @@
 //! The daemon's watch over the files that any process maps as code (`probes/src/watch.rs`).
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::fd::{OwnedFd, RawFd};
-use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -24,12 +23,27 @@ use super::starts::{StartFile, StartProbes};
 use super::uprobe::{Reach, Way};
 use super::wait::{InProbe, Tickets};
 use crate::hold::Hold;
-use crate::process::is_in_first_pid_namespace;
 use crate::sys::bpf::{self, Hook};
 use crate::sys::{Plain, read_record, when_readable};
 
 /// Starts the name of each map that only the watch uses.
 pub(super) const MAP_PREFIX: &str = "WATCH";
+
+/// The names of the programs that make up a watch.
+struct Programs {
+    at_execs: &'static str,
+    /// The first that the kernel accepts is used.
+    at_calls: &'static [&'static str],
+}
+
+const REPORTING: Programs = Programs {
+    at_execs: "exec",
+    at_calls: &["watch", "watch_by_copy"],
+};
+const DEFERRING: Programs = Programs {
+    at_execs: "exec_and_defer",
+    at_calls: &["watch_and_defer"],
+};
 
 /// A process that has mapped a file which is wanted, or which the watch does not know.
 pub(crate) struct Sighted {
@@ -153,13 +167,8 @@ impl Watch {
         let keeper =
             Keeper::start(object.map_descriptor("PATIENCE")).map_err(anyhow::Error::from)?;
         let watching = Watching {
-            offsets: types.offsets()?,
             spared: UNKNOWN,
-            namespace: fs::metadata("/proc/self/ns/pid")
-                .context("/proc is not mounted")?
-                .ino() as u32,
-            daemon: std::process::id(),
-            ..Watching::default()
+            ..types.watching()?
         };
         let sightings = object.take_map("WATCH_SIGHTINGS")?;
         let mut watch = Self {
@@ -187,15 +196,40 @@ impl Watch {
             watch.set_patience(holding.patience);
         }
         if watch.start_hold == StartHold::None {
-            let program = (object.try_program("watch", Hook::Tracepoint))
-                .inspect_err(|cause| debug!("the watch must copy registers: {cause}"))
-                .or_else(|_| object.program("watch_by_copy", Hook::Tracepoint))?;
-            watch.attach(&program)?;
+            watch.attach(&object, &types, &REPORTING)?;
         }
         Ok(watch)
     }
 
-    fn attach(&self, program: &OwnedFd) -> anyhow::Result<()> {
+    /// At execs and `mmap` alone if the kernel allows that, and otherwise at every system call.
+    fn attach(&self, object: &Object, types: &KernelTypes, names: &Programs) -> anyhow::Result<()> {
+        let load = |hook| {
+            let (last, preferred) = names.at_calls.split_last().expect("there is one");
+            (preferred
+                .iter()
+                .find_map(|name| object.try_program(name, hook).ok()))
+            .map_or_else(|| object.program(last, hook), Ok)
+        };
+        let at_mappings = || {
+            let mapping = load(types.end_of_mmap()?)?;
+            let exec = object.program(names.at_execs, Hook::Tracepoint)?;
+            let at_exec = bpf::attach(&exec, Some(c"sched_process_exec"))?;
+            anyhow::Ok(vec![at_exec, bpf::attach(&mapping, None)?])
+        };
+        match at_mappings() {
+            Ok(links) => {
+                debug!("the watch runs at execs and mappings");
+                self.keeper.keep(links)?;
+                Ok(())
+            }
+            Err(cause) => {
+                debug!("the watch cannot run at `mmap` alone: {cause:#}");
+                self.attach_to_all_calls(&load(Hook::Tracepoint)?)
+            }
+        }
+    }
+
+    fn attach_to_all_calls(&self, program: &OwnedFd) -> anyhow::Result<()> {
         let link = bpf::attach(program, Some(c"sys_exit"));
         (self.keeper).keep(vec![link.context("the watch over new processes")?])?;
         Ok(())
@@ -208,22 +242,24 @@ impl Watch {
         types: &KernelTypes,
         holding: Holding,
     ) -> Result<StartHold, Obstacle> {
-        let at_tracepoint =
-            || self.attach(&object.try_program("watch_and_hold", Hook::SleepableTracepoint)?);
+        let at_tracepoint = || {
+            self.attach_to_all_calls(
+                &object.try_program("watch_and_hold", Hook::SleepableTracepoint)?,
+            )
+        };
         match at_tracepoint() {
             Ok(()) => return Ok(StartHold::Tracepoint),
             Err(cause) => debug!("the watch cannot wait: {cause:#}"),
         }
         // They came after the helpers that a wait is made of, so without them no place will do.
         check_hook(Hook::PerfUprobe)?;
-        let watch = object.program("watch_and_defer", Hook::Tracepoint)?;
-        let hooked = match !is_in_first_pid_namespace() && types.hooks_can_hang_a_namespace() {
+        let hooked = match types.hooks_can_hang_this_namespace() {
             true => Err(Obstacle::InNamespace),
             false => self.attach_hooks(object, types).map_err(Obstacle::NoHooks),
         };
         match hooked {
             Ok(()) => {
-                self.attach(&watch)?;
+                self.attach(object, types, &DEFERRING)?;
                 return Ok(StartHold::SecurityHook);
             }
             Err(cause) if holding.may_probe => debug!("no security hooks: {cause}"),
@@ -231,7 +267,7 @@ impl Watch {
         }
         let uprobe = Way::choose(Reach::AllProcesses)?.load(object, "start_at_probe")?;
         let probes = StartProbes::new(uprobe, self.keeper.clone())?;
-        self.attach(&watch)?;
+        self.attach(object, types, &DEFERRING)?;
         // A thread in a perf event's probe keeps its CPU's other threads out of theirs, so a daemon
         // that has stopped would hold up every start.
         if probes.block_each_other() {

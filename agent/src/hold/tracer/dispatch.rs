@@ -13,7 +13,8 @@ use super::calls::{call, call_in_stub, is_at_patch, restricts_system_calls};
 use super::group::{Group, SyscallTracing};
 use super::pauses::{Message, Parked, Pauser, Pauses, Threads, Unparked};
 use super::ptrace::{self, Change};
-use super::seizing::seize_threads;
+use super::reach::AtIdleStop;
+use super::seizing::{seize_one, seize_threads};
 use super::standstill::Gathering;
 use super::stops::{Stop, Stops};
 use super::traced::{Ending, Traced};
@@ -65,6 +66,7 @@ impl Tracer {
         }
         if let Some(group) = self.groups.get_mut(&pid) {
             group.stay();
+            group.reach.keep_all();
         }
         let began = Instant::now();
         let seized = loop {
@@ -112,11 +114,57 @@ impl Tracer {
         }
     }
 
+    /// From now on each other thread is detached when it stops for nothing. Probes must then lead to
+    /// [`Self::keep_for_call`].
+    pub(crate) fn keep_leader_alone(&mut self, pid: Pid) {
+        if let Some(group) = self.groups.get_mut(&pid).filter(|it| it.has(Thread(pid))) {
+            group.keep_leader_alone();
+        }
+    }
+
+    pub(crate) fn keeps_leader_alone(&self, pid: Pid) -> bool {
+        (self.groups.get(&pid)).is_some_and(|it| it.reach.is_leader_alone() && !it.is_leaving())
+    }
+
+    /// Traces a thread that waits in a probe, and is about to make a process, call exec or exit.
+    pub(crate) fn keep_for_call(&mut self, process: &Process, thread: Thread) {
+        let pid = process.pid();
+        if !self.process_of.contains_key(&thread) && seize_one(process, thread) {
+            self.add(thread, pid);
+        }
+        if let Some(group) = self.groups.get_mut(&pid).filter(|it| it.has(thread)) {
+            group.reach.keep_for_call(thread);
+        }
+    }
+
+    /// Undoes [`Self::keep_leader_alone`]. It fails only in an exec or for a thread that a debugger has,
+    /// and what such a thread does unseen is reported.
+    pub(crate) fn keep_all_threads(&mut self, process: &Process) {
+        let pid = process.pid();
+        let Some(group) = self.groups.get_mut(&pid).filter(|it| !it.is_leaving()) else {
+            return;
+        };
+        let was_alone = group.reach.is_leader_alone();
+        group.reach.keep_all();
+        if was_alone && !process.has_ended() {
+            let _ = seize_threads(process, |thread| {
+                // One that is past its exit stop is still on the list.
+                if !self.process_of.contains_key(&thread) {
+                    self.add(thread, pid);
+                }
+            });
+        }
+    }
+
     /// Stops tracing a process. Each thread is interrupted, since only a stopped one can be detached.
     pub(crate) fn let_go(&mut self, pid: Pid) {
         if let Some(group) = self.groups.get_mut(&pid) {
             group.leave();
             group.running().for_each(ptrace::interrupt);
+            // An exec in an untraced thread takes the leader's place, and nothing tells of that.
+            if group.reach.has_untraced() && !group.has(Thread(pid)) {
+                self.process_of.remove(&Thread(pid));
+            }
         }
     }
 
@@ -253,8 +301,10 @@ impl Tracer {
                     .then_some((pid, Traced::Stopped(signal)));
             }
             Change::Cloned => {
-                let is_fork = self.expect_child_of(thread, pid);
-                if !(is_fork && self.births.hold_back(pid, || self.stops.hold(thread, 0))) {
+                if !self.expect_child_of(thread, pid) {
+                    return self.resume_from_idle_stop(thread, pid, 0);
+                }
+                if !self.births.hold_back(pid, || self.stops.hold(thread, 0)) {
                     self.resume(thread, 0);
                 }
             }
@@ -278,7 +328,10 @@ impl Tracer {
             Some(_) if self.stops.holds(child) => self.births.note_unread(child, parent),
             Some(_) => {}
             None if Thread(parent).path(&format!("task/{}", child.0)).exists() => {
-                self.add(child, parent);
+                // It may have had its first stop, and been detached there.
+                if ptrace::is_awaited(child) {
+                    self.add(child, parent);
+                }
                 return false;
             }
             None if ptrace::is_awaited(child) => self.births.expect(child, parent),
@@ -286,7 +339,7 @@ impl Tracer {
             None if ptrace::has_made_thread(thread) => return false,
             None => {}
         }
-        self.group(parent).note_fork();
+        self.group(parent).note_fork(thread);
         true
     }
 
@@ -382,6 +435,13 @@ impl Tracer {
     /// When a process ends as a whole, its other threads have been stopped from running before any
     /// reaches this stop. So the first is held: a later one may be killed without stopping at all.
     fn exiting(&mut self, thread: Thread, pid: Pid) -> Option<(Pid, Traced)> {
+        if thread.0 == pid
+            && self.keeps_leader_alone(pid)
+            && ptrace::ends_itself(thread)
+            && let Ok(process) = Process::open(pid)
+        {
+            self.keep_all_threads(&process);
+        }
         (self.group(pid)).note_last_position(thread, ptrace::registers(thread));
         self.retire(thread, pid);
         let group = self.group(pid);
@@ -400,6 +460,7 @@ impl Tracer {
             let ending = Ending {
                 by_signal,
                 has_forked: group.has_forked(),
+                has_untraced: group.reach.has_untraced(),
                 hold: self.stops.hold_end(thread, threads),
             };
             return Some((pid, Traced::Ending(ending)));
@@ -462,8 +523,7 @@ impl Tracer {
             hit.or(deferred.filter(|call| call.address == Address::new(registers.rip)))
         });
         let Some(call) = call else {
-            self.resume(thread, signal);
-            return None;
+            return self.resume_from_idle_stop(thread, pid, signal);
         };
         // Held once its SIGCONT is taken away, the thread gets none even if the agent is killed.
         if change == Change::Trap && ptrace::takes_breakpoint_signal_next(thread) {
@@ -629,6 +689,30 @@ impl Tracer {
         if let Some(last) = self.groups.get_mut(&pid).and_then(|it| it.remove(thread)) {
             self.resume(last, 0);
         }
+    }
+
+    /// For a stop that the agent has no use for.
+    fn resume_from_idle_stop(
+        &mut self,
+        thread: Thread,
+        pid: Pid,
+        signal: i32,
+    ) -> Option<(Pid, Traced)> {
+        let is_needed = thread.0 == pid || self.pauses.has(pid) || self.waits.has(thread);
+        let group = self.groups.get_mut(&pid).filter(|group| {
+            !is_needed
+                && !group.is_leaving()
+                && !group.stops_at_system_calls()
+                && group.has(Thread(pid))
+        });
+        let step = group.map_or(AtIdleStop::Nothing, |it| it.reach.note_idle_stop(thread));
+        if step == AtIdleStop::Detach && ptrace::try_detach(thread, signal) {
+            self.retire(thread, pid);
+            self.process_of.remove(&thread);
+            return None;
+        }
+        self.resume(thread, signal);
+        (step == AtIdleStop::Ask).then_some((pid, Traced::StopsOften))
     }
 
     fn resume(&mut self, thread: Thread, signal: i32) {

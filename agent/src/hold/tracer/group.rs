@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use libc::user_regs_struct as Registers;
 
+use super::reach::Reach;
 use super::signal_places::SignalPlaces;
 use super::standstill::{Gathering, position};
 use crate::process::{Address, Thread};
@@ -51,6 +52,7 @@ pub(super) struct Group {
     /// The last instruction that has faulted.
     fault: Option<(Thread, u64)>,
     cut_short: Arc<Gathering>,
+    pub(super) reach: Reach,
 }
 
 impl Group {
@@ -74,6 +76,7 @@ impl Group {
     pub(super) fn remove(&mut self, thread: Thread) -> Option<Thread> {
         self.running.remove(&thread);
         self.stopped.remove(&thread);
+        self.reach.forget(thread);
         if self.end_was_held {
             self.cut_short.await_threads(self.running.len());
         }
@@ -90,7 +93,7 @@ impl Group {
         self.running = HashSet::from([thread]);
         (self.end_was_held, self.exec_was_held) = (false, false);
         self.syscall_stops = 0;
-        (self.fault, self.cut_short) = Default::default();
+        (self.fault, self.cut_short, self.reach) = Default::default();
         self.signalled_at = SignalPlaces::default();
     }
 
@@ -177,7 +180,12 @@ impl Group {
         !std::mem::replace(&mut self.exec_was_held, true)
     }
 
-    pub(super) fn note_fork(&mut self) {
+    pub(super) fn keep_leader_alone(&mut self) {
+        self.reach.keep_leader_alone(self.running.iter().copied());
+    }
+
+    pub(super) fn note_fork(&mut self, thread: Thread) {
+        self.reach.note_fork(thread);
         self.has_forked = true;
     }
 

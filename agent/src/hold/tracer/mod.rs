@@ -8,6 +8,7 @@ mod group;
 mod one_thread;
 mod pauses;
 mod ptrace;
+mod reach;
 mod seizing;
 mod signal_places;
 mod standstill;

@@ -244,6 +244,11 @@ pub(super) fn detach(thread: Thread, signal: i32) {
     sys::request(Request::Detach, thread.0, signal);
 }
 
+/// False for a thread that has been killed, and so is still traced.
+pub(super) fn try_detach(thread: Thread, signal: i32) -> bool {
+    sys::try_request(Request::Detach, thread.0, signal)
+}
+
 /// The new thread of a clone, the former id of a thread that called exec, or an exit's status.
 pub(super) fn event_message(thread: Thread) -> Option<i32> {
     ptrace::getevent(thread.0)
@@ -260,6 +265,11 @@ pub(super) fn is_killed(thread: Thread) -> bool {
 pub(super) fn ends_process(thread: Thread) -> bool {
     ptrace::getregs(thread.0)
         .is_ok_and(|registers| registers.orig_rax == libc::SYS_exit_group as u64)
+}
+
+/// At its exit stop: whether it is ending itself alone.
+pub(super) fn ends_itself(thread: Thread) -> bool {
+    registers(thread).is_some_and(|it| it.orig_rax == libc::SYS_exit as u64)
 }
 
 /// At its exit stop, with no signal the cause: whether another thread has ended it, by an exec or by

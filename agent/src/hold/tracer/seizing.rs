@@ -43,6 +43,12 @@ pub(super) fn seize_threads(
     Ok(())
 }
 
+/// False if it could not be had, as in another thread's exec.
+pub(super) fn seize_one(process: &Process, thread: Thread) -> bool {
+    let _timer = SeizeTimer::start(LONGEST_REQUEST);
+    seize(process, thread).unwrap_or(false)
+}
+
 /// False if the thread has ended.
 fn seize(process: &Process, thread: Thread) -> Result<bool, AccessError> {
     // The first request may have waited for an exec, and found the old leader gone.

@@ -10,7 +10,6 @@ use crate::process::{Address, Registers, Standstill};
 
 /// A process is not gone before all its threads are, so waiting for them delays nobody.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
-const MAX_THREADS: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Gathering {
@@ -35,11 +34,7 @@ impl Gathering {
 
     /// None for a thread that has ended unseen.
     pub(super) fn add(&self, thread: Option<Registers>) {
-        let known = &mut self.state().known;
-        match thread.filter(|_| known.threads.len() < MAX_THREADS) {
-            Some(registers) => known.threads.push(registers),
-            None => known.is_partial = true,
-        }
+        self.state().known.add(thread);
     }
 
     pub(super) fn await_threads(&self, count: usize) {
@@ -64,12 +59,6 @@ impl Gathering {
 }
 
 pub(super) fn position(registers: &user_regs_struct, has_faulted: bool) -> Registers {
-    // A system call's instruction has been passed.
-    let is_in_call = registers.orig_rax.cast_signed() >= 0;
-    Registers {
-        instruction: Address::new(registers.rip.wrapping_sub(is_in_call.into())),
-        stack: Address::new(registers.rsp),
-        frame_pointer: Address::new(registers.rbp),
-        is_interrupted: !is_in_call && !has_faulted,
-    }
+    let pointers = [registers.rip, registers.rsp, registers.rbp].map(Address::new);
+    Registers::of_stopped(pointers, registers.orig_rax.cast_signed() >= 0, has_faulted)
 }

@@ -24,6 +24,9 @@ pub(crate) enum Traced {
     /// Every thread has stopped for this signal. Children of the agent are reported even if not
     /// traced.
     Stopped(i32),
+    /// Its other threads stop often, for signals and for new threads. Answer with
+    /// [`Tracer::keep_leader_alone`](super::Tracer::keep_leader_alone) if they can be let go.
+    StopsOften,
     /// Its first thread is ending, and others go on.
     LeaderEnding,
     /// Another thread has ended this one, perhaps for an exec. The old memory is still there.
@@ -41,6 +44,8 @@ pub(crate) struct Ending {
     pub(crate) by_signal: bool,
     /// The tracer has seen it make a process.
     pub(crate) has_forked: bool,
+    /// Threads that are not traced may have yet to end, and one of them may be calling exec.
+    pub(crate) has_untraced: bool,
     pub(crate) hold: Hold,
 }
 

@@ -35,6 +35,9 @@ pub(crate) struct PatchPlan {
 }
 
 impl PatchPlan {
+    /// A jump within a function ends this close to its start.
+    pub(crate) const REACH: u64 = detour::REACH;
+
     /// A plan for more functions starts with the one for fewer.
     pub(super) fn of_file(elf: &Elf<'_>, file_len: u64, functions: &[Function]) -> Self {
         Self::new(rooms::rooms(elf, file_len), functions, |function| {

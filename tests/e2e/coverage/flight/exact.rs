@@ -88,6 +88,25 @@ fn threads_that_outlast_main_or_are_killed_have_not_run_on() {
 }
 
 #[test]
+fn threads_that_the_tracer_has_let_go_have_true_lines_too() {
+    require!(Need::CheapProbes);
+    let cases = [
+        ("threads.c", &[][..]),
+        ("threads.c", &["kill"]),
+        ("crash_in_thread.c", &[]),
+    ];
+    for (source, words) in cases {
+        let build = build(Compiler::Clang22, source).source("life/untrace.c");
+        let program = build
+            .flags(["-g", "-pthread", "-D_GNU_SOURCE"])
+            .executable();
+        let scratch = Scratch::new();
+        scratch.profdrain_run([program]).args(words).finish();
+        assert_exact(&scratch, source, 1, &format!("{source} {words:?}"));
+    }
+}
+
+#[test]
 fn templates_lambdas_macros_and_long_calls_are_corrected() {
     for compiler in [Compiler::Clang18, Compiler::Clang22] {
         let program = build(compiler, "shapes.cpp").flags(["-g"]).executable();

@@ -1,0 +1,148 @@
+//! Which threads of a process the tracer keeps.
+//!
+//! A traced thread stops for each signal and each thread that it makes, and one is enough to keep a
+//! dying process's memory. So a process that has had many such idle stops may keep only its leader.
+//! No thread is interrupted for that: each is detached at one of its idle stops.
+
+use std::collections::HashMap;
+
+use crate::process::Thread;
+
+/// After this many idle stops the follower is asked, and again each time that they have doubled.
+const FIRST_QUESTION: u64 = 64;
+const LONGEST_BETWEEN_QUESTIONS: u64 = 1024;
+/// A thread may have been on its way into a fork before the probes came. It is surely past that after
+/// this many idle stops.
+const STOPS_TO_STAY: u8 = 8;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Kept {
+    #[default]
+    All,
+    /// The same, but the follower has been asked about this image.
+    AllForNow,
+    Leader,
+}
+
+#[derive(Clone, Copy)]
+enum Stay {
+    /// It is about to make a process, call exec or exit.
+    ForItsCall,
+    Stops(u8),
+}
+
+#[derive(Default)]
+pub(super) struct Reach {
+    kept: Kept,
+    idle_stops: u64,
+    /// The threads that are not to be detached yet.
+    staying: HashMap<Thread, Stay>,
+    has_untraced: bool,
+}
+
+/// What to do at an idle stop, besides letting the thread go on.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum AtIdleStop {
+    Nothing,
+    Ask,
+    Detach,
+}
+
+impl Reach {
+    /// Whether the process has had a thread that the tracer did not see to its end.
+    pub(super) fn has_untraced(&self) -> bool {
+        self.has_untraced
+    }
+
+    pub(super) fn is_leader_alone(&self) -> bool {
+        self.kept == Kept::Leader
+    }
+
+    /// The answer to [`AtIdleStop::Ask`]. One that was meant for an earlier image changes nothing.
+    pub(super) fn keep_leader_alone(&mut self, traced: impl Iterator<Item = Thread>) {
+        if self.kept == Kept::AllForNow {
+            self.staying = traced.map(|it| (it, Stay::Stops(STOPS_TO_STAY))).collect();
+            self.kept = Kept::Leader;
+        }
+    }
+
+    /// The caller seizes those that were detached.
+    pub(super) fn keep_all(&mut self) {
+        *self = Self {
+            has_untraced: self.has_untraced,
+            ..Self::default()
+        };
+    }
+
+    pub(super) fn keep_for_call(&mut self, thread: Thread) {
+        self.staying.insert(thread, Stay::ForItsCall);
+    }
+
+    pub(super) fn note_fork(&mut self, thread: Thread) {
+        if let Some(stay) = self.staying.get_mut(&thread) {
+            *stay = Stay::Stops(STOPS_TO_STAY);
+        }
+    }
+
+    pub(super) fn forget(&mut self, thread: Thread) {
+        self.staying.remove(&thread);
+    }
+
+    /// For a thread that is not the leader.
+    pub(super) fn note_idle_stop(&mut self, thread: Thread) -> AtIdleStop {
+        if self.kept != Kept::Leader {
+            self.idle_stops += 1;
+            let is_due = self.idle_stops >= FIRST_QUESTION && self.idle_stops.is_power_of_two()
+                || self.idle_stops.is_multiple_of(LONGEST_BETWEEN_QUESTIONS);
+            if !is_due {
+                return AtIdleStop::Nothing;
+            }
+            self.kept = Kept::AllForNow;
+            return AtIdleStop::Ask;
+        }
+        match self.staying.get_mut(&thread) {
+            Some(Stay::ForItsCall) => AtIdleStop::Nothing,
+            Some(Stay::Stops(left @ 1..)) => {
+                *left -= 1;
+                AtIdleStop::Nothing
+            }
+            Some(Stay::Stops(0)) | None => {
+                self.has_untraced = true;
+                AtIdleStop::Detach
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nix::unistd::Pid;
+
+    use super::*;
+
+    const THREAD: Thread = Thread(Pid::from_raw(7));
+
+    fn stops_until(reach: &mut Reach, wanted: AtIdleStop) -> Option<usize> {
+        (1..5000).find(|_| reach.note_idle_stop(THREAD) == wanted)
+    }
+
+    #[test]
+    fn a_thread_on_its_way_into_a_call_is_kept_however_many_signals_come() {
+        let mut reach = Reach::default();
+        assert_eq!(stops_until(&mut reach, AtIdleStop::Ask), Some(64));
+        reach.keep_leader_alone([].into_iter());
+        reach.keep_for_call(THREAD);
+        assert_eq!(stops_until(&mut reach, AtIdleStop::Detach), None);
+        reach.note_fork(THREAD);
+        assert_eq!(stops_until(&mut reach, AtIdleStop::Detach), Some(9));
+    }
+
+    #[test]
+    fn an_answer_to_no_question_lets_no_thread_go() {
+        let mut reach = Reach::default();
+        assert_eq!(stops_until(&mut reach, AtIdleStop::Ask), Some(64));
+        reach.keep_all();
+        reach.keep_leader_alone([].into_iter());
+        assert_eq!(stops_until(&mut reach, AtIdleStop::Detach), None);
+    }
+}
