@@ -232,6 +232,7 @@ impl Watch {
     fn attach_to_all_calls(&self, program: &OwnedFd) -> anyhow::Result<()> {
         let link = bpf::attach(program, Some(c"sys_exit"));
         (self.keeper).keep(vec![link.context("the watch over new processes")?])?;
+        debug!("the watch runs at every system call");
         Ok(())
     }
 

@@ -1,228 +1,23 @@
 //! What the tracer does at each stop of a thread.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-use std::time::Duration;
-
 use libc::user_regs_struct as Registers;
 use nix::unistd::Pid;
-use tokio::time::{Instant, sleep_until};
 
-use super::births::Births;
 use super::calls::{call, call_in_stub, is_at_patch, restricts_system_calls};
 use super::group::{Group, SyscallTracing};
-use super::pauses::{Message, Parked, Pauser, Pauses, Threads, Unparked};
+use super::pauses::Parked;
 use super::ptrace::{self, Change};
-use super::reach::AtIdleStop;
-use super::seizing::{seize_one, seize_threads};
 use super::standstill::Gathering;
-use super::stops::{Stop, Stops};
+use super::state::Tracer;
 use super::traced::{Ending, Traced};
-use super::waits::Waits;
-use crate::hold::breakpoints::{Armed, Breakpoints};
-use crate::hold::{Call, Hold, SiteKind, Traps};
-use crate::process::{AccessError, Address, Process, Thread};
+use crate::hold::{Call, SiteKind};
+use crate::process::{Address, Process, Thread};
 use crate::sys::tasks;
 
-/// How long the seizing of a process may wait for its exec. All other targets wait meanwhile.
-const LONGEST_EXEC: Duration = Duration::from_secs(5);
-
-pub(crate) struct Tracer {
-    groups: HashMap<Pid, Group>,
-    process_of: HashMap<Thread, Pid>,
-    births: Births,
-    stops: Stops,
-    waits: Waits,
-    pauses: Pauses,
-    /// Otherwise a patch that another agent has left is passed by.
-    holds_at_patches: bool,
-    /// They outlast a process's group, to be set again if it is seized again.
-    breakpoints: HashMap<Pid, Arc<Breakpoints>>,
-    /// Hits whose threads are on their way to the next stop, to be held there.
-    deferred: HashMap<Thread, Call>,
-}
-
 impl Tracer {
-    pub(crate) fn new(hold_timeout: Duration, holds_at_patches: bool) -> Self {
-        Self {
-            groups: HashMap::new(),
-            process_of: HashMap::new(),
-            births: Births::default(),
-            stops: Stops::new(hold_timeout),
-            waits: Waits::new(holds_at_patches),
-            pauses: Pauses::new(hold_timeout),
-            holds_at_patches,
-            breakpoints: HashMap::new(),
-            deferred: HashMap::new(),
-        }
-    }
-
-    /// Traces every thread of `process`, and stops none.
-    pub(crate) fn seize(&mut self, process: &Process) -> Result<(), AccessError> {
-        let pid = process.pid();
-        // Its pid may be another's by now.
-        if process.has_ended() {
-            return Err(AccessError::NoProcess(pid));
-        }
-        if let Some(group) = self.groups.get_mut(&pid) {
-            group.stay();
-            group.reach.keep_all();
-        }
-        let began = Instant::now();
-        let seized = loop {
-            let seized = seize_threads(process, |thread| _ = self.add(thread, pid));
-            let is_in_exec = matches!(seized, Err(AccessError::InExec(_)));
-            self.drop_ended_threads(pid, is_in_exec);
-            if !is_in_exec || began.elapsed() > LONGEST_EXEC {
-                break seized;
-            }
-        };
-        if seized.is_ok() && self.groups.contains_key(&pid) && !process.has_ended() {
-            return Ok(());
-        }
-        self.let_go(pid);
-        Err(seized.err().unwrap_or(AccessError::NoProcess(pid)))
-    }
-
-    /// Forgets the id that a thread had before its exec. While that `is_in_exec`, it waits until the
-    /// other threads have been let through their ends.
-    fn drop_ended_threads(&mut self, pid: Pid, is_in_exec: bool) {
-        let threads: Vec<_> = match is_in_exec {
-            true => (self
-                .process_of
-                .iter()
-                .filter(|it| *it.1 == pid)
-                .map(|it| *it.0))
-            .collect(),
-            false => self
-                .groups
-                .get(&pid)
-                .into_iter()
-                .flat_map(Group::running)
-                .collect(),
-        };
-        for thread in threads {
-            if is_in_exec && ptrace::pass_end_of_thread(thread) {
-                self.retire(thread, pid);
-            }
-            if thread.0 != pid
-                && (is_in_exec && ptrace::reap(thread) || !ptrace::is_awaited(thread))
-            {
-                self.process_of.remove(&thread);
-                self.retire(thread, pid);
-            }
-        }
-    }
-
-    /// From now on each other thread is detached when it stops for nothing. Probes must then lead to
-    /// [`Self::keep_for_call`].
-    pub(crate) fn keep_leader_alone(&mut self, pid: Pid) {
-        if let Some(group) = self.groups.get_mut(&pid).filter(|it| it.has(Thread(pid))) {
-            group.keep_leader_alone();
-        }
-    }
-
-    pub(crate) fn keeps_leader_alone(&self, pid: Pid) -> bool {
-        (self.groups.get(&pid)).is_some_and(|it| it.reach.is_leader_alone() && !it.is_leaving())
-    }
-
-    /// Traces a thread that waits in a probe, and is about to make a process, call exec or exit.
-    pub(crate) fn keep_for_call(&mut self, process: &Process, thread: Thread) {
-        let pid = process.pid();
-        if !self.process_of.contains_key(&thread) && seize_one(process, thread) {
-            self.add(thread, pid);
-        }
-        if let Some(group) = self.groups.get_mut(&pid).filter(|it| it.has(thread)) {
-            group.reach.keep_for_call(thread);
-        }
-    }
-
-    /// Undoes [`Self::keep_leader_alone`]. It fails only in an exec or for a thread that a debugger has,
-    /// and what such a thread does unseen is reported.
-    pub(crate) fn keep_all_threads(&mut self, process: &Process) {
-        let pid = process.pid();
-        let Some(group) = self.groups.get_mut(&pid).filter(|it| !it.is_leaving()) else {
-            return;
-        };
-        let was_alone = group.reach.is_leader_alone();
-        group.reach.keep_all();
-        if was_alone && !process.has_ended() {
-            let _ = seize_threads(process, |thread| {
-                // One that is past its exit stop is still on the list.
-                if !self.process_of.contains_key(&thread) {
-                    self.add(thread, pid);
-                }
-            });
-        }
-    }
-
-    /// Stops tracing a process. Each thread is interrupted, since only a stopped one can be detached.
-    pub(crate) fn let_go(&mut self, pid: Pid) {
-        if let Some(group) = self.groups.get_mut(&pid) {
-            group.leave();
-            group.running().for_each(ptrace::interrupt);
-            // An exec in an untraced thread takes the leader's place, and nothing tells of that.
-            if group.reach.has_untraced() && !group.has(Thread(pid)) {
-                self.process_of.remove(&Thread(pid));
-            }
-        }
-    }
-
-    /// Whether it is traced, and is to stay so.
-    pub(crate) fn is_keeping(&self, pid: Pid) -> bool {
-        self.groups
-            .get(&pid)
-            .is_some_and(|group| !group.is_leaving())
-    }
-
-    pub(crate) fn is_letting_go(&self) -> bool {
-        self.groups
-            .values()
-            .any(|group| group.is_leaving() && !group.is_empty())
-    }
-
-    pub(crate) fn is_stopped(&self, pid: Pid) -> bool {
-        self.groups.get(&pid).is_some_and(Group::is_stopped)
-    }
-
     /// Whether [`Self::poll`] has anything to deal with.
     pub(crate) fn has_news(&self) -> bool {
         ptrace::has_any_change()
-    }
-
-    /// Threads of which one would move before any traced thread came to wait for the agent.
-    pub(crate) fn threads_to_watch(&self) -> Vec<Thread> {
-        let each = self.groups.iter().flat_map(|(&pid, group)| {
-            let count = if self.is_stopped(pid) { 1 } else { usize::MAX };
-            group.running().take(count)
-        });
-        each.collect()
-    }
-
-    pub(in crate::hold) fn breakpoints(&mut self, pid: Pid) -> Box<dyn Traps> {
-        let breakpoints = Arc::<Breakpoints>::default();
-        for thread in self.groups.get(&pid).into_iter().flat_map(Group::running) {
-            breakpoints.add_thread(thread);
-        }
-        self.breakpoints.insert(pid, breakpoints.clone());
-        Box::new(Armed(breakpoints))
-    }
-
-    /// Reports an exec before the kernel decides on its privileges, and a leak check before it
-    /// begins, with no need of a site.
-    pub(crate) fn trace_system_calls(&mut self, pid: Pid, tracing: SyscallTracing) {
-        let Some(group) = self.groups.get_mut(&pid) else {
-            return;
-        };
-        if !group.stops_at_system_calls() {
-            group.running().for_each(ptrace::interrupt);
-        }
-        group.trace_system_calls(tracing);
-    }
-
-    /// The process is followed no more.
-    pub(crate) fn forget(&mut self, pid: Pid) {
-        self.breakpoints.remove(&pid);
     }
 
     /// Deals with one change, if there is one, and tells what the supervisor must know of it.
@@ -234,39 +29,6 @@ impl Tracer {
         }
         self.answer_pauses();
         Some(traced)
-    }
-
-    /// Resumes threads as their holds are released or run out. Returns a process as soon as a worker
-    /// waits for all its threads to stop.
-    pub(crate) async fn resume_in_time(&mut self) -> Pid {
-        loop {
-            self.waits.interrupt_due();
-            while let Some(stop) = self.stops.take_overdue() {
-                self.end_hold(&stop);
-            }
-            self.end_pauses(Pauses::end_overdue);
-            let deadlines = [
-                self.stops.next_deadline(),
-                self.waits.next_deadline(),
-                self.pauses.next_deadline(),
-            ];
-            let deadline = deadlines.into_iter().flatten().min();
-            tokio::select! {
-                stop = self.stops.take_released() => self.end_hold(&stop),
-                message = self.pauses.next_message() => if let Some(pid) = self.on_pause_message(message) {
-                    return pid;
-                },
-                () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
-            }
-        }
-    }
-
-    /// A thread that was killed meanwhile must not be resumed from its exit stop.
-    fn end_hold(&mut self, stop: &Stop) {
-        self.births.note_free(stop.thread);
-        if !ptrace::has_moved(stop.thread) {
-            self.resume(stop.thread, stop.signal);
-        }
     }
 
     fn handle(&mut self, thread: Thread, change: Change) -> Option<(Pid, Traced)> {
@@ -341,11 +103,6 @@ impl Tracer {
         }
         self.group(parent).note_fork(thread);
         true
-    }
-
-    /// Whether a process has been forked that has yet to be reported.
-    pub(crate) fn expects_birth(&self) -> bool {
-        self.births.are_expected()
     }
 
     /// The first sight of a thread or a process, which may come before its parent's report of it.
@@ -611,140 +368,4 @@ impl Tracer {
         let hold = self.stops.hold(thread, 0);
         Some((pid, Traced::Call(call(kind, &registers), hold)))
     }
-
-    pub(in crate::hold) fn pauser(&self) -> Pauser {
-        self.pauses.pauser()
-    }
-
-    /// Holds every thread of a traced process. One that is in the kernel now runs none of the
-    /// process's code any more, and the others stop within microseconds.
-    pub(crate) fn hold_all(&mut self, pid: Pid, deadline: Instant) -> Hold {
-        self.pauses
-            .hold_all(pid, unheld(&self.groups, &self.stops, pid), deadline)
-    }
-
-    /// Whether a worker waits for the threads of this process to stop.
-    pub(crate) fn is_pausing(&self, pid: Pid) -> bool {
-        self.pauses.is_awaited(pid)
-    }
-
-    /// Returns the process, if a worker now waits for its threads to stop.
-    fn on_pause_message(&mut self, message: Message) -> Option<Pid> {
-        match message {
-            Message::Begin(pid, spared, reply) if self.is_keeping(pid) => {
-                self.pauses
-                    .begin(pid, unheld(&self.groups, &self.stops, pid), spared, reply);
-                self.answer_pauses();
-                return self.is_pausing(pid).then_some(pid);
-            }
-            Message::Begin(..) => {}
-            Message::End(pid, lasts) => self.end_pauses(|it| it.end_one(pid, &lasts)),
-        }
-        None
-    }
-
-    fn answer_pauses(&mut self) {
-        for pid in self.pauses.all_awaited() {
-            match self.groups.get(&pid) {
-                Some(group) => {
-                    self.pauses
-                        .answer(pid, group, unheld(&self.groups, &self.stops, pid));
-                }
-                None => self.end_pauses(|it| it.end_all(pid)),
-            }
-        }
-    }
-
-    fn end_pauses(&mut self, end: impl FnOnce(&mut Pauses) -> Unparked) {
-        for (pid, thread, how) in end(&mut self.pauses) {
-            match how {
-                _ if ptrace::has_moved(thread) => {}
-                Parked::InGroupStop if self.is_keeping(pid) => ptrace::listen(thread),
-                _ => self.resume(thread, 0),
-            }
-        }
-    }
-
-    fn add(&mut self, thread: Thread, pid: Pid) -> &mut Group {
-        self.process_of.insert(thread, pid);
-        if let Some(breakpoints) = self.breakpoints.get(&pid) {
-            breakpoints.add_thread(thread);
-        }
-        let group = self.groups.entry(pid).or_default();
-        group.add(thread);
-        group
-    }
-
-    fn group(&mut self, pid: Pid) -> &mut Group {
-        self.groups.entry(pid).or_default()
-    }
-
-    /// The thread will run no more, or not under the tracer.
-    fn retire(&mut self, thread: Thread, pid: Pid) {
-        self.waits.forget(thread);
-        self.deferred.remove(&thread);
-        if let Some(breakpoints) = self.breakpoints.get(&pid) {
-            breakpoints.remove_thread(thread);
-        }
-        if let Some(last) = self.groups.get_mut(&pid).and_then(|it| it.remove(thread)) {
-            self.resume(last, 0);
-        }
-    }
-
-    /// For a stop that the agent has no use for.
-    fn resume_from_idle_stop(
-        &mut self,
-        thread: Thread,
-        pid: Pid,
-        signal: i32,
-    ) -> Option<(Pid, Traced)> {
-        let is_needed = thread.0 == pid || self.pauses.has(pid) || self.waits.has(thread);
-        let group = self.groups.get_mut(&pid).filter(|group| {
-            !is_needed
-                && !group.is_leaving()
-                && !group.stops_at_system_calls()
-                && group.has(Thread(pid))
-        });
-        let step = group.map_or(AtIdleStop::Nothing, |it| it.reach.note_idle_stop(thread));
-        if step == AtIdleStop::Detach && ptrace::try_detach(thread, signal) {
-            self.retire(thread, pid);
-            self.process_of.remove(&thread);
-            return None;
-        }
-        self.resume(thread, signal);
-        (step == AtIdleStop::Ask).then_some((pid, Traced::StopsOften))
-    }
-
-    fn resume(&mut self, thread: Thread, signal: i32) {
-        let pid = self.process_of.get(&thread).copied().unwrap_or(thread.0);
-        let Some(group) = self.groups.get_mut(&pid) else {
-            return ptrace::detach(thread, signal);
-        };
-        if self.pauses.has(pid) && group.has(thread) {
-            // A signal that waits with its thread would be lost if the agent were killed.
-            match signal {
-                0 => _ = self.pauses.park(thread, pid, Parked::Running),
-                _ => ptrace::resume_briefly(thread, signal),
-            }
-        } else if group.keeps_for_last(thread) {
-            // It stays at its stop.
-        } else if group.is_leaving() && !self.deferred.contains_key(&thread) {
-            self.retire(thread, pid);
-            self.process_of.remove(&thread);
-            ptrace::detach(thread, signal);
-            if self.group(pid).is_empty() {
-                self.groups.remove(&pid);
-            }
-        } else if group.stops_at_system_calls() || self.waits.has(thread) {
-            ptrace::resume_to_call(thread, signal);
-        } else {
-            ptrace::resume(thread, signal);
-        }
-    }
-}
-
-/// The threads of a process that no hold keeps stopped.
-fn unheld(groups: &HashMap<Pid, Group>, stops: &Stops, pid: Pid) -> impl Threads {
-    let threads = groups.get(&pid).into_iter().flat_map(Group::running);
-    threads.filter(|&thread| !stops.holds(thread))
 }

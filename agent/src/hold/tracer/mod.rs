@@ -3,15 +3,18 @@
 
 mod births;
 mod calls;
+mod control;
 mod dispatch;
 mod group;
 mod one_thread;
 mod pauses;
 mod ptrace;
 mod reach;
+mod resuming;
 mod seizing;
 mod signal_places;
 mod standstill;
+mod state;
 mod stops;
 #[cfg(test)]
 mod tests;
@@ -20,10 +23,10 @@ mod uring;
 mod waits;
 
 pub(super) use calls::call_in_stub;
-pub(crate) use dispatch::Tracer;
 pub(crate) use group::SyscallTracing;
 pub(super) use one_thread::stop_one_thread;
 pub(super) use pauses::{Pauser, Position};
 pub(super) use ptrace::seize_without_events;
 pub(super) use signal_places::SignalPlaces;
+pub(crate) use state::Tracer;
 pub(crate) use traced::{Ending, Traced, tracing_drops_privileges};
