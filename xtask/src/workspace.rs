@@ -37,8 +37,7 @@ pub fn cargo(subcommand: &str) -> Command {
     // that depends on them be built again, after each direct call of cargo.
     let is_of_xtask =
         |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
-    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_of_xtask))
-    {
+    for (name, _) in env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_of_xtask)) {
         cargo.env_remove(name);
     }
     cargo
