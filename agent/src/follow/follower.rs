@@ -58,6 +58,8 @@ pub(crate) struct Follower {
     arming: Arming,
     children: Children,
     untraced: Untraced,
+    /// Its next reading as it runs stands for the one at the attach.
+    lacks_first_reading: bool,
     doubt: Doubt,
     request: Option<Request>,
 }
@@ -76,6 +78,7 @@ impl Follower {
             arming: Arming::new(traps),
             children: Children::default(),
             untraced: Untraced::default(),
+            lacks_first_reading: false,
             doubt: Doubt::None,
             request: None,
         })
@@ -299,9 +302,15 @@ impl Follower {
         self.arming.check_for_misses(&mut self.collector);
     }
 
+    pub(super) fn postpone_first_reading(&mut self) {
+        self.lacks_first_reading = true;
+    }
+
     /// Reads a process that no thread of is held. Returns the thread through which it was seen.
     pub(super) fn read_running(&mut self, moment: Reason) -> Option<Thread> {
         self.life.has_counts().then_some(())?;
+        let is_first = std::mem::take(&mut self.lacks_first_reading) && moment == Reason::Interval;
+        let moment = if is_first { Reason::Attach } else { moment };
         let (thread, copies) = self.collector.copy_running()?;
         self.arming.check_for_misses(&mut self.collector);
         self.collector.enter_running(copies, moment);

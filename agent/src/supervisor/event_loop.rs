@@ -167,7 +167,7 @@ impl Supervisor {
         admission.is_read_later = is_read_later;
         let worker = self.start_worker(process, tracing, is_young);
         if is_read_later {
-            self.schedule.add(Queue::FirstReading, worker.key());
+            self.schedule.add(Queue::ReadingToEvict, worker.key());
         }
         if let Some(hold) = &admission.hold {
             self.stalls.watch(hold, worker.process());

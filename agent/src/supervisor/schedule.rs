@@ -22,8 +22,6 @@ pub(super) enum Queue {
     /// These readings leave the memory once they are written. They would pile up if they came
     /// faster than that.
     ReadingToEvict,
-    /// The same, for processes that a daemon has met in a crowd.
-    FirstReading,
 }
 
 impl Queue {
@@ -31,7 +29,6 @@ impl Queue {
         match self {
             Self::Publishing => Job::Publish,
             Self::Reading | Self::ReadingToEvict => Job::Read(Reason::Interval),
-            Self::FirstReading => Job::Read(Reason::Attach),
         }
     }
 }
@@ -45,14 +42,14 @@ pub(super) enum Due {
 pub(super) struct Schedule {
     ticks: Option<Interval>,
     /// By [`Queue`].
-    queues: [Turns; 4],
+    queues: [Turns; 3],
 }
 
 impl Default for Schedule {
     fn default() -> Self {
         Self {
             ticks: None,
-            queues: [AT_ONCE, AT_ONCE, FOR_THE_WRITER, FOR_THE_WRITER].map(Turns::new),
+            queues: [AT_ONCE, AT_ONCE, FOR_THE_WRITER].map(Turns::new),
         }
     }
 }
@@ -69,7 +66,7 @@ impl Schedule {
     pub(super) fn add(&mut self, queue: Queue, key: ProcessKey) {
         let delay = match queue {
             Queue::Publishing => PUBLISH_WITHIN,
-            Queue::Reading | Queue::ReadingToEvict | Queue::FirstReading => Duration::ZERO,
+            Queue::Reading | Queue::ReadingToEvict => Duration::ZERO,
         };
         self.queues[queue as usize].add(key, delay);
     }
@@ -84,7 +81,7 @@ impl Schedule {
 
     /// Nothing is lost if the future is dropped.
     pub(super) async fn next(&mut self, store_keeps_up: impl Fn() -> bool) -> Due {
-        let [publishing, reading, reading_to_evict, first_reading] = &mut self.queues;
+        let [publishing, reading, reading_to_evict] = &mut self.queues;
         let tick = async {
             match &mut self.ticks {
                 Some(ticks) => ticks.tick().await,
@@ -96,8 +93,7 @@ impl Schedule {
             _ = tick => Due::Interval,
             turn = publishing.next(|| true) => Due::Turn(Queue::Publishing, turn),
             turn = reading.next(|| true) => Due::Turn(Queue::Reading, turn),
-            turn = reading_to_evict.next(&store_keeps_up) => Due::Turn(Queue::ReadingToEvict, turn),
-            turn = first_reading.next(&store_keeps_up) => Due::Turn(Queue::FirstReading, turn),
+            turn = reading_to_evict.next(store_keeps_up) => Due::Turn(Queue::ReadingToEvict, turn),
         }
     }
 }

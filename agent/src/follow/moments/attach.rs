@@ -137,10 +137,11 @@ pub(in crate::follow) fn admit(
     let thread = process.live_thread().unwrap_or(process.leader());
     let is_loading =
         |inode| (thread.mappings()).is_ok_and(|all| all.iter().any(|it| it.file.inode == inode));
-    if (admission.inode.is_some_and(is_loading) || !follower.is_turned_down(thread))
-        && !admission.is_read_later
-    {
-        read(follower, Reason::Attach);
+    if admission.inode.is_some_and(is_loading) || !follower.is_turned_down(thread) {
+        match admission.is_read_later {
+            true => follower.postpone_first_reading(),
+            false => read(follower, Reason::Attach),
+        }
     }
     suspect_merges(follower);
     Ok(true)

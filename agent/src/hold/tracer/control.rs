@@ -113,6 +113,14 @@ impl Tracer {
         }
     }
 
+    pub(super) fn keep_all_threads_of(&mut self, pid: Pid) {
+        if self.keeps_leader_alone(pid)
+            && let Ok(process) = Process::open(pid)
+        {
+            self.keep_all_threads(&process);
+        }
+    }
+
     /// Stops tracing a process. Each thread is interrupted, since only a stopped one can be detached.
     pub(crate) fn let_go(&mut self, pid: Pid) {
         if let Some(group) = self.groups.get_mut(&pid) {

@@ -11,7 +11,7 @@ use super::standstill::Gathering;
 use super::state::Tracer;
 use super::traced::{Ending, Traced};
 use crate::hold::{Call, SiteKind};
-use crate::process::{Address, Process, Thread};
+use crate::process::{Address, Thread};
 use crate::sys::tasks;
 
 impl Tracer {
@@ -192,12 +192,8 @@ impl Tracer {
     /// When a process ends as a whole, its other threads have been stopped from running before any
     /// reaches this stop. So the first is held: a later one may be killed without stopping at all.
     fn exiting(&mut self, thread: Thread, pid: Pid) -> Option<(Pid, Traced)> {
-        if thread.0 == pid
-            && self.keeps_leader_alone(pid)
-            && ptrace::ends_itself(thread)
-            && let Ok(process) = Process::open(pid)
-        {
-            self.keep_all_threads(&process);
+        if thread.0 == pid && self.keeps_leader_alone(pid) && ptrace::ends_itself(thread) {
+            self.keep_all_threads_of(pid);
         }
         (self.group(pid)).note_last_position(thread, ptrace::registers(thread));
         self.retire(thread, pid);

@@ -66,6 +66,7 @@ impl Tracer {
     fn on_pause_message(&mut self, message: Message) -> Option<Pid> {
         match message {
             Message::Begin(pid, spared, reply) if self.is_keeping(pid) => {
+                self.keep_all_threads_of(pid);
                 self.pauses
                     .begin(pid, unheld(&self.groups, &self.stops, pid), spared, reply);
                 self.answer_pauses();
