@@ -323,6 +323,12 @@ impl Daemon<'_> {
     fn gather_errors(&mut self) {
         let failures = self.supervisor.context().store().take_failures();
         self.roster.note_failures(failures);
+        if self.watch.was_skipped() {
+            self.roster.fail(anyhow!(
+                "the kernel has skipped the watch for a moment, so a library may have been missed; watching every system call from now on, and looking for processes that still run"
+            ));
+            self.survey.begin(&self.judge());
+        }
         if self.watch.has_overflowed() {
             self.roster.fail(anyhow!(
                 "processes started faster than they could be reported; looking for those that still run"

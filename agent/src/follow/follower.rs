@@ -158,7 +158,7 @@ impl Follower {
     pub(super) fn check_untraced_threads(&mut self, hold: Option<&Hold>) {
         if self.untraced.take_missed_child() {
             self.report(Gap::MissedChild(
-                "a thread that was not traced has made it past the C library",
+                "a thread that was not traced has made it, past the C library or after a hold ran out",
             ));
         }
         if self.request.is_none()

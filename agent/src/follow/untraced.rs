@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::collector::Collector;
 use super::sites;
 use crate::counts::LoadKey;
-use crate::hold::{Traps, UntracedThreads};
+use crate::hold::{Site, Traps, UntracedThreads};
 use crate::image::{HostModule, HostModules};
 use crate::module::Spawning;
 use crate::process::{Process, Standstill, Thread, shortage};
@@ -66,15 +66,20 @@ impl Untraced {
         let Some(libc) = libc.filter(|libc| needs_no_tracer(host, libc.key)) else {
             return false;
         };
+        let wanted = sites::wanted_without_tracer(image, thread, collector.ledger(), libc);
+        let open = |site: &Site| {
+            let module = host.at(site.address).ok_or(io::ErrorKind::NotFound)?;
+            thread.open_mapped(&module.mapping)
+        };
+        if !traps.can_hold_untraced_threads(&wanted, &open) {
+            self.failed_attempts += 1;
+            return false;
+        }
         let is_watched = self.watch.is_some();
         let Some(watch) = self.watch.take().or_else(|| traps.watch_untraced_threads()) else {
             return false;
         };
-        let wanted = sites::wanted_without_tracer(image, thread, collector.ledger(), libc);
-        let is_armed = traps.arm_for_untraced_threads(&wanted, &|site| {
-            let module = host.at(site.address).ok_or(io::ErrorKind::NotFound)?;
-            thread.open_mapped(&module.mapping)
-        });
+        let is_armed = traps.arm_for_untraced_threads(&wanted, &open);
         self.failed_attempts += u8::from(!is_armed);
         self.watch = (is_armed || is_watched).then_some(watch);
         self.libc = is_armed.then_some(libc.key);

@@ -63,7 +63,16 @@ pub(crate) trait Traps: Send {
         open: &dyn Fn(&Site) -> io::Result<File>,
     ) -> Vec<(Site, String)>;
 
-    /// None unless threads can be held without being traced.
+    /// Whether [`Self::arm_for_untraced_threads`] is worth a try, which may pause the process.
+    fn can_hold_untraced_threads(
+        &self,
+        _wanted: &[Site],
+        _open: &dyn Fn(&Site) -> io::Result<File>,
+    ) -> bool {
+        false
+    }
+
+    /// None if the kernel cannot report on such threads, or not yet.
     fn watch_untraced_threads(&self) -> Option<UntracedThreads> {
         None
     }

@@ -292,7 +292,7 @@ impl Supervisor {
             (self.tracer).trace_system_calls(worker.process().pid(), SyscallTracing::ForGood);
         }
         if call.kind.needs_tracer()
-            && self.tracer.keeps_leader_alone(worker.process().pid())
+            && self.tracer.may_have_untraced(worker.process().pid())
             && let Some(thread) = thread_in_probe(&hold, worker.process())
         {
             self.tracer.keep_for_call(worker.process(), thread);

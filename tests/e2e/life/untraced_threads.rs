@@ -3,6 +3,9 @@
 use std::ffi::OsString;
 use std::fs;
 
+use nix::sys::signal::kill;
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
+use nix::unistd::Pid;
 use profdrain_tests::*;
 
 /// Far more than it takes, for a run in which the tracer is to stay.
@@ -89,6 +92,28 @@ fn an_end_in_an_untraced_thread_is_read_once_every_thread_has_stopped_counting()
 fn a_first_thread_that_ends_early_hands_over_to_the_others() {
     require!(Need::CheapProbes);
     assert_work("outlast", 137, &[4]);
+}
+
+#[test]
+fn no_thread_of_a_stopped_command_goes_on_before_the_agent_does() {
+    require!(Need::CheapProbes);
+    let scratch = Scratch::new();
+    let mut run = (scratch.profdrain_run_with(&["--strict"], words("stop", ""))).start();
+    run.wait_for_stdout("untraced");
+    let agent = Pid::from_raw(run.pid());
+    waitid(Id::Pid(agent), WaitPidFlag::WSTOPPED).unwrap();
+    let command = manifest(scratch.out())["process"]["pid"].as_i64().unwrap();
+    kill(Pid::from_raw(command as i32), Signal::SIGCONT).unwrap();
+    run.wait().assert_code(0);
+    assert_eq!(calls_by_file(scratch.out(), "work"), [2, 3]);
+}
+
+#[test]
+fn a_signal_that_the_process_ignores_has_every_thread_traced_for_good() {
+    require!(Need::CheapProbes);
+    with_both_starts(&words("ignore", ""), |_, run| {
+        assert_eq!(run.assert_code(0).stdout, "untraced\ntraced\n");
+    });
 }
 
 #[test]

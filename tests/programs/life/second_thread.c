@@ -32,6 +32,8 @@ static int child(void *unused) {
   _exit(unused != NULL);
 }
 
+static void handle(int signal) {}
+
 // The file has how often the loop has got past its call.
 static void *spin(void *shared) {
   for (;;) {
@@ -62,6 +64,8 @@ static void *act(void *unused) {
   WAY("fork") { fork() || child(NULL); }
   WAY("forks") {
     for (int round = 0; round < 5; round++) {
+      // A child's end would be a signal that it ignores.
+      signal(SIGCHLD, handle);
       fork() || child(NULL);
       take_signals(NULL);
     }
@@ -79,6 +83,18 @@ static void *act(void *unused) {
     say_if_traced();
     ((void (*)(void))dlsym(library, "enter"))();
     dlclose(library);
+  }
+  WAY("stop") {
+    raise(SIGSTOP);
+    fork() || child(NULL);
+  }
+  WAY("ignore") {
+    kill(getpid(), SIGWINCH);
+    while (!is_traced()) {
+    }
+    setenv("SIGNALS", "5000", 1);
+    take_signals(NULL);
+    say_if_traced();
   }
   if (words[2] && !strcmp(words[2], "spinning"))
     start_spinning();

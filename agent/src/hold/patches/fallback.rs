@@ -120,6 +120,14 @@ impl Traps for PatchesFirst {
         lacking.into_iter().map(explain).collect()
     }
 
+    fn can_hold_untraced_threads(
+        &self,
+        wanted: &[Site],
+        open: &dyn Fn(&Site) -> io::Result<File>,
+    ) -> bool {
+        matches!(&self.fallback, Fallback::Probes(it) if it.can_hold_untraced_threads(wanted, open))
+    }
+
     fn watch_untraced_threads(&self) -> Option<UntracedThreads> {
         let (Fallback::Probes(fallback) | Fallback::Breakpoints(fallback)) = &self.fallback;
         fallback.watch_untraced_threads()

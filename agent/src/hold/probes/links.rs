@@ -252,6 +252,19 @@ impl Traps for Links {
         wanted.iter().filter_map(failure).collect()
     }
 
+    fn can_hold_untraced_threads(
+        &self,
+        wanted: &[Site],
+        open: &dyn Fn(&Site) -> io::Result<File>,
+    ) -> bool {
+        let mut by_file = BTreeMap::<_, Vec<_>>::new();
+        (wanted.iter()).for_each(|site| by_file.entry(site.file).or_default().push(site));
+        let stays = |sites: &Vec<&Site>| {
+            ensure_code_stays(sites, &open(sites[0])?, &self.files, &self.process)
+        };
+        wanted.iter().all(can_be_probed) && by_file.values().all(|sites| stays(sites).is_ok())
+    }
+
     fn watch_untraced_threads(&self) -> Option<UntracedThreads> {
         UntracedThreads::list(
             self.loaded.thread_watch.get()?.as_ref()?,

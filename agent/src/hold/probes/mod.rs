@@ -19,6 +19,7 @@ pub(super) mod untraced;
 mod uprobe;
 mod wait;
 pub(super) mod watch;
+mod watch_links;
 
 pub(crate) use error::ProbesError;
 pub(crate) use holds::Probes;

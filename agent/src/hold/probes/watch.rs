@@ -1,7 +1,7 @@
 //! The daemon's watch over the files that any process maps as code (`probes/src/watch.rs`).
 
 use std::fs::File;
-use std::os::fd::{OwnedFd, RawFd};
+use std::os::fd::RawFd;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -22,28 +22,13 @@ use super::object::{Object, check_hook};
 use super::starts::{StartFile, StartProbes};
 use super::uprobe::{Reach, Way};
 use super::wait::{InProbe, Tickets};
+use super::watch_links::{AtMappings, DEFERRING, REPORTING, attach_to_all_calls};
 use crate::hold::Hold;
 use crate::sys::bpf::{self, Hook};
 use crate::sys::{Plain, read_record, when_readable};
 
 /// Starts the name of each map that only the watch uses.
 pub(super) const MAP_PREFIX: &str = "WATCH";
-
-/// The names of the programs that make up a watch.
-struct Programs {
-    at_execs: &'static str,
-    /// The first that the kernel accepts is used.
-    at_calls: &'static [&'static str],
-}
-
-const REPORTING: Programs = Programs {
-    at_execs: "exec",
-    at_calls: &["watch", "watch_by_copy"],
-};
-const DEFERRING: Programs = Programs {
-    at_execs: "exec_and_defer",
-    at_calls: &["watch_and_defer"],
-};
 
 /// A process that has mapped a file which is wanted, or which the watch does not know.
 pub(crate) struct Sighted {
@@ -150,6 +135,8 @@ pub(crate) struct Watch {
     tickets: Tickets,
     sightings: AsyncFd<RingBuf<MapData>>,
     keeper: Arc<Keeper>,
+    /// None if it runs at every system call.
+    at_mappings: Option<AtMappings>,
     start_probes: Option<Arc<StartProbes>>,
     /// Why no process is held, if that was asked for.
     obstacle: Option<Obstacle>,
@@ -185,6 +172,7 @@ impl Watch {
             tickets: Arc::new(Mutex::new(object.take_map("WAITING")?)),
             sightings: when_readable(sightings).map_err(anyhow::Error::from)?,
             keeper: Arc::new(keeper),
+            at_mappings: None,
             start_probes: None,
             obstacle: None,
         };
@@ -196,44 +184,9 @@ impl Watch {
             watch.set_patience(holding.patience);
         }
         if watch.start_hold == StartHold::None {
-            watch.attach(&object, &types, &REPORTING)?;
+            watch.at_mappings = REPORTING.attach(&object, &types, &watch.keeper)?;
         }
         Ok(watch)
-    }
-
-    /// At execs and `mmap` alone if the kernel allows that, and otherwise at every system call.
-    fn attach(&self, object: &Object, types: &KernelTypes, names: &Programs) -> anyhow::Result<()> {
-        let load = |hook| {
-            let (last, preferred) = names.at_calls.split_last().expect("there is one");
-            (preferred
-                .iter()
-                .find_map(|name| object.try_program(name, hook).ok()))
-            .map_or_else(|| object.program(last, hook), Ok)
-        };
-        let at_mappings = || {
-            let mapping = load(types.end_of_mmap()?)?;
-            let exec = object.program(names.at_execs, Hook::Tracepoint)?;
-            let at_exec = bpf::attach(&exec, Some(c"sched_process_exec"))?;
-            anyhow::Ok(vec![at_exec, bpf::attach(&mapping, None)?])
-        };
-        match at_mappings() {
-            Ok(links) => {
-                debug!("the watch runs at execs and mappings");
-                self.keeper.keep(links)?;
-                Ok(())
-            }
-            Err(cause) => {
-                debug!("the watch cannot run at `mmap` alone: {cause:#}");
-                self.attach_to_all_calls(&load(Hook::Tracepoint)?)
-            }
-        }
-    }
-
-    fn attach_to_all_calls(&self, program: &OwnedFd) -> anyhow::Result<()> {
-        let link = bpf::attach(program, Some(c"sys_exit"));
-        (self.keeper).keep(vec![link.context("the watch over new processes")?])?;
-        debug!("the watch runs at every system call");
-        Ok(())
     }
 
     /// Tries each place to wait at, the best first.
@@ -244,9 +197,8 @@ impl Watch {
         holding: Holding,
     ) -> Result<StartHold, Obstacle> {
         let at_tracepoint = || {
-            self.attach_to_all_calls(
-                &object.try_program("watch_and_hold", Hook::SleepableTracepoint)?,
-            )
+            let program = object.try_program("watch_and_hold", Hook::SleepableTracepoint)?;
+            attach_to_all_calls(&program, &self.keeper)
         };
         match at_tracepoint() {
             Ok(()) => return Ok(StartHold::Tracepoint),
@@ -260,7 +212,7 @@ impl Watch {
         };
         match hooked {
             Ok(()) => {
-                self.attach(object, types, &DEFERRING)?;
+                self.at_mappings = DEFERRING.attach(object, types, &self.keeper)?;
                 return Ok(StartHold::SecurityHook);
             }
             Err(cause) if holding.may_probe => debug!("no security hooks: {cause}"),
@@ -268,7 +220,7 @@ impl Watch {
         }
         let uprobe = Way::choose(Reach::AllProcesses)?.load(object, "start_at_probe")?;
         let probes = StartProbes::new(uprobe, self.keeper.clone())?;
-        self.attach(object, types, &DEFERRING)?;
+        self.at_mappings = DEFERRING.attach(object, types, &self.keeper)?;
         // A thread in a perf event's probe keeps its CPU's other threads out of theirs, so a daemon
         // that has stopped would hold up every start.
         if probes.block_each_other() {
@@ -361,6 +313,18 @@ impl Watch {
     pub(crate) fn has_overflowed(&mut self) -> bool {
         self.flags.get(&OVERFLOWED, 0).is_ok_and(|flag| flag != 0)
             && self.flags.set(OVERFLOWED, 0, 0).is_ok()
+    }
+
+    /// Whether the kernel has passed the watch by at some mappings. It then moves to where it is not.
+    pub(crate) fn was_skipped(&mut self) -> bool {
+        let Some(at_mappings) = self.at_mappings.as_ref().filter(|it| it.was_skipped()) else {
+            return false;
+        };
+        match at_mappings.move_to_all_calls(&self.keeper) {
+            Ok(()) => self.at_mappings = None,
+            Err(cause) => debug!("{cause:#}"),
+        }
+        true
     }
 
     /// Whether the watch has stopped, because somebody killed the process that owns its link.

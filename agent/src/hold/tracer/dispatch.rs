@@ -10,6 +10,7 @@ use super::ptrace::{self, Change};
 use super::standstill::Gathering;
 use super::state::Tracer;
 use super::traced::{Ending, Traced};
+use super::waits::ignores;
 use crate::hold::{Call, SiteKind};
 use crate::process::{Address, Thread};
 use crate::sys::tasks;
@@ -58,8 +59,9 @@ impl Tracer {
                     ptrace::listen(thread);
                 }
                 self.waits.note_group_stop(thread);
-                return group
-                    .note_stopped(thread)
+                // The agent may stop too, so no thread must be able to go on without it.
+                self.keep_all_threads_of(pid);
+                return (self.group(pid).note_stopped(thread))
                     .then_some((pid, Traced::Stopped(signal)));
             }
             Change::Cloned => {
@@ -259,6 +261,16 @@ impl Tracer {
         }
         if signal != 0 {
             self.group(pid).note_signal_at(Address::new(registers.rip));
+        }
+        // Linux keeps such a signal for the traced leader, and may wake any thread for the next one.
+        if thread.0 == pid
+            && ![0, libc::SIGPIPE].contains(&signal)
+            && self.keeps_leader_alone(pid)
+            && !ptrace::is_aimed_at(thread)
+            && ignores(thread, signal)
+        {
+            self.keep_all_threads_of(pid);
+            self.group(pid).reach.keep_all_for_good();
         }
         if ptrace::has_faulted(thread, signal) {
             self.group(pid).note_fault(thread, &registers);

@@ -11,8 +11,8 @@ use crate::process::Thread;
 /// After this many idle stops the follower is asked, and again each time that they have doubled.
 const FIRST_QUESTION: u64 = 64;
 const LONGEST_BETWEEN_QUESTIONS: u64 = 1024;
-/// A thread may have been on its way into a fork before the probes came. It is surely past that after
-/// this many idle stops.
+/// A thread may have been on its way into a fork before the probes came, so it stays for this many
+/// idle stops. Should that not be enough, the kernel tells of the child that was missed.
 const STOPS_TO_STAY: u8 = 8;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -22,6 +22,7 @@ enum Kept {
     /// The same, but the follower has been asked about this image.
     AllForNow,
     Leader,
+    AllForGood,
 }
 
 #[derive(Clone, Copy)]
@@ -61,17 +62,28 @@ impl Reach {
     /// The answer to [`AtIdleStop::Ask`]. One that was meant for an earlier image changes nothing.
     pub(super) fn keep_leader_alone(&mut self, traced: impl Iterator<Item = Thread>) {
         if self.kept == Kept::AllForNow {
-            self.staying = traced.map(|it| (it, Stay::Stops(STOPS_TO_STAY))).collect();
+            for thread in traced {
+                (self.staying.entry(thread)).or_insert(Stay::Stops(STOPS_TO_STAY));
+            }
             self.kept = Kept::Leader;
         }
     }
 
     /// The caller seizes those that were detached.
     pub(super) fn keep_all(&mut self) {
-        *self = Self {
-            has_untraced: self.has_untraced,
-            ..Self::default()
-        };
+        if self.kept != Kept::AllForGood {
+            (self.kept, self.idle_stops) = (Kept::All, 0);
+        }
+    }
+
+    /// The same, for as long as this image lasts.
+    pub(super) fn keep_all_for_good(&mut self) {
+        self.kept = Kept::AllForGood;
+    }
+
+    /// Whether a thread may be untraced now, or before its call is over.
+    pub(super) fn may_have_untraced(&self) -> bool {
+        self.has_untraced || matches!(self.kept, Kept::AllForNow | Kept::Leader)
     }
 
     pub(super) fn keep_for_call(&mut self, thread: Thread) {
@@ -94,7 +106,7 @@ impl Reach {
             self.idle_stops += 1;
             let is_due = self.idle_stops >= FIRST_QUESTION && self.idle_stops.is_power_of_two()
                 || self.idle_stops.is_multiple_of(LONGEST_BETWEEN_QUESTIONS);
-            if !is_due {
+            if !is_due || self.kept == Kept::AllForGood {
                 return AtIdleStop::Nothing;
             }
             self.kept = Kept::AllForNow;

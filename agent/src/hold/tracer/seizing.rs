@@ -10,6 +10,7 @@ use nix::unistd::gettid;
 use super::ptrace;
 use crate::process::{AccessError, Process, Thread};
 use crate::sys::seize_timer::SeizeTimer;
+use crate::sys::tasks;
 
 const LONGEST_REQUEST: Duration = Duration::from_millis(5);
 
@@ -46,7 +47,8 @@ pub(super) fn seize_threads(
 /// False if it could not be had, as in another thread's exec.
 pub(super) fn seize_one(process: &Process, thread: Thread) -> bool {
     let _timer = SeizeTimer::start(LONGEST_REQUEST);
-    seize(process, thread).unwrap_or(false)
+    // It may have gone on long ago, and its id be another's.
+    tasks::is_thread_of(thread.0, process.pid()) && seize(process, thread).unwrap_or(false)
 }
 
 /// False if the thread has ended.

@@ -65,7 +65,12 @@ impl Tracer {
         self.groups.get(&pid).is_some_and(Group::is_stopped)
     }
 
-    pub(crate) fn keeps_leader_alone(&self, pid: Pid) -> bool {
+    /// Whether [`Self::keep_for_call`] has anything to do.
+    pub(crate) fn may_have_untraced(&self, pid: Pid) -> bool {
+        (self.groups.get(&pid)).is_some_and(|it| it.reach.may_have_untraced() && !it.is_leaving())
+    }
+
+    pub(super) fn keeps_leader_alone(&self, pid: Pid) -> bool {
         (self.groups.get(&pid)).is_some_and(|it| it.reach.is_leader_alone() && !it.is_leaving())
     }
 

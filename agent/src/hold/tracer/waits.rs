@@ -191,7 +191,7 @@ impl Waits {
 }
 
 /// Whether the signal would not have woken the thread if that were not traced.
-fn ignores(thread: Thread, signal: i32) -> bool {
+pub(super) fn ignores(thread: Thread, signal: i32) -> bool {
     let by_default = [libc::SIGCHLD, libc::SIGCONT, libc::SIGURG, libc::SIGWINCH].contains(&signal);
     let has = |set: u64| set >> (signal - 1) & 1 == 1;
     (thread.status()).is_ok_and(|it| has(it.sigign) || by_default && !has(it.sigcgt))
