@@ -38,6 +38,11 @@ impl Instance {
         self.files[self.function().main_file as usize]
     }
 
+    /// What namesakes have in common: the hash of the function's name, and its main file.
+    pub(super) fn name(&self) -> (u64, usize) {
+        (self.function().id.name_hash, self.main_file())
+    }
+
     /// The same for all instantiations of one template.
     pub(super) fn start(&self) -> Option<Position> {
         let mut own = self.counted_in(self.function().main_file);

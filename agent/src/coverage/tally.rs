@@ -35,7 +35,7 @@ pub(crate) struct Build<'a> {
 pub(crate) struct Tally {
     files: IndexSet<PathBuf>,
     instances: Vec<Instance>,
-    /// By the hash of the name and the main file.
+    /// By [`Instance::name`].
     namesakes: HashMap<(u64, usize), Vec<usize>>,
     /// For each file, the instances that have any region in it.
     by_file: Vec<Vec<usize>>,
@@ -87,13 +87,12 @@ impl Tally {
 
     /// Adds one build's lines to the files that an earlier build has too.
     fn add_to_shared_files(&mut self, instances: &[Instance]) {
-        let key = |it: &Instance| (it.function().id.name_hash, it.main_file());
         let emitted = instances
             .iter()
             .filter(|it| !it.function().is_placeholder());
-        let emitted: HashSet<_> = emitted.map(key).collect();
+        let emitted: HashSet<_> = emitted.map(Instance::name).collect();
         let is_replaced =
-            |it: &Instance| it.function().is_placeholder() && emitted.contains(&key(it));
+            |it: &Instance| it.function().is_placeholder() && emitted.contains(&it.name());
         let mut shared = HashMap::<_, Vec<_>>::new();
         for instance in instances.iter().filter(|it| !is_replaced(it)) {
             for &file in BTreeSet::from_iter(&instance.files) {
@@ -119,8 +118,8 @@ impl Tally {
     }
 
     fn insert(&mut self, new: Instance) {
-        let (id, is_placeholder) = (new.function().id, new.function().is_placeholder());
-        let namesakes = (self.namesakes.entry((id.name_hash, new.main_file()))).or_default();
+        let is_placeholder = new.function().is_placeholder();
+        let namesakes = self.namesakes.entry(new.name()).or_default();
         let same = namesakes.iter().copied().find(|&index| {
             let known = &self.instances[index];
             known.function().is_placeholder() == is_placeholder && known.has_shape_of(&new)
@@ -149,9 +148,8 @@ impl Tally {
 
     /// Whether this is a placeholder for a function that some build has emitted.
     fn is_replaced(&self, instance: &Instance) -> bool {
-        let key = (instance.function().id.name_hash, instance.main_file());
         let is_real = |&index: &usize| !self.instances[index].function().is_placeholder();
-        instance.function().is_placeholder() && self.namesakes[&key].iter().any(is_real)
+        instance.function().is_placeholder() && self.namesakes[&instance.name()].iter().any(is_real)
     }
 }
 
