@@ -78,6 +78,11 @@ impl Build {
                  records; if it was stripped, give the unstripped file with --object FILE"
             ));
         }
+        if self.version.is_ir_level() {
+            self.places.extend(found.places);
+            self.names = found.names;
+            return;
+        }
         // A damaged copy of the build may have been the first to be stored.
         let parse = |it: &ModuleMapping| Mapping::parse(&it.units, &it.functions, &it.names);
         let parsed = parse(&found).or_else(|cause| match binaries::find(module, given) {
@@ -87,7 +92,6 @@ impl Build {
         self.places.extend(found.places);
         self.names = found.names;
         match parsed {
-            _ if self.version.is_ir_level() => {}
             _ if !has_regions => notes.remark(format!(
                 "{name} has no coverage mapping; build it with -fcoverage-mapping or, if it was \
                  stripped, give the unstripped file with --object FILE"
