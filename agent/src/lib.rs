@@ -38,5 +38,6 @@ mod top;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod untrusted;
+mod upload;
 
 pub use commands::main;

@@ -79,6 +79,10 @@ where
         mut out: Writer<'_>,
         event: &Event<'_>,
     ) -> fmt::Result {
+        // What a library says of a request can have a signature in it.
+        if !(event.metadata().target()).starts_with(env!("CARGO_CRATE_NAME")) {
+            return Ok(());
+        }
         let (priority, label) = match *event.metadata().level() {
             _ if event.metadata().name() == READY => (6, ""),
             Level::ERROR => (3, "error: "),

@@ -26,6 +26,7 @@ mod manifest;
 mod pace;
 mod process;
 mod raw;
+mod s3;
 mod scratch;
 mod skip;
 mod sqlite;
@@ -51,6 +52,7 @@ pub use pace::{SLOW_VARIABLE, deadline, is_slow, patience};
 pub use process::{Finished, Process, Start};
 pub use profdrain_toolchains::Toolchain;
 pub use raw::{RawFunction, RawProfile};
+pub use s3::S3;
 pub use scratch::Scratch;
 pub use skip::{
     LACKS_VARIABLE, Need, START_PROBES_VARIABLE, has_pidfds, is_linux_from, ptrace_scope, skip,

@@ -1,6 +1,7 @@
 //! The bytes of each stored format, and the types that they stand for. Nothing here reads or writes
 //! a file.
 
+pub(crate) mod bucket;
 mod flight;
 mod identity;
 mod manifest;
@@ -12,7 +13,7 @@ pub(crate) mod state;
 mod sum_plan;
 
 pub(crate) use flight::{Flight, LineAndColumn, SourcePlace, StackFrame};
-pub(crate) use identity::{Identity, PidSpace};
+pub(crate) use identity::{Container, Identity, PidSpace};
 pub(crate) use manifest::{
     End, Manifest, ModuleEntry, NON_ATOMIC, ProfileEntry, Reason, RefusedModule, timestamp,
 };

@@ -50,6 +50,8 @@ pub enum Toolchain {
     Cmake,
     Apptainer,
     Upx,
+    /// `weed`, which serves S3.
+    Seaweedfs,
     /// Debian 11's kernel as `vmlinuz`, and in `modules` what a guest loads.
     Linux510,
     /// Debian 12's kernel, likewise.
@@ -98,6 +100,7 @@ impl Toolchain {
         Self::Cmake,
         Self::Apptainer,
         Self::Upx,
+        Self::Seaweedfs,
         Self::Linux510,
         Self::Linux61,
         Self::Linux612,
@@ -243,6 +246,7 @@ impl Toolchain {
             Self::Openmpi => &[Conda(&["openmpi=5.0.11"])],
             Self::Cmake => &[Conda(&["cmake=4", "ninja"])],
             Self::Apptainer => &[Conda(&["apptainer=1.4.5"])],
+            Self::Seaweedfs => &[Conda(&["seaweedfs=4.18"])],
             Self::Upx => &[
                 Backport("upx-ucl"),
                 Link {

@@ -24,6 +24,18 @@ impl Drop for Counts {
 }
 
 impl Counts {
+    /// Those of a module that has not run.
+    pub(crate) fn idle(layout: &Layout) -> Self {
+        let sections = layout.sections();
+        Self {
+            counters: vec![idle_byte(layout); sections.counters.len as usize],
+            bitmap: vec![0; sections.bitmap.len as usize],
+            uniform: vec![0; sections.uniform.len as usize],
+            values: Values::default(),
+            later_frame: None,
+        }
+    }
+
     pub(crate) fn is_zero(&self, layout: &Layout) -> bool {
         let counters_are_idle =
             if layout.version.is_temporal() && layout.version.has_byte_counters() {
@@ -148,7 +160,7 @@ impl Counts {
     }
 
     /// In a temporal profile each function's counters begin with the order of its first call.
-    fn timestamps(&self, layout: &Layout) -> impl Iterator<Item = (usize, u64)> {
+    pub(crate) fn timestamps(&self, layout: &Layout) -> impl Iterator<Item = (usize, u64)> {
         let records = match layout.version.is_temporal() {
             true => layout.records(),
             false => &[],

@@ -11,6 +11,7 @@ mod layout_error;
 mod names;
 mod outline;
 mod places;
+mod portable;
 mod record;
 #[cfg(test)]
 mod tests;
@@ -30,6 +31,7 @@ pub(crate) use names::{
 };
 pub(crate) use outline::Outline;
 pub(crate) use places::{CounterPlace, counter_places};
+pub(crate) use portable::blank_file;
 pub(crate) use record::word_at;
 use record::{RecordShape, VALUE_KINDS, VTABLE_BYTES, ValueKind, vtable_extents};
 pub(crate) use values::{MAX_VALUES_PER_SITE, Seen, Values};

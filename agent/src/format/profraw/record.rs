@@ -27,6 +27,8 @@ pub(crate) struct RecordShape {
     pub(crate) uniform_pointer: Option<usize>,
     /// The pointer, and the length.
     bitmap: Option<(usize, usize)>,
+    /// Two bytes that a device fills in when the function runs.
+    pub(crate) wave_size: Option<usize>,
     /// Followed by the `Values` pointer, the number of counters and the numbers of value sites.
     function_pointer: usize,
 }
@@ -36,6 +38,7 @@ pub(super) const V8: RecordShape = RecordShape {
     value_kinds: 2,
     uniform_pointer: None,
     bitmap: None,
+    wave_size: None,
     function_pointer: 24,
 };
 pub(super) const V9: RecordShape = RecordShape {
@@ -54,6 +57,7 @@ pub(super) const V11: RecordShape = RecordShape {
     value_kinds: 3,
     uniform_pointer: Some(24),
     bitmap: Some((32, 68)),
+    wave_size: Some(66),
     function_pointer: 40,
 };
 
@@ -89,6 +93,15 @@ impl RecordShape {
     /// The address of the array that holds the head of each value site's list.
     pub(crate) fn values(&self, record: &[u8]) -> u64 {
         word_at(record, self.function_pointer + 8)
+    }
+
+    /// Clears all that a load or a run has stored, and gives the function this address.
+    pub(super) fn make_portable(&self, record: &mut [u8], function: u64) {
+        record[self.function_pointer..][..8].copy_from_slice(&function.to_le_bytes());
+        record[self.function_pointer + 8..][..8].fill(0);
+        if let Some(field) = self.wave_size {
+            record[field..][..2].fill(0);
+        }
     }
 
     pub(crate) fn value_sites(&self, record: &[u8]) -> [u16; 3] {

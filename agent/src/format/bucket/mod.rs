@@ -1,0 +1,17 @@
+//! What a bucket holds, and under which keys. docs/upload.md describes the format.
+
+mod blank;
+mod build_id;
+mod envelope;
+mod executions;
+pub(crate) mod keys;
+mod sparse;
+#[cfg(test)]
+mod tests;
+mod window;
+
+pub(crate) use blank::Blank;
+pub(crate) use build_id::BuildId;
+pub(crate) use envelope::ObjectError;
+pub(crate) use executions::Executions;
+pub(crate) use window::{Loss, Marks, Part, Source, Window};
