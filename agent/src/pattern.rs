@@ -20,6 +20,10 @@ impl FromStr for Pattern {
 }
 
 impl Pattern {
+    pub(crate) fn text(&self) -> &str {
+        self.0.glob().glob()
+    }
+
     /// A pattern without a slash is for the last part alone.
     pub(crate) fn matches(&self, path: &Path) -> bool {
         match self.0.glob().glob().contains('/') {

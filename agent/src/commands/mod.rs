@@ -6,6 +6,7 @@ mod doctor;
 mod flags;
 mod generate;
 mod inspect;
+mod merge;
 mod mpirun;
 mod options;
 mod outcome;
@@ -67,6 +68,7 @@ enum Command {
     Flags(flags::Args),
     Top(top::Args),
     Report(Box<report::Args>),
+    Merge(Box<merge::Args>),
     Symbolize(symbolize::Args),
     #[command(hide = true)]
     Generate(generate::Args),
@@ -97,6 +99,7 @@ impl Command {
             Self::Flags(args) => flags::run(args, global),
             Self::Top(args) => top::run(args, global),
             Self::Report(args) => report::run(*args, global),
+            Self::Merge(args) => merge::run(&args, global),
             Self::Symbolize(args) => symbolize::run(args, global),
             Self::Generate(args) => generate::run(args, &Cli::command()),
         }

@@ -6,13 +6,14 @@ use std::process::ExitCode;
 
 use anyhow::{bail, ensure};
 use clap::ValueEnum;
-use tracing::{error, info, warn};
+use tracing::info;
 
 use super::options::DEFAULT_FOLDER;
 use super::{Global, print};
 use crate::events::Trace;
 use crate::report::{self, Product, Report, Request};
 use crate::text::Text;
+use crate::upload::Location;
 
 const DEFAULT_OUTPUT: &str = "profdrain-report";
 
@@ -23,11 +24,13 @@ const DEFAULT_OUTPUT: &str = "profdrain-report";
   profdrain report --format lcov --fail-under 80 unit-tests load-test > lcov.info
   profdrain report --format html -o coverage profdrain-out
   profdrain report --which-tests src/parse.c:42
+  profdrain report s3://profiles/raw --service shop.web --after '1day ago' --format profdata
   git diff main...HEAD | profdrain report --patch - --fail-under 90
   profdrain report --format trace events.jsonl > trace.json")]
 pub(super) struct Args {
-    /// Folders that run, attach, snapshot or daemon wrote; for a trace, event files or - for stdin
-    #[arg(value_name = "DIR", default_value = DEFAULT_FOLDER)]
+    /// Folders that run, attach, snapshot, daemon or merge wrote, and buckets (s3://, gs://, az://,
+    /// file://); for a trace, event files or - for stdin
+    #[arg(value_name = "DIR|URL", default_value = DEFAULT_FOLDER)]
     inputs: Vec<PathBuf>,
     /// What to make
     #[arg(short, long, value_enum, default_value_t, ignore_case = true)]
@@ -94,18 +97,7 @@ pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
     let shows_progress = !global.quiet && !global.verbose;
     let mut report = Report::answer(&args.inputs, product, &args.request, shows_progress)?;
     let shown = show(&mut report, &args, global);
-    report
-        .results
-        .notes
-        .warnings
-        .iter()
-        .for_each(|note| warn!("{note}"));
-    report
-        .results
-        .notes
-        .errors
-        .iter()
-        .for_each(|note| error!("{note}"));
+    report.results.notes.tell();
     shown?;
     for file in &report.results.written {
         info!("wrote {}", Text::of(file));
@@ -119,6 +111,10 @@ fn trace(args: &Args) -> anyhow::Result<ExitCode> {
     ensure!(
         !args.request.chooses_runs(),
         "--format trace reads events, which cannot be chosen by run; give only the files that you want"
+    );
+    ensure!(
+        !(args.inputs.iter().filter_map(|it| it.to_str())).any(Location::is_url),
+        "a bucket has no events; give --format trace a file that --events wrote"
     );
     let trace = Trace::of(&args.inputs)?;
     match &args.output {

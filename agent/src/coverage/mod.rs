@@ -24,7 +24,7 @@ mod tally;
 pub(crate) use branches::Branch;
 pub(crate) use correction::Corrections;
 pub(crate) use files::{Coverage, FileCoverage};
-pub(crate) use flight::Corrector;
+pub(crate) use flight::{Clamping, Corrector};
 pub(crate) use mapping::Mapping;
 pub(crate) use summary::{Ratio, Summary};
 pub(crate) use tally::{Build, Tally};

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
-use super::{Flight, Identity, SampleProfile, Sampling};
+use super::{Flight, Identity, Merged, SampleProfile, Sampling, Summands};
 
 const VERSION: u32 = 1;
 
@@ -28,6 +28,9 @@ pub(crate) struct Manifest {
     pub(crate) samples: Vec<SampleProfile>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) sampling: Option<Sampling>,
+    /// Only `merge` writes this. `process` then has what the runs of its sums have in common.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) merged: Option<Box<Merged>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -137,6 +140,21 @@ impl Manifest {
             device_loss: None,
             samples: Vec::new(),
             sampling: None,
+            merged: None,
+        }
+    }
+
+    /// Those with a profile, and those that were refused one.
+    pub(crate) fn modules(&self) -> impl Iterator<Item = &ModuleEntry> {
+        let read = self.profiles.iter().map(|it| &it.module);
+        read.chain(self.refused.iter().map(|it| &it.module))
+    }
+
+    pub(crate) fn summands(&self) -> Summands {
+        match &self.merged {
+            Some(merged) => merged.of,
+            None if self.profiles.iter().any(|it| it.runs.is_some()) => Summands::Sums,
+            None => Summands::Processes,
         }
     }
 
@@ -160,6 +178,31 @@ impl Manifest {
         let mut bytes = serde_json::to_vec_pretty(self).expect("a manifest has only plain fields");
         bytes.push(b'\n');
         bytes
+    }
+}
+
+impl ProfileEntry {
+    /// For a file that the counts of `run` have been added to.
+    pub(crate) fn absorb(&mut self, run: &Self) {
+        self.runs = Some(self.runs.unwrap_or(1).saturating_add(run.runs.unwrap_or(1)));
+        self.flight.add(&run.flight);
+        self.may_lag |= run.may_lag;
+        self.inherited_counts |= run.inherited_counts;
+        self.incomplete = self.incomplete.take().or_else(|| run.incomplete.clone());
+        self.module.object = self
+            .module
+            .object
+            .take()
+            .or_else(|| run.module.object.clone());
+        if run.read_at > self.read_at {
+            (self.read_at, self.reason) = (run.read_at.clone(), run.reason);
+        }
+        let new_reasons: Vec<_> = run
+            .reasons
+            .iter()
+            .filter(|reason| !self.reasons.contains(reason))
+            .collect();
+        self.reasons.extend(new_reasons);
     }
 }
 

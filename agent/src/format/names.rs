@@ -39,6 +39,10 @@ impl Name {
         Self::top(format!("manifest.{pid}.{run}.json"))
     }
 
+    pub(crate) fn merge_record() -> Self {
+        Self::top("merge-record.json".into())
+    }
+
     pub(crate) fn state(process: &Identity) -> Self {
         Self {
             subfolder: Some("state"),
@@ -102,6 +106,19 @@ impl Name {
     pub(crate) fn profile_owner(&self) -> Option<i32> {
         match self.file.split('.').collect::<Vec<_>>()[..] {
             [_, _, owner, _, "profraw"] if self.subfolder.is_none() => owner.parse().ok(),
+            _ => None,
+        }
+    }
+
+    /// Whether a profile of this name has counters that several processes may share.
+    pub(crate) fn is_shared(file: &str) -> bool {
+        file.rsplit('.').nth(2) == Some("shared")
+    }
+
+    /// The pid and the id in a manifest's name.
+    pub(crate) fn manifest_owner(&self) -> Option<(i32, &str)> {
+        match self.file.split('.').collect::<Vec<_>>()[..] {
+            ["manifest", pid, id, "json"] => Some((pid.parse().ok()?, id)),
             _ => None,
         }
     }

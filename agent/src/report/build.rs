@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::binaries::{self, BinaryError};
-use super::inputs::{Module, Profile};
+use super::folders::Profile;
+use super::inputs::Module;
 use super::notes::Notes;
 use super::sum::Sum;
 use crate::coverage::Mapping;

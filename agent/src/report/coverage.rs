@@ -10,7 +10,7 @@ use serde::{Serialize, Serializer};
 
 use super::build::Build;
 use super::flight;
-use super::inputs::Profile;
+use super::folders::Profile;
 use super::line_set::LineSet;
 use super::notes::Notes;
 use super::options::Sources;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::build::Build;
-use super::inputs::Profile;
+use super::folders::Profile;
 use super::notes::Notes;
 use crate::format::COUNT_OF_A_SAMPLE;
 use crate::format::profraw::{each_name, name_hash};

@@ -1,12 +1,17 @@
-//! From output folders to something to look at. Only a `.profdata` is made by LLVM's tools.
+//! From output folders and buckets to something to look at. Only a `.profdata` is made by LLVM's tools.
 
 mod binaries;
+mod bucket;
 mod build;
 mod by_test;
+mod counted;
 mod coverage;
 mod difference;
 mod export;
 mod flight;
+mod flight_sum;
+mod folders;
+mod gathered;
 mod hottest;
 mod inputs;
 mod line_query;
@@ -17,14 +22,19 @@ mod options;
 mod output;
 mod patch;
 mod per_test;
+mod processes;
+mod profdata;
 mod programs;
 mod segments;
 mod selection;
+mod shards;
 mod sharing;
 mod source_text;
 mod stored;
 mod sum;
+mod sum_folder;
 mod summary;
+mod survey;
 mod target;
 mod thresholds;
 mod tools;
@@ -35,8 +45,10 @@ use std::path::PathBuf;
 use anyhow::Context;
 use serde::Serialize;
 
+use self::gathered::Gathered;
 use self::hottest::{HotFunction, most_sampled};
 use self::line_query::LineAnswer;
+pub(crate) use self::merge::{MergeRequest, merge};
 use self::options::Sources;
 pub(crate) use self::options::{Product, Request};
 pub(crate) use self::output::write;
@@ -65,7 +77,7 @@ pub(crate) struct Report {
 
 impl Report {
     fn make(
-        folders: &[PathBuf],
+        inputs: &[PathBuf],
         product: Product<'_>,
         sources: &Sources,
         shows_progress: bool,
@@ -92,10 +104,18 @@ impl Report {
             sources.target.is_empty() || is_named(target) || (target != HOST && is_named("device"))
         };
         let notes = &mut report.results.notes;
-        let inputs::Inputs {
-            mut targets,
-            sample_profiles,
-        } = inputs::gather(folders, sources, is_wanted, notes);
+        for pattern in sources.unusable_patterns() {
+            notes.remark(format!(
+                "--ignore-filename-regex '{}' leaves out nothing, since it is empty or no regular expression",
+                Text::of(pattern)
+            ));
+        }
+        let mut gathered = Gathered::read(inputs, sources, &progress, notes)?;
+        for manifest in &gathered.folders.manifests {
+            inputs::note_losses(manifest, is_wanted, notes);
+        }
+        let mut targets = inputs::targets(&mut gathered.folders, is_wanted, notes);
+        let sample_profiles = Vec::from_iter(gathered.folders.sample_profiles.values().cloned());
         if !matches!(product, Product::Profdata(_)) {
             stored::attach(&mut targets, &sources.object, is_named, notes);
         }
@@ -108,18 +128,14 @@ impl Report {
             ),
         }
         if targets.is_empty() && report.sampled.is_empty() && notes.errors.is_empty() {
-            let cause = match sources.selection.is_set() {
-                true => "no process matches the choice of runs",
-                false => "there is no profile to report",
-            };
-            notes.problem(format!(
-                "{cause}; `profdrain inspect DIR` lists what a folder holds"
-            ));
+            notes.problem(gathered.survey.why_empty(&sources.selection, "report"));
         }
         for target in &targets {
-            let part = report.results.add(target, product, sources, &progress)?;
+            let mut part = report.results.add(target, product, sources, &progress)?;
+            part.has_older_processes = gathered.lacks_earlier_windows;
             report.targets.push(part);
         }
+        gathered.hide_temporary_files(&mut report.results.notes);
         Ok(report)
     }
 }

@@ -3,6 +3,7 @@
 use indexmap::IndexSet;
 use serde::Serialize;
 use std::fmt::Display;
+use tracing::{error, warn};
 
 /// What the user must be told, each thing once.
 #[derive(Default, Serialize)]
@@ -19,5 +20,16 @@ impl Notes {
 
     pub(super) fn remark(&mut self, text: impl Display) {
         self.warnings.insert(text.to_string());
+    }
+
+    pub(super) fn replace(&mut self, text: &str, with: &str) {
+        for notes in [&mut self.errors, &mut self.warnings] {
+            *notes = notes.iter().map(|it| it.replace(text, with)).collect();
+        }
+    }
+
+    pub(crate) fn tell(&self) {
+        self.warnings.iter().for_each(|note| warn!("{note}"));
+        self.errors.iter().for_each(|note| error!("{note}"));
     }
 }

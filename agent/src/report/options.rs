@@ -52,7 +52,7 @@ pub(super) struct Questions {
     /// Print only the tests that ran this line; may be repeated
     #[arg(long, value_name = "FILE:LINE")]
     pub(super) which_tests: Vec<LineQuery>,
-    /// Show the lines that are newly covered, or no longer, against this folder; may be repeated
+    /// Show the lines that are newly covered, or no longer, against this folder or bucket; may be repeated
     #[arg(long, value_name = "BASE")]
     pub(super) diff: Vec<PathBuf>,
     /// Report only the lines that this unified diff adds or changes; - is stdin

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::build::Build;
 use super::by_test::{ByTest, test_name};
 use super::coverage::Evaluation;
-use super::inputs::Profile;
+use super::folders::Profile;
 use super::notes::Notes;
 use super::options::Sources;
 use super::tools::Progress;

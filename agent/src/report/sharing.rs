@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::by_test::test_name;
 use super::notes::Notes;
-use crate::format::Manifest;
+use crate::format::{Manifest, Name};
 use crate::text::Text;
 
 pub(super) struct Sharing {
@@ -21,7 +21,7 @@ impl Sharing {
 
     pub(super) fn add(&mut self, manifest: &Manifest, is_chosen: bool, notes: &mut Notes) {
         let test = || test_name(&manifest.process);
-        for entry in (manifest.profiles.iter()).filter(|it| it.file.contains(".shared.")) {
+        for entry in (manifest.profiles.iter()).filter(|it| Name::is_shared(&it.file)) {
             let first =
                 (self.first.entry(entry.file.clone())).or_insert_with(|| (is_chosen, test()));
             let effect = match first {

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use indexmap::{IndexMap, IndexSet};
 
 use super::binaries;
-use super::inputs::{Module, Profile, Target, is_valid_target};
+use super::folders::Profile;
+use super::inputs::{Module, Target, is_valid_target};
 use super::notes::Notes;
 use crate::format::{HOST, ModuleEntry, Name, PackedMapping};
 use crate::store::Folder;
@@ -68,7 +69,11 @@ pub(super) fn attach(
                 let index = *places.entry(part.target.clone()).or_insert(targets.len());
                 if index == targets.len() {
                     let (name, modules) = (part.target.clone(), Vec::new());
-                    targets.push(Target { name, modules });
+                    targets.push(Target {
+                        name,
+                        processes: 0,
+                        modules,
+                    });
                 }
                 targets[index].modules.push(unlaunched(&file.entry, part));
             }
@@ -101,7 +106,11 @@ fn read_all(targets: &[Target], given: &[PathBuf], notes: &mut Notes) -> IndexMa
 }
 
 /// From the first of the modules' folders that has it whole.
-fn read(name: &Name, modules: &[&Module], notes: &mut Notes) -> Option<Vec<PackedMapping>> {
+pub(super) fn read(
+    name: &Name,
+    modules: &[&Module],
+    notes: &mut Notes,
+) -> Option<Vec<PackedMapping>> {
     let profiles = modules.iter().flat_map(|it| &it.profiles);
     let folders: IndexSet<_> = profiles.map(Profile::folder).collect();
     folders.into_iter().find_map(|path| {

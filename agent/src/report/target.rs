@@ -8,10 +8,10 @@ use super::coverage::{self, Evaluation};
 use super::difference::FileDifference;
 use super::hottest::{HotFunction, Hottest};
 use super::inputs::Target;
-use super::merge::write_profdata;
 use super::notes::Notes;
 use super::options::{Product, Sources};
 use super::per_test::per_test;
+use super::profdata::write_profdata;
 use super::programs::note_mixed_programs;
 use super::segments::FileSegments;
 use super::tools::{Progress, Tools};
@@ -37,6 +37,9 @@ pub(super) struct TargetReport {
     /// Whether `coverage` has only the lines that a patch changes.
     #[serde(skip)]
     pub(super) is_patch: bool,
+    /// Whether windows are left out that `processes` would have had more from.
+    #[serde(skip)]
+    pub(super) has_older_processes: bool,
 }
 
 impl TargetReport {
@@ -53,10 +56,16 @@ impl TargetReport {
             HOST => counted(self.modules, "module", "modules"),
             _ => counted(self.modules, "code object", "code objects"),
         };
-        format!(
-            "{modules} in {}",
-            counted(self.processes, "process", "processes")
-        )
+        match self.has_older_processes {
+            true => format!(
+                "{modules}, {}",
+                counted(self.processes, "new process", "new processes")
+            ),
+            false => format!(
+                "{modules} in {}",
+                counted(self.processes, "process", "processes")
+            ),
+        }
     }
 }
 
@@ -114,7 +123,7 @@ impl Results {
             .transpose()?;
         Ok(TargetReport {
             target: target.name.clone(),
-            processes: target.processes(),
+            processes: target.processes as usize,
             modules: target.modules.len(),
             coverage,
             hottest: hottest.finish(),
@@ -122,6 +131,7 @@ impl Results {
             diff: None,
             segments: None,
             is_patch: false,
+            has_older_processes: false,
         })
     }
 }

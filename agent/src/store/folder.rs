@@ -264,7 +264,7 @@ impl Folder {
     }
 
     /// Like [`Self::write`], and the file outlasts a power cut.
-    pub(super) fn write_durably(&self, name: &Name, pieces: &[impl AsRef<[u8]>]) -> io::Result<()> {
+    pub(crate) fn write_durably(&self, name: &Name, pieces: &[impl AsRef<[u8]>]) -> io::Result<()> {
         self.write_and(name, pieces, |draft, path| {
             draft.as_file().sync_all()?;
             draft.persist(path)?;

@@ -11,7 +11,9 @@ use super::Folder;
 use super::folder::FolderError;
 use super::profile_file::decode_own;
 use crate::format::profraw::{HEADER_BYTES, Outline};
-use crate::format::{Counts, Frame, Layout, Manifest, Name, ProfileEntry, VersionWord, profraw};
+use crate::format::{
+    Counts, Frame, Layout, Manifest, Name, ProfileEntry, Shard, VersionWord, profraw,
+};
 use crate::table::counted;
 use crate::text::Text;
 
@@ -58,14 +60,16 @@ enum Flaw {
 impl Listing {
     /// Checks all of every profile.
     pub(crate) fn read(path: &Path) -> Result<Self, ListingError> {
-        Self::checked_by(path, check)
+        Self::checked_by(path, Shard::ONLY, check)
     }
 
     /// For a reader that takes a build's records from one profile, and only counts from the others.
     /// It is then enough that each of the others has the outline and the length of a whole one.
-    pub(crate) fn skim(path: &Path) -> Result<Self, ListingError> {
+    ///
+    /// It may leave out the manifests that are not `shard`'s, and does not check such profiles.
+    pub(crate) fn skim(path: &Path, shard: Shard) -> Result<Self, ListingError> {
         let mut whole = HashMap::new();
-        Self::checked_by(path, |folder, name, entry| {
+        Self::checked_by(path, shard, |folder, name, entry| {
             let file = folder.open_file(name)?.ok_or(Flaw::Missing)?;
             let len = file.metadata()?.len();
             let found = read_outline(&file)?.filter(|it| it.plain_len as u64 == len);
@@ -85,6 +89,7 @@ impl Listing {
 
     fn checked_by(
         path: &Path,
+        shard: Shard,
         mut check: impl FnMut(&Folder, &Name, &ProfileEntry) -> Result<(), Flaw>,
     ) -> Result<Self, ListingError> {
         let folder = Folder::open(path).map_err(ListingError::Unreadable)?;
@@ -92,8 +97,21 @@ impl Listing {
             let path = path.into();
             ListingError::Unreadable(FolderError::Read { path, cause })
         })?;
-        let files = (names.iter().filter(|name| folder.contains(name))).map(Name::to_string);
-        let present: HashSet<_> = files.filter(|file| file.ends_with(".profraw")).collect();
+        let files = names.iter().filter(|it| it.file().ends_with(".profraw"));
+        // Any manifest may list counters that processes share.
+        let has_shared = files.clone().any(|it| Name::is_shared(it.file()));
+        let manifest_names = names.iter().filter(|name| name.is_manifest());
+        let (own, others): (Vec<_>, Vec<_>) = manifest_names.partition(|name| {
+            has_shared || shard.has(name.manifest_owner().map_or(name.file(), |it| it.1))
+        });
+        let other_pids: HashSet<_> =
+            (others.iter().filter_map(|it| Some(it.manifest_owner()?.0))).collect();
+        let may_be_others = |it: &Name| {
+            it.profile_owner()
+                .is_some_and(|it| other_pids.contains(&it))
+        };
+        let files = files.filter(|it| !may_be_others(it) && folder.contains(it));
+        let present: HashSet<_> = files.map(Name::to_string).collect();
         if !names.iter().any(Name::is_manifest) {
             return Err(match present.is_empty() {
                 true => ListingError::NotOurs(path.into()),
@@ -102,7 +120,7 @@ impl Listing {
         }
         let (mut manifests, mut problems) = (Vec::new(), Vec::new());
         let shown = |file: &str| Text::of(&path.join(file)).to_string();
-        for name in names.iter().filter(|name| name.is_manifest()) {
+        for name in own {
             match read_manifest(&folder, name) {
                 Ok(manifest) => manifests.extend(manifest),
                 Err(cause) => problems.push(format!(
@@ -119,8 +137,14 @@ impl Listing {
         for manifest in &mut manifests {
             manifest.profiles.retain(|profile| {
                 *is_usable.entry(profile.file.clone()).or_insert_with(|| {
-                    let name =
-                        Name::parse(&profile.file).filter(|_| present.contains(&profile.file));
+                    if !shard.has_profile(&manifest.process, profile) {
+                        return true;
+                    }
+                    let is_there = |it: &Name| {
+                        present.contains(&profile.file)
+                            || (may_be_others(it) && folder.contains(it))
+                    };
+                    let name = Name::parse(&profile.file).filter(is_there);
                     let checked =
                         name.map_or(Err(Flaw::Missing), |it| check(&folder, &it, profile));
                     let note = |flaw| problems.push(format!("{} {flaw}", shown(&profile.file)));

@@ -202,6 +202,18 @@ impl Bucket {
         }))
     }
 
+    /// Deletes every object below `folder`.
+    pub(crate) fn delete_folder(&self, folder: &str) -> anyhow::Result<()> {
+        for object in self.list(folder)?.collect::<Vec<_>>() {
+            self.delete(&object?.key)?;
+        }
+        if let Some(top) = self.location.folder() {
+            // With the drafts of killed writers, which no listing shows. An empty one does no harm.
+            let _ = std::fs::remove_dir_all(top.join(folder));
+        }
+        Ok(())
+    }
+
     /// The names of the folders directly in `folder`, sorted.
     pub(crate) fn folders(&self, folder: &str) -> anyhow::Result<Vec<String>> {
         let path = self.path(folder)?;

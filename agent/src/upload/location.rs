@@ -1,6 +1,7 @@
 //! Where a bucket is.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use object_store::path::Path;
@@ -47,6 +48,18 @@ impl Location {
         let is_scheme =
             |it: &str| !it.is_empty() && it.bytes().all(|it| it.is_ascii_alphanumeric());
         text.split_once("://").is_some_and(|it| is_scheme(it.0))
+    }
+
+    /// None unless it is a folder of this machine.
+    pub(crate) fn folder(&self) -> Option<PathBuf> {
+        (self.cloud.is_none()).then(|| format!("/{}", self.prefix).into())
+    }
+
+    /// The cloud with the bucket's name, and then each folder of the prefix.
+    pub(crate) fn parts(&self) -> Vec<String> {
+        let bucket = (self.cloud.iter()).map(|(cloud, name)| format!("{cloud:?}:{name}"));
+        let folders = self.prefix.parts().map(|it| it.as_ref().into());
+        bucket.chain(folders).collect()
     }
 }
 

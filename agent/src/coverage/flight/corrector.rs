@@ -36,6 +36,16 @@ struct Findings {
     lacks_starts: bool,
 }
 
+/// Where a profile's corrected counts had to be stopped at zero, which is the one step of a
+/// correction that depends on the counts.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Clamping {
+    lacks_starts: bool,
+    /// Each function's index, whether it has bounds, and which of its counts are negative before
+    /// and after the correction.
+    functions: Vec<(usize, bool, Vec<bool>)>,
+}
+
 impl<'a> Corrector<'a> {
     pub(crate) fn new(mapping: &'a Mapping, version: VersionWord, all: &'a [CounterPlace]) -> Self {
         let mut places = HashMap::<_, BTreeMap<_, _>>::new();
@@ -61,7 +71,11 @@ impl<'a> Corrector<'a> {
     }
 
     /// Takes in one profile. `read` gives its counters, if they are needed.
-    pub(crate) fn add(&mut self, flight: &Flight, read: impl FnOnce() -> Option<Vec<u64>>) {
+    pub(crate) fn add(
+        &mut self,
+        flight: &Flight,
+        read: impl FnOnce() -> Option<Vec<u64>>,
+    ) -> Clamping {
         let mut findings = Findings {
             has_unknown: flight.unseen_start || flight.unseen_end,
             lacks_starts: flight.unseen_start,
@@ -76,11 +90,15 @@ impl<'a> Corrector<'a> {
             }
         }
         self.corrections.are_all_bounds |= findings.has_unknown;
+        let mut clamping = Clamping {
+            lacks_starts: findings.lacks_starts,
+            functions: Vec::new(),
+        };
         if findings.functions.is_empty() && !findings.lacks_starts {
-            return;
+            return clamping;
         }
         let Some(counters) = read() else {
-            return;
+            return clamping;
         };
         let suspects = if findings.lacks_starts {
             &self.mapping.functions[..]
@@ -93,16 +111,24 @@ impl<'a> Corrector<'a> {
                 findings.of(index, function).marks.has_bounds = true;
             }
         }
-        for (index, correction) in findings.functions {
+        for (index, mut own) in findings.functions {
             let function = &self.mapping.functions[index];
             if let Some(counts) = self.counts_of(function, &counters) {
-                let own = checked(correction, counts);
+                let mut corrected = counts.clone();
+                add_counts(&mut corrected, &own.regions);
+                if corrected.as_flattened().iter().any(|&it| it < 0) {
+                    let both = counts.iter().chain(&corrected).flatten();
+                    let signs = both.map(|&it| it < 0).collect();
+                    (clamping.functions).push((index, own.marks.has_bounds, signs));
+                    clamp(&mut own, &counts);
+                }
                 let all = self.corrections.functions.entry(function.id).or_default();
                 all.regions.resize(own.regions.len(), [0; 2]);
                 add_counts(&mut all.regions, &own.regions);
                 all.marks.add(&own.marks);
             }
         }
+        clamping
     }
 
     pub(crate) fn finish(self) -> Corrections {
@@ -196,14 +222,9 @@ impl Findings {
     }
 }
 
-/// What stands of a correction, given the `counts` of its one profile. No count of that ends up
-/// negative, so none takes away from what other processes have run.
-fn checked(mut correction: Correction, counts: Vec<RegionCounts>) -> Correction {
-    let mut corrected = counts.clone();
-    add_counts(&mut corrected, &correction.regions);
-    if corrected.as_flattened().iter().all(|&it| it >= 0) {
-        return correction;
-    }
+/// For a correction that would leave some of the `counts` of its one profile negative, so that they
+/// would take away from what other processes have run.
+fn clamp(correction: &mut Correction, counts: &[RegionCounts]) {
     // Something has happened that the mapping does not allow for, such as a `longjmp`.
     if !correction.marks.has_bounds {
         correction.regions.fill([0; 2]);
@@ -214,5 +235,4 @@ fn checked(mut correction: Correction, counts: Vec<RegionCounts>) -> Correction 
     for (change, count) in changes.zip(counts.as_flattened()) {
         *change = count.saturating_neg().max(*change);
     }
-    correction
 }

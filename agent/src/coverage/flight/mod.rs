@@ -10,4 +10,4 @@ mod matching;
 mod outline;
 mod walk;
 
-pub(crate) use corrector::Corrector;
+pub(crate) use corrector::{Clamping, Corrector};

@@ -45,6 +45,11 @@ impl Blank {
         blank.filter(|it| it.id == id).ok_or(ObjectError::Damaged)
     }
 
+    /// Whether [`Self::profile`] takes them, at a cost that does not follow the build's size.
+    pub(crate) fn fits(&self, executions: &Executions) -> bool {
+        executions.fit(&self.layout)
+    }
+
     /// The bytes of a `.profraw`.
     pub(crate) fn profile(&self, executions: &Executions) -> Result<Vec<u8>, ObjectError> {
         let filled = executions.to_counts(&self.frame, &self.layout);

@@ -110,6 +110,27 @@ impl Executions {
         Some((frame, counts))
     }
 
+    /// Whether each table ends within its section.
+    pub(super) fn fit(&self, layout: &Layout) -> bool {
+        let is_within = |table: &Sparse, places: u64| {
+            (table.numbers().last()).is_none_or(|it| u64::from(it.0) < places)
+        };
+        let (sections, shape) = (layout.sections(), layout.record_shape());
+        let (words, bytes) = match layout.version.has_byte_counters() {
+            true => (0, sections.counters.len),
+            false => (sections.counters.len / 8, 0),
+        };
+        let waves = shape.wave_size.map_or(0, |_| layout.functions());
+        let sites = (layout.value_functions().last()).map_or(0, |it| it.sites().end);
+        is_within(&self.counters, words)
+            && is_within(&self.covered, bytes)
+            && is_within(&self.timestamps, sections.counters.len.saturating_sub(7))
+            && is_within(&self.uniform, sections.uniform.len / 8)
+            && is_within(&self.bitmap, sections.bitmap.len)
+            && is_within(&self.wave_sizes, waves as u64)
+            && (self.values.numbers().last()).is_none_or(|it| it.0.0 < sites)
+    }
+
     /// Whether nothing has run.
     pub(crate) fn is_empty(&self) -> bool {
         let tables = [&self.counters, &self.uniform];

@@ -114,6 +114,7 @@ fn a_build_takes_neither_the_name_nor_the_counts_of_another() {
     let (bytes, _) = split(&Sample::new(10 | BYTE_COUNTERS, 0));
     assert!(Blank::decode(words.id(), &bytes.encode().unwrap()).is_err());
     assert_eq!(bytes.profile(&counted), Err(ObjectError::Misfit));
+    assert!(words.fits(&counted) && !bytes.fits(&counted));
 }
 
 #[test]

@@ -266,7 +266,7 @@ fn stage_sum(
             {
                 more.rebase(&its_frame, frame, layout);
                 counts.add(&more, layout);
-                absorb(total, entry);
+                total.absorb(entry);
             }
             _ => {
                 ensure!(
@@ -295,26 +295,4 @@ fn stage_sum(
     total.file = name.to_string();
     plan.install.push(name.to_string());
     Ok(Some(total))
-}
-
-fn absorb(total: &mut ProfileEntry, run: &ProfileEntry) {
-    total.runs = Some(total.runs.unwrap_or(1) + run.runs.unwrap_or(1));
-    total.flight.add(&run.flight);
-    total.may_lag |= run.may_lag;
-    total.inherited_counts |= run.inherited_counts;
-    total.incomplete = total.incomplete.take().or_else(|| run.incomplete.clone());
-    total.module.object = total
-        .module
-        .object
-        .take()
-        .or_else(|| run.module.object.clone());
-    if run.read_at > total.read_at {
-        (total.read_at, total.reason) = (run.read_at.clone(), run.reason);
-    }
-    let new_reasons: Vec<_> = run
-        .reasons
-        .iter()
-        .filter(|reason| !total.reasons.contains(reason))
-        .collect();
-    total.reasons.extend(new_reasons);
 }

@@ -1,0 +1,59 @@
+//! What a merge does about the outputs of earlier ones. It replaces one only if it has all of its
+//! counts, so that neither a retry nor a slip loses any.
+
+use anyhow::bail;
+
+use crate::format::MergeRecord;
+
+/// The start of the name of each output of one shard of one merge.
+pub(super) fn name_start(record: &MergeRecord) -> String {
+    let shard = record.shard;
+    format!("{}.{}-of-{}.", record.merge, shard.index, shard.count)
+}
+
+/// The names among `earlier` that `new` replaces. One whose record cannot be read has None.
+/// `show` names one in a message.
+pub(super) fn replaced<'a>(
+    new: &MergeRecord,
+    earlier: &'a [(String, Option<MergeRecord>)],
+    show: impl Fn(&str) -> String,
+) -> anyhow::Result<Vec<&'a str>> {
+    let mut names = Vec::new();
+    for (name, old) in earlier {
+        let Some(old) = old else {
+            names.extend(name.contains(&name_start(new)).then_some(&name[..]));
+            continue;
+        };
+        let is_same_merge = old.merge == new.merge;
+        let has_its_share = old.shard == new.shard || new.shard.count == 1;
+        if has_its_share && new.covers(old) && (is_same_merge || !old.is_empty()) {
+            names.push(name);
+        } else if is_same_merge && !has_its_share && old.shard.count != new.shard.count {
+            bail!(
+                "{} is of the same merge in {} shards; keep to that number, remove its shards, or \
+                 give another output",
+                show(name),
+                old.shard.count
+            );
+        } else if (is_same_merge && has_its_share) || new.overlaps(old) {
+            bail!(
+                "{} is an earlier merge of the same inputs, and has counts that this one lacks; \
+                 remove it, or give another output",
+                show(name)
+            );
+        }
+    }
+    // The shards that had nothing go with the others.
+    let is_going = |merge: &String| {
+        (earlier.iter()).any(|(name, old)| {
+            old.as_ref().is_some_and(|it| it.merge == *merge) && names.contains(&&name[..])
+        })
+    };
+    let empty = earlier.iter().filter(|(_, old)| {
+        old.as_ref()
+            .is_some_and(|old| old.merge != new.merge && old.is_empty() && is_going(&old.merge))
+    });
+    let empty: Vec<_> = empty.map(|it| &it.0[..]).collect();
+    names.extend(empty);
+    Ok(names)
+}
