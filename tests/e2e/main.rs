@@ -7,6 +7,7 @@ mod coverage;
 mod daemon;
 mod devices;
 mod events;
+mod fleet;
 mod formats;
 mod harness;
 mod life;

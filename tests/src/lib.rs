@@ -33,6 +33,7 @@ mod sqlite;
 mod steps;
 mod user;
 mod verdict;
+mod window_file;
 
 pub use both_users::{both_users, each_user};
 pub use browser::Browser;
@@ -62,3 +63,4 @@ pub use sqlite::sqlite;
 pub use steps::{calls, calls_by_file, plugin_build, steps, steps_build, steps_of, steps_program};
 pub use user::User;
 pub use verdict::{LOST, calls_so_far, judge};
+pub use window_file::{WindowFile, files_below};
