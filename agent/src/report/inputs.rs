@@ -94,7 +94,9 @@ pub(super) fn targets(
             );
         }
     }
-    let targets = targets.into_iter().map(|((_, name), modules)| {
+    let targets = targets.into_iter().map(|((_, name), mut modules)| {
+        // The order of an export's records must not depend on pids, or on how a bucket lists.
+        modules.sort_keys();
         let profiles = modules.values().flat_map(|it: &Module| &it.profiles);
         Target {
             processes: processes(&name, profiles, &folders.manifests),

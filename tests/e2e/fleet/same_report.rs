@@ -321,15 +321,8 @@ fn a_folder_of_the_first_release_can_be_merged() {
     copy(&scratch, reference, "out");
     profdrain(&scratch, "merge out -o merged").succeed();
     let [sums] = subfolders(&scratch, "merged").try_into().unwrap();
-    let originals = files_below(scratch.out());
-    for start in ["host", "gfx"] {
-        let is_its = |it: &&PathBuf| {
-            let name = it.file_name().unwrap().to_string_lossy();
-            name.starts_with(start) && name.ends_with(".profraw")
-        };
-        let originals = Vec::from_iter(originals.iter().filter(is_its).cloned());
-        assert_eq!(counters(&profiles(&sums, start)), counters(&originals));
-    }
+    let expected = counters(&profiles(scratch.out(), ""));
+    assert_eq!(counters(&profiles(sums, "")), expected);
 }
 
 #[test]

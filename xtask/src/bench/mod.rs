@@ -3,6 +3,7 @@
 mod commands;
 mod comparison;
 mod daemon;
+mod fleet;
 mod following;
 mod holds;
 mod programs;
@@ -43,13 +44,14 @@ const ROWS: &[(&str, Measure)] = &[
     ("continuous", following::continuous),
     ("churn", following::churning),
     ("report", report::beside_llvm),
+    ("fleet", fleet::ten_thousand_nodes),
     ("sample", sampling::overhead),
     ("symbolize", sampling::symbolize),
     ("sample-pgo", sampling::rebuilt_speed),
 ];
 
 /// They get a third of the runs.
-const SLOW_ROWS: [&str; 3] = ["tenfold", "hip", "churn"];
+const SLOW_ROWS: [&str; 4] = ["tenfold", "hip", "churn", "fleet"];
 /// They get five times the runs, since their goals lie within the spread of single ones.
 const NOISY_ROWS: [&str; 2] = ["holds", "bystanders"];
 

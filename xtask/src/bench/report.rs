@@ -15,7 +15,7 @@ const PROFILES: usize = 1000;
 const PEER: &str = "`llvm-profdata merge` and `llvm-cov export`";
 
 /// The time of a command whose output goes to the file `output`, and its most bytes.
-fn measure(
+pub(super) fn measure(
     bench: &Bench,
     program: &Path,
     arguments: &[&OsStr],
