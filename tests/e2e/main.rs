@@ -17,3 +17,4 @@ mod sample;
 mod softgpu;
 mod symbolize;
 mod tools;
+mod window;

@@ -6,6 +6,7 @@ mod doctor;
 mod flags;
 mod generate;
 mod inspect;
+mod members;
 mod mpirun;
 mod options;
 mod outcome;

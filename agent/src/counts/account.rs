@@ -174,6 +174,15 @@ impl Account {
         }
     }
 
+    /// Keeps the last reading of a load that is about to start from zero.
+    pub(super) fn keep_before_reset(&mut self, key: LoadKey) {
+        if let Some((index, _, mut load)) = self.loads.shift_remove_full(&key) {
+            self.keep_unloaded(&load);
+            load.forget_reading();
+            self.loads.shift_insert(index, key, load);
+        }
+    }
+
     /// Also for what an earlier agent's profile has of loads that are gone.
     pub(crate) fn add_unloaded(&mut self, total: Total) {
         self.unloaded = self.sum(self.unloaded.clone().into_iter().chain([total]));

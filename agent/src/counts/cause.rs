@@ -48,17 +48,29 @@ pub(crate) enum Refusal {
     BelowBaseline,
     #[error("its earlier file in {folder} is missing or damaged")]
     NoBaseline { folder: String },
+    #[error("its counters could not be read at the start of the window")]
+    StartMissed,
+    #[error("it has {0}, which cannot be subtracted; attach without --since-now")]
+    NotForWindows(&'static str),
+    #[error("the folder already has a profile of its file (%c); choose another with -o")]
+    ProfileIsTaken,
     /// In an earlier agent's words.
     #[error("{0}")]
     Saved(String),
 }
 
 impl Refusal {
-    /// Whether a later agent must refuse too. What is wrong only with `--since` does not last.
+    /// Whether a later agent must refuse too. What is wrong only with `--since` or a window
+    /// does not last.
     pub(super) fn lasts(&self) -> bool {
         !matches!(
             self,
-            Self::Unsubtractable(_) | Self::BelowBaseline | Self::NoBaseline { .. }
+            Self::Unsubtractable(_)
+                | Self::BelowBaseline
+                | Self::NoBaseline { .. }
+                | Self::StartMissed
+                | Self::NotForWindows(_)
+                | Self::ProfileIsTaken
         )
     }
 }

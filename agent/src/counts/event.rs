@@ -49,7 +49,12 @@ pub(crate) enum Event {
     Shared { before: Option<Arc<Counts>> },
     /// The process was forked with these counters, if they could be read.
     Forked(Option<Counts>),
-    /// These calls were under way when the process was forked.
+    /// It had these counters at the start of a window.
+    WindowOpened {
+        counters: Arc<Counts>,
+        is_flushed: bool,
+    },
+    /// These calls were under way when the process was forked, or at the start of a window.
     BornIn(Flight),
     /// These were at the reading that has just been taken at a hold.
     StoppedIn(Flight),
@@ -66,6 +71,8 @@ pub(crate) enum Event {
     HadNotMerged,
     /// From now on each reset comes as an event.
     ResetsAreSeen,
+    /// What it has run until a reset stays in its profile. [`Self::Resetting`] follows.
+    KeptBeforeReset(Result<Reading, Incomplete>),
     /// The program is about to clear the counters.
     Resetting(Instant),
     /// A hold that its counts depend on was missed, or they cannot be right for another reason.

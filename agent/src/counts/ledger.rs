@@ -27,8 +27,19 @@ pub(crate) enum Notice {
     NoReading(Reason, Incomplete),
 }
 
+/// Which part of a process's life is counted.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Span {
+    #[default]
+    Life,
+    /// A window has yet to start, so nothing is lost with a load that goes.
+    BeforeWindow,
+    Window,
+}
+
 #[derive(Default)]
 pub(crate) struct Ledger {
+    span: Span,
     accounts: IndexMap<Name, Account>,
     account_of: HashMap<LoadKey, Name>,
     /// The loads whose last reading was at a hold that announced their end.
@@ -64,6 +75,17 @@ impl Ledger {
                     None => self.refuse(&name, Refusal::ForkMissed),
                 }
             }
+            Event::WindowOpened {
+                counters,
+                is_flushed,
+            } => {
+                account.tally_mut(key).open_window(counters);
+                if !is_flushed {
+                    account.mark_lagged();
+                }
+                self.is_unsaved = true;
+            }
+            Event::KeptBeforeReset(reading) => self.keep_before_reset(key, &name, reading),
             Event::BornIn(flight) => account.tally_mut(key).flights.born = flight,
             Event::StoppedIn(flight) if self.finals.contains(&key) => {
                 account.tally_mut(key).flights.stopped = Some(flight);
@@ -84,6 +106,9 @@ impl Ledger {
             }
             Event::Refused(refusal) => self.refuse(&name, refusal),
             Event::Lost(cause) => self.mark_incomplete(&name, cause),
+            Event::Unloaded { .. } if self.span == Span::BeforeWindow => {
+                self.withdraw(key, &name);
+            }
             Event::Unloaded { reason, at } => self.unload(key, &name, reason, at),
             Event::Withdrawn => _ = self.withdraw(key, &name),
         }
@@ -158,6 +183,14 @@ impl Ledger {
         }
     }
 
+    fn keep_before_reset(&mut self, key: LoadKey, name: &Name, read: Result<Reading, Incomplete>) {
+        if let Err(cause) = read.and_then(|it| Ok(self.accounts[name].enter(key, it, None)?)) {
+            self.mark_incomplete(name, cause);
+        }
+        self.accounts[name].keep_before_reset(key);
+        self.changed.insert(name.clone());
+    }
+
     fn expect_merge(&mut self, key: LoadKey, name: &Name, before: Reading, pool: Counts) {
         let account = &mut self.accounts[name];
         // A patch and a probe may both show one call.
@@ -187,6 +220,21 @@ impl Ledger {
         self.notices.push(Notice::Refused(name.clone(), refusal));
         self.changed.insert(name.clone());
         self.is_unsaved = true;
+    }
+
+    /// Only what runs after [`Self::open_window`] is wanted.
+    pub(crate) fn await_window(&mut self) {
+        self.span = Span::BeforeWindow;
+    }
+
+    /// Each load that has counts from before has had [`Event::WindowOpened`].
+    pub(crate) fn open_window(&mut self) {
+        self.span = Span::Window;
+    }
+
+    /// Whether a reset of the load must come as an event.
+    pub(crate) fn minds_reset(&self, key: LoadKey) -> bool {
+        (self.tally(key)).is_some_and(|it| it.has_foreign_counts() || self.span != Span::Life)
     }
 
     /// These loads have outlived the hold that seemed to announce their end.

@@ -12,6 +12,7 @@
 mod account;
 mod cause;
 mod event;
+mod falls;
 mod flights;
 mod ledger;
 mod packable;
@@ -25,5 +26,5 @@ pub(crate) use cause::{Incomplete, Refusal};
 pub(crate) use event::{Event, LoadKey, Reading, Taken};
 pub(crate) use ledger::{Ledger, Notice};
 pub(crate) use packable::Packable;
-pub(crate) use tally::Foreign;
+pub(crate) use tally::{Foreign, RESET_TIME};
 pub(crate) use total::Total;

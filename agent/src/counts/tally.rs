@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::cause::BadReading;
+use super::falls::{self, Falls};
 use super::flights::Flights;
 use super::packable::Packable;
 use super::total::Total;
 use crate::format::{Counts, Flight, Frame, Layout};
 
 /// How long a reset is given to take effect, since only its start is seen.
-const RESET_TIME: Duration = Duration::from_millis(100);
+pub(crate) const RESET_TIME: Duration = Duration::from_millis(100);
 
 /// Counts that are in a load's counters but that other processes ran.
 #[derive(Clone, Default)]
@@ -41,6 +42,8 @@ pub(crate) struct Tally {
     reset_at: Option<Instant>,
     /// No reading has been taken since a time when no agent could see a reset.
     is_restored: bool,
+    /// Its foreign counts include those from before a window.
+    predates_window: bool,
 }
 
 fn add_to(sum: &mut Option<Arc<Counts>>, counts: Counts, layout: &Layout) {
@@ -60,6 +63,7 @@ impl Tally {
             resets_are_seen: false,
             reset_at: None,
             is_restored: false,
+            predates_window: false,
         }
     }
 
@@ -74,7 +78,7 @@ impl Tally {
         &self.foreign
     }
 
-    pub(crate) fn has_foreign_counts(&self) -> bool {
+    pub(super) fn has_foreign_counts(&self) -> bool {
         self.foreign.counts.is_some()
     }
 
@@ -96,10 +100,15 @@ impl Tally {
         }
         self.foreign.awaited = None;
         let foreign = self.foreign.counts.as_ref().map(Packable::unpacked);
-        let mut own = match foreign.map(|foreign| counters.since(&foreign, &self.layout)) {
+        let falls = match self.resets_are_seen && self.predates_window {
+            true => Falls::Any,
+            false => Falls::Small,
+        };
+        let since = |foreign: Arc<Counts>| falls::since(&counters, &foreign, falls, &self.layout);
+        let mut own = match foreign.map(since) {
             None => counters,
             Some(Some(own)) => own,
-            Some(None) if self.resets_are_seen && !self.is_restored => {
+            Some(None) if self.predates_window || self.resets_are_seen && !self.is_restored => {
                 return Err(BadReading::BelowForeign);
             }
             Some(None) => {
@@ -124,6 +133,18 @@ impl Tally {
     pub(super) fn start_from(&mut self, counters: Arc<Counts>) {
         let matters = counters.fits(&self.layout) && !counters.is_zero(&self.layout);
         self.foreign.counts = matters.then_some(Packable::Plain(counters));
+    }
+
+    /// Everything counted so far was run before a window.
+    pub(super) fn open_window(&mut self, counters: Arc<Counts>) {
+        self.start_from(counters);
+        self.flights.born = Flight::UNSEEN_START;
+        self.predates_window = true;
+    }
+
+    /// Its last reading is kept elsewhere from now on.
+    pub(super) fn forget_reading(&mut self) {
+        (self.own, self.flights) = (Own::Unread, Flights::default());
     }
 
     /// The runtime is about to add `pool` to the counters, which now read `before`.

@@ -372,6 +372,37 @@ fn a_baseline_is_taken_off_and_its_refusal_is_not_saved() {
 }
 
 #[test]
+fn a_lost_update_counts_as_nothing_and_keeps_the_foreign_counts() {
+    let opened = || Event::WindowOpened {
+        counters: counts([100; 4]).into(),
+        is_flushed: false,
+    };
+    let seen = || Event::ResetsAreSeen;
+    let at = |first| read([first, 100, 101, 105], Reason::End, Taken::Held);
+    let forked = Event::Forked(Some(counts([100; 4])));
+    assert_eq!(content(after([forked, at(90)])), Some([0, 0, 1, 5]));
+    assert_eq!(content(after([opened(), at(90)])), Some([0, 0, 1, 5]));
+    assert_eq!(content(after([opened(), at(1)])), None);
+    assert_eq!(
+        content(after([opened(), seen(), at(1)])),
+        Some([0, 0, 1, 5])
+    );
+    assert_eq!(content(after([opened(), seen(), at(0)])), None);
+}
+
+#[test]
+fn a_load_that_goes_before_the_window_is_no_loss() {
+    let mut ledger = after([]);
+    ledger.await_window();
+    ledger.apply(key(0, 0), unloaded(Reason::Exec, 0));
+    assert_eq!(ledger.take_notices(), []);
+    ledger.open_window();
+    load_into(&mut ledger, key(0, 1), 0);
+    ledger.apply(key(0, 1), unloaded(Reason::Exec, 0));
+    assert_eq!(ledger.take_notices().len(), 1);
+}
+
+#[test]
 fn shared_counters_are_not_added_up_over_loads() {
     let before = Some(Arc::new(counts([1; 4])));
     let mut ledger = Ledger::default();

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::falls::{self, Falls};
 use crate::format::{Counts, Frame, Layout};
 
 /// Counts, with the records of the load whose addresses their call targets are.
@@ -33,12 +34,12 @@ impl Total {
         self
     }
 
-    /// `None` if a counter fell.
+    /// `None` if a counter fell by more than lost updates explain.
     pub(super) fn since(&self, earlier: &Self, layout: &Layout) -> Option<Self> {
         let earlier = earlier.counts_in(&self.frame, layout);
         Some(Self {
             frame: self.frame.clone(),
-            counts: self.counts.since(&earlier, layout)?.into(),
+            counts: falls::since(&self.counts, &earlier, Falls::Small, layout)?.into(),
         })
     }
 }

@@ -61,10 +61,12 @@ impl Filter {
     }
 
     pub(super) fn admits(&self, thread: Thread, kinds: u32) -> bool {
-        kinds & self.wanted() != 0
-            && self
-                .objections(thread)
-                .is_some_and(|objections| !objections.any())
+        kinds & self.wanted() != 0 && self.passes(thread)
+    }
+
+    /// Whatever the process has loaded.
+    pub(crate) fn passes(&self, thread: Thread) -> bool {
+        (self.objections(thread)).is_some_and(|objections| !objections.any())
     }
 
     /// `None` if the process is gone.

@@ -13,5 +13,6 @@ mod survey;
 
 pub(crate) use config::Config;
 pub(crate) use control::{DEFAULT_SOCKET, Request, ask};
+pub(crate) use filter::Filter;
 pub(crate) use service::{Sources, serve};
 pub(crate) use status::Status;

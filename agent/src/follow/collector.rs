@@ -370,6 +370,11 @@ impl Collector {
         }
     }
 
+    /// They are not those of the counters, since the hold has run out.
+    pub(super) fn forget_stacks(&mut self) {
+        self.flights.forget_copy();
+    }
+
     pub(super) fn unwind_stacks(&mut self) {
         self.flights.unwind(self.recorder.profiles_mut());
     }
@@ -443,10 +448,10 @@ impl Collector {
         is_same.then_some((thread, copies))
     }
 
-    pub(super) fn enter_running(&mut self, copies: Copies, moment: Reason) {
+    pub(super) fn enter_copies(&mut self, copies: Copies, moment: Reason, taken: Taken) {
         for (key, copied) in copies {
             self.note_refusal(key, &copied);
-            self.enter(key, copied.map_err(unreadable), moment, Taken::Running);
+            self.enter(key, copied.map_err(unreadable), moment, taken);
         }
     }
 
@@ -477,6 +482,13 @@ impl Collector {
     pub(super) fn note_gap(&mut self, gap: Gap) {
         if let Some(program) = &mut self.program {
             program.gaps.note(gap);
+        }
+    }
+
+    /// For a gap in which it may have had children.
+    pub(super) fn note_missed_processes(&self, gap: &Gap) {
+        if let Some(window) = self.context().window() {
+            window.note_loss(|| format!("{}: {gap}", self.who()));
         }
     }
 

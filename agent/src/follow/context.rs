@@ -9,6 +9,7 @@ use collector_common::watch::{EVENT_SOURCE, GPU_RUNTIME, INSTRUMENTED};
 use indexmap::IndexSet;
 
 use super::shared::SharedPools;
+use super::window::Window;
 use crate::events::Events;
 use crate::hold::Flusher;
 use crate::image::{HostModules, Image};
@@ -35,6 +36,7 @@ pub(crate) struct Context {
     policy: OnceLock<Policy>,
     daemon_folder: OnceLock<Arc<Folder>>,
     flusher: OnceLock<Flusher>,
+    window: OnceLock<Arc<Window>>,
     first_gap: OnceLock<String>,
     files_run: Mutex<IndexSet<PathBuf>>,
 }
@@ -61,6 +63,7 @@ impl Context {
             policy: OnceLock::new(),
             daemon_folder: OnceLock::new(),
             flusher: OnceLock::new(),
+            window: OnceLock::new(),
             first_gap: OnceLock::new(),
             files_run: Mutex::default(),
         })
@@ -130,6 +133,15 @@ impl Context {
 
     pub(super) fn flusher(&self) -> Option<&Flusher> {
         self.flusher.get()
+    }
+
+    /// Call this before any process is followed.
+    pub(crate) fn count_only(&self, window: Arc<Window>) {
+        self.window.get_or_init(|| window);
+    }
+
+    pub(super) fn window(&self) -> Option<Arc<Window>> {
+        self.window.get().cloned()
     }
 
     /// Why a finished process may have unloaded or replaced an instrumented module unseen.

@@ -36,6 +36,10 @@ impl Flights {
         self.copied = Some((stacks, loads_with_lines(image)));
     }
 
+    pub(super) fn forget_copy(&mut self) {
+        self.copied = None;
+    }
+
     /// For after the hold, and before any other reading.
     pub(super) fn unwind(&mut self, profiles: &mut Profiles) {
         let Some((stacks, loads)) = self.copied.take() else {

@@ -1,5 +1,6 @@
 //! One followed process, and the steps that the moments of its life are made of.
 
+use std::any::TypeId;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -9,13 +10,14 @@ use super::arming::{Arming, LeakChecks};
 use super::children::Children;
 use super::collector::Collector;
 use super::context::Context;
+use super::flushing::Copies;
 use super::gaps::{Doubt, Gap};
 use super::life::{Life, Step, Tracing};
 use crate::counts::{Event, Ledger, LoadKey, Refusal, Taken};
 use crate::format::{End, Manifest, Reason, timestamp};
 use crate::hold::{Call, Hold, Traps};
 use crate::process::shortage::{self, Shortage};
-use crate::process::{AccessError, Process, Standstill, Thread, budget};
+use crate::process::{AccessError, Address, Process, Standstill, Thread, budget};
 use crate::stacks::Moment;
 use crate::store::Publishing;
 use crate::sys::buffers;
@@ -54,6 +56,7 @@ pub(crate) struct Follower {
     children: Children,
     doubt: Doubt,
     request: Option<Request>,
+    last_reset: Option<(Address, TypeId)>,
 }
 
 impl Follower {
@@ -71,6 +74,7 @@ impl Follower {
             children: Children::default(),
             doubt: Doubt::None,
             request: None,
+            last_reset: None,
         })
     }
 
@@ -118,6 +122,7 @@ impl Follower {
             let message = format!("{}: {gap}", collector.who());
             warn!("{message}");
             collector.context().note_gap(|| message);
+            collector.note_missed_processes(&gap);
         }
     }
 
@@ -255,12 +260,30 @@ impl Follower {
     pub(super) fn read_running(&mut self, moment: Reason) -> Option<Thread> {
         self.life.has_counts().then_some(())?;
         let (thread, copies) = self.collector.copy_running()?;
+        self.enter_copies(copies, moment, Taken::Running);
+        Some(thread)
+    }
+
+    /// For copies that no site has held a thread for.
+    pub(super) fn enter_copies(&mut self, copies: Copies, moment: Reason, taken: Taken) {
         self.arming.check_for_misses(&mut self.collector);
-        self.collector.enter_running(copies, moment);
-        if self.tracing == Tracing::Off {
+        self.collector.enter_copies(copies, moment, taken);
+        if self.tracing == Tracing::Off
+            && let Ok(thread) = self.process().live_thread()
+        {
             self.check_for_missed_children(thread);
         }
-        Some(thread)
+    }
+
+    /// A patch that a killed agent has left shows each call again, after this agent's probe.
+    pub(super) fn is_reset_repeated(&mut self, call: Call, hold: &Hold) -> bool {
+        let is_other_way =
+            |&mut (address, way): &mut _| address == call.address && way != hold.way();
+        let is_repeated = self.last_reset.take_if(is_other_way).is_some();
+        if !is_repeated {
+            self.last_reset = Some((call.address, hold.way()));
+        }
+        is_repeated
     }
 
     pub(super) fn note_shortage(&mut self, shortage: Shortage, doubt: Doubt) {
@@ -338,13 +361,18 @@ impl Follower {
         }
     }
 
-    /// The last job. A process that has not ended is read as it runs, for `moment`.
-    pub(crate) fn finish(mut self, end: Option<End>, moment: Reason) -> Manifest {
+    /// `read` is for a process that has not ended, and tells whether it could be seen.
+    pub(super) fn finish_with(
+        mut self,
+        end: Option<End>,
+        moment: Reason,
+        read: impl FnOnce(&mut Self) -> bool,
+    ) -> Manifest {
         if end.is_some() {
             self.arming.drop_traps();
         }
         let (was_read, shortage) =
-            shortage::during(|| end.is_none() && self.read_running(moment).is_some());
+            shortage::during(|| end.is_none() && self.life.has_counts() && read(&mut self));
         match shortage {
             Some(shortage) => self.note_shortage(shortage, Doubt::Merges),
             None => self.refuse_doubtful(),

@@ -7,7 +7,8 @@ use super::follower::Follower;
 use super::gaps::{Doubt, Gap};
 use super::life::Tracing;
 use super::moments::{self, Admission};
-use crate::format::Reason;
+use crate::counts::Ledger;
+use crate::format::{End, Manifest, Reason};
 use crate::hold::{Call, Ending, Hold, SiteKind};
 use crate::process::shortage;
 
@@ -61,6 +62,17 @@ enum When {
     NearEnd,
     /// More loads or unloads may follow.
     MayWait,
+}
+
+impl Follower {
+    /// The last job. A process that has not ended is read as it runs, for `moment`.
+    pub(crate) fn finish(mut self, end: Option<End>, moment: Reason) -> Manifest {
+        let window = self.collector().context().window();
+        self.finish_with(end, moment, |follower| match window {
+            Some(window) => moments::close_window(follower, &window),
+            None => follower.read_running(moment).is_some(),
+        })
+    }
 }
 
 impl Job {
@@ -128,7 +140,14 @@ impl Job {
         match self {
             Self::Attach => {
                 follower.watch_children_from_now();
+                let window = follower.collector().context().window();
+                if window.is_some() {
+                    (follower.collector().profiles_mut()).update(Ledger::await_window);
+                }
                 moments::attach(follower, None)?;
+                if let Some(window) = window {
+                    moments::open_window(follower, &window);
+                }
                 moments::read(follower, Reason::Attach);
             }
             Self::AwaitExec(candidates) => {
@@ -169,6 +188,7 @@ impl Job {
             Self::Unfollowed => {
                 follower.children().stop_watching();
                 follower.collector().note_gap(Gap::Suspended);
+                follower.collector().note_missed_processes(&Gap::Suspended);
             }
             Self::Publish => {}
         }

@@ -22,6 +22,7 @@ mod searches;
 mod shared;
 mod sites;
 mod snapshot;
+mod window;
 
 pub(crate) use context::Context;
 pub(crate) use follower::{Followed, Follower, Request};
@@ -29,3 +30,4 @@ pub(crate) use job::Job;
 pub(crate) use life::Tracing;
 pub(crate) use moments::Admission;
 pub(crate) use snapshot::snapshot;
+pub(crate) use window::Window;

@@ -22,9 +22,10 @@ pub(super) struct Recorder {
 
 impl Recorder {
     pub(super) fn new(context: Arc<Context>, process: Identity) -> Self {
+        let since = context.window().map(|it| it.since().into());
         Self {
             events: ProcessEvents::new(context.events(), process.pid),
-            profiles: Profiles::new(context.store().clone(), process),
+            profiles: Profiles::new(context.store().clone(), process, since),
             offers: Offers::default(),
             context,
         }

@@ -41,11 +41,11 @@ pub(super) fn wanted(image: &Image, thread: Thread, ledger: &Ledger, is_traced: 
 
     let mut sites = Vec::new();
     for module in host.iter() {
-        let has_foreign_counts = has_foreign_counts(module, ledger);
+        let minds_reset = ledger.minds_reset(module.key);
         let mut functions = [&module.file.functions[..], module.file.raw_execs()].concat();
         // Finding these in a stripped file takes a search of its code.
         if module.layout().is_some()
-            && (has_foreign_counts || !has_libc || module.file.merges_by_itself())
+            && (minds_reset || !has_libc || module.file.merges_by_itself())
             && let Ok(file) = thread.open_mapped(&module.mapping)
         {
             functions.extend(module.file.runtime_functions(&file));
@@ -70,7 +70,7 @@ pub(super) fn wanted(image: &Image, thread: Thread, ledger: &Ledger, is_traced: 
                 SiteKind::HsaFreeze => (notifiers.is_empty(), true),
                 SiteKind::PoolOpen => (counts_on_host && opens_pools(module), merges),
                 SiteKind::Merge => (!has_libc || module.file.merges_by_itself(), merges),
-                SiteKind::Reset => (has_foreign_counts, false),
+                SiteKind::Reset => (minds_reset, false),
                 SiteKind::Unmap => (counts_on_host, false),
                 SiteKind::Sandbox => (true, false),
                 SiteKind::DeviceLoader => (false, false),
@@ -125,15 +125,11 @@ pub(super) fn are_shaped_by(module: &HostModule, ledger: &Ledger) -> bool {
         || module.file.device_list.is_some()
         || is_hip(module)
         || module.file.merges_by_itself()
-        || has_foreign_counts(module, ledger)
+        || ledger.minds_reset(module.key)
 }
 
 fn is_hip(module: &HostModule) -> bool {
     module.file_name().starts_with(b"libamdhip64")
-}
-
-fn has_foreign_counts(module: &HostModule, ledger: &Ledger) -> bool {
-    (ledger.tally(module.key)).is_some_and(|tally| tally.has_foreign_counts())
 }
 
 /// A sanitizer's `fdopen` calls libc's, and one merge must not be seen twice.

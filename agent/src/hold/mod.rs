@@ -21,6 +21,6 @@ pub(crate) use probes::stalls::Stalls;
 pub(crate) use probes::starts::{StartFile, StartProbes, Unprobed};
 pub(crate) use probes::watch::{Holding, Obstacle, Sighted, StartHold, Watch};
 pub(crate) use probes::{Probes, ProbesError, keep_links, try_probes};
-pub(crate) use tracer::{Ending, SyscallTracing, Traced, Tracer, tracing_drops_privileges};
+pub(crate) use tracer::{Ending, Pauser, SyscallTracing, Traced, Tracer, tracing_drops_privileges};
 pub(crate) use traps::{Call, ProcessKey, Site, Traps};
 pub(crate) use waiting::{Hold, WeakHold};

@@ -1,6 +1,6 @@
 //! A held thread, as a value.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::sync::{Arc, Weak};
 
 use crate::process::{Standstill, Thread};
@@ -35,6 +35,11 @@ impl Hold {
         any.downcast().ok()
     }
 
+    /// Tells the holds of probes from those of the tracer.
+    pub(crate) fn way(&self) -> TypeId {
+        (&*self.0 as &dyn Any).type_id()
+    }
+
     pub(crate) fn downgrade(&self) -> WeakHold {
         WeakHold(Arc::downgrade(&self.0))
     }
@@ -49,8 +54,8 @@ impl Hold {
         self.0.is_waiting()
     }
 
-    /// Where the threads are, at the birth or the end of a process. At the end this waits for the
-    /// last of them to stop.
+    /// Where the threads are, at the birth or the end of a process, or while all are held still. At
+    /// the end this waits for the last of them to stop.
     pub(crate) fn standstill(&self) -> Option<Standstill> {
         self.0.standstill()
     }

@@ -13,7 +13,7 @@ use super::listed::ListedObject;
 use crate::counts::LoadKey;
 use crate::format::{HOST, Layout, LayoutError};
 use crate::module::{Digest, FileCache, has_coverage_mapping};
-use crate::process::{AccessError, Process, Thread};
+use crate::process::{AccessError, FileId, Process, Thread};
 
 /// One load of an instrumented module.
 pub(crate) struct ViewedLoad {
@@ -28,6 +28,8 @@ pub(crate) struct ViewedLoad {
     /// The counters at the last two calls of [`View::read`].
     pub(crate) counters: Option<Vec<u64>>,
     pub(crate) earlier: Option<Vec<u64>>,
+    /// The file (`%c`) that it counts in, as other processes may.
+    pub(crate) counter_file: Option<FileId>,
 }
 
 impl ViewedLoad {
@@ -39,6 +41,7 @@ impl ViewedLoad {
             digest: module.file.digest,
             has_mapping: None,
             is_non_atomic: false,
+            counter_file: None,
             counters: None,
             earlier: None,
         })
@@ -53,6 +56,7 @@ impl ViewedLoad {
             digest: object.digest,
             has_mapping: object.file.as_deref().map(has_coverage_mapping),
             is_non_atomic: object.is_non_atomic,
+            counter_file: None,
             counters: None,
             earlier: None,
         }
@@ -93,6 +97,11 @@ impl View {
     pub(crate) fn modules(&self) -> impl Iterator<Item = &ViewedLoad> {
         (self.loads.values())
             .filter(|it| !self.has_read || it.layout.is_err() || it.counters.is_some())
+    }
+
+    /// Whether it has counters, or may load some onto a GPU.
+    pub(crate) fn is_of_interest(&self) -> bool {
+        self.modules().next().is_some() || self.has_gpu_runtime()
     }
 
     pub(crate) fn has_gpu_runtime(&self) -> bool {
@@ -170,8 +179,11 @@ impl View {
                 self.loads.extend(viewed.map(|it| (module.key, it)));
             }
             Change::FileUnloaded(module) => _ = self.loads.shift_remove(&module.key),
-            Change::CountsInFile { module, .. } => {
-                (self.loads.entry(module.key)).and_modify(|it| it.counters = None);
+            Change::CountsInFile {
+                module, mapping, ..
+            } => {
+                (self.loads.entry(module.key))
+                    .and_modify(|it| (it.counters, it.counter_file) = (None, Some(mapping.file)));
             }
             Change::NewNotifiers | Change::Overwritten(_) | Change::SecondFile(_) => {}
         }

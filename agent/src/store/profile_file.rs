@@ -25,7 +25,7 @@ enum Written {
 
 pub(super) struct ProfileFile {
     module: ModuleEntry,
-    /// The time of the reading that `--since` takes off.
+    /// The time of the reading that `--since` takes off, or the start of a window.
     since: Option<String>,
     written: Written,
 }

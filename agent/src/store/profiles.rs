@@ -28,12 +28,19 @@ pub(crate) struct Profiles {
     names_of_digest: HashMap<String, Vec<(Option<String>, Name)>>,
     /// How many loads and unloads wait to be published.
     postponed: usize,
+    since: Option<String>,
 }
 
 impl Profiles {
-    pub(crate) fn new(store: Arc<Store>, process: Identity) -> Self {
+    /// `since` is the start of the window, if there is one.
+    pub(crate) fn new(store: Arc<Store>, process: Identity, since: Option<String>) -> Self {
+        let mut ledger = Ledger::default();
+        if since.is_some() {
+            ledger.open_window();
+        }
         Self {
-            ledger: Ledger::default(),
+            ledger,
+            since,
             manifest: ProcessManifest::new(process),
             publisher: Publisher::new(store),
             names_of_digest: HashMap::new(),
@@ -155,6 +162,9 @@ impl Profiles {
                 warn!("{}: {NON_ATOMIC}", self.manifest.which(&module));
             }
             self.publisher.add(name.clone(), module);
+            if let Some(since) = &self.since {
+                self.publisher.file_mut(name).set_since(since.clone());
+            }
         }
         self.ledger.load(key, name.clone(), layout);
         // The loads that an earlier agent read are gone, so its profile is what they ran.
@@ -210,11 +220,15 @@ impl Profiles {
     }
 
     /// A snapshot with `--since` replaces all that the output folder has of the process.
-    pub(crate) fn remove_earlier_files(&mut self) {
-        let saved = self.saved_in(self.publisher.store().folder());
-        for (name, _) in saved.ok().and_then(|it| it.entries).into_iter().flatten() {
+    pub(crate) fn remove_earlier_files(&mut self) -> anyhow::Result<()> {
+        let Ok(saved) = self.saved_in(self.publisher.store().folder()) else {
+            return Ok(());
+        };
+        saved.ensure_no_window(&self.manifest.who())?;
+        for (name, _) in saved.entries.into_iter().flatten() {
             self.publisher.store().put(name, Content::Nothing);
         }
+        Ok(())
     }
 
     /// Goes on where an earlier agent stopped, or with `as_baseline` takes its counts off.

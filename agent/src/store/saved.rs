@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use indexmap::IndexMap;
 
 use super::Folder;
@@ -40,6 +40,21 @@ impl Saved {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.entries.is_none() && self.accounts.is_none()
+    }
+
+    /// A window is finished once its agent has left. What `--since` wrote differs from one in that
+    /// its state has the total too.
+    pub(crate) fn ensure_no_window(&self, who: &str) -> anyhow::Result<()> {
+        let is_window = |(name, entry): &(Name, Arc<ProfileEntry>)| {
+            let account = self.accounts.as_ref().and_then(|it| it.get(name));
+            entry.since.is_some() && account.is_some_and(|it| it.total.is_none())
+        };
+        ensure!(
+            !self.entries.iter().flatten().any(is_window),
+            "{} has a window of {who}, which can be neither continued nor subtracted; choose another folder",
+            Text::of(self.folder.path())
+        );
+        Ok(())
     }
 
     /// The part that is missing, if one is. Only the two together tell what the profiles count.

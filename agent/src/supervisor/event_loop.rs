@@ -15,7 +15,7 @@ use super::schedule::{Due, Queue, Schedule};
 use super::signals::Signals;
 use super::worker::{Outcome, Report, Worker};
 use super::workers::Workers;
-use crate::follow::{Admission, Context, Followed, Job, Request, Tracing};
+use crate::follow::{Admission, Context, Followed, Job, Request, Tracing, Window};
 use crate::format::End;
 use crate::hold::{
     Call, FlushRequests, Flusher, GpuFlush, Hold, HoldOptions, Mechanism, Mechanisms, ProcessKey,
@@ -98,6 +98,13 @@ impl Supervisor {
 
     pub(crate) fn set_interval(&mut self, period: Option<Duration>) {
         self.schedule.set_interval(period);
+    }
+
+    /// Only what runs from now on is counted. Call this before any process is followed.
+    pub(crate) fn open_window(&self) -> Arc<Window> {
+        let window = Arc::new(Window::new(self.tracer.pauser()));
+        self.context.count_only(window.clone());
+        window
     }
 
     /// Follows a running process, and what it starts from now on. [`Notification::Attached`] follows.

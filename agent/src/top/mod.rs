@@ -1,11 +1,11 @@
 //! The functions whose counters are changing fastest.
 
 mod screen;
+mod watched;
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::fmt;
-use std::path::Path;
 use std::rc::Rc;
 use std::time::{Instant, SystemTime};
 
@@ -13,8 +13,10 @@ use indicatif::HumanCount;
 use serde::Serialize;
 
 pub(crate) use self::screen::show_live;
+use self::watched::Subject;
+pub(crate) use self::watched::Watched;
 use crate::format::{Layout, NamedFunction, function_names, timestamp};
-use crate::image::{Unsupported, View, ViewedLoad, not_instrumented};
+use crate::image::ViewedLoad;
 use crate::module::Digest;
 use crate::process::{AccessError, Process};
 use crate::symbolize::profile_name;
@@ -32,10 +34,9 @@ const HEADINGS: [&str; 7] = [
     "FUNCTION",
 ];
 
-/// Turns readings of a process into rates.
+/// Turns readings of processes into rates.
 pub(crate) struct Meter {
-    view: View,
-    name: String,
+    watched: Watched,
     functions: HashMap<Digest, Rc<Functions>>,
     read_at: Instant,
 }
@@ -49,7 +50,7 @@ struct Functions {
     all: Vec<NamedFunction>,
 }
 
-/// One function over one interval, summed over the GPUs that have loaded it.
+/// One function over one interval, summed over the processes and GPUs that have loaded it.
 struct Activity {
     owner: Rc<Functions>,
     index: usize,
@@ -60,8 +61,7 @@ struct Activity {
 
 /// Every function that has ever run, the hottest first.
 pub(crate) struct Interval {
-    pid: i32,
-    name: String,
+    subject: Subject,
     time: SystemTime,
     seconds: f64,
     counts: u64,
@@ -83,8 +83,8 @@ struct Row {
 #[derive(Serialize)]
 pub(crate) struct Hottest {
     version: u32,
-    pid: i32,
-    name: String,
+    #[serde(flatten)]
+    subject: Subject,
     time: String,
     seconds: f64,
     counts_per_second: f64,
@@ -92,42 +92,27 @@ pub(crate) struct Hottest {
 }
 
 impl Meter {
-    pub(crate) fn new(view: View) -> anyhow::Result<Self> {
-        if view.modules().next().is_none() && !view.has_gpu_runtime() {
-            let pid = view.process().pid();
-            return Err(not_instrumented(pid, Unsupported::of_process(pid)));
-        }
-        for viewed in view.modules() {
-            if let Err(refusal) = viewed.layout.as_ref() {
-                tracing::warn!("cannot read {}: {refusal}", Text::of(&module_name(viewed)));
-            }
-        }
-        Ok(Self {
-            view,
-            name: String::new(),
+    pub(crate) fn new(watched: Watched) -> Self {
+        Self {
+            watched,
             functions: HashMap::new(),
             read_at: Instant::now(),
-        })
+        }
     }
 
-    pub(crate) fn process(&self) -> &Process {
-        self.view.process()
+    pub(crate) fn only_process(&self) -> Option<&Process> {
+        self.watched.only_process()
     }
 
-    /// What ran since the last call, or None once the process has ended.
+    /// What ran since the last call, or None once every process has ended.
     pub(crate) fn measure(&mut self) -> Result<Option<Interval>, AccessError> {
         let now = Instant::now();
-        match self.view.read() {
-            Err(AccessError::NoProcess(_) | AccessError::NoMemory(_)) => return Ok(None),
-            Err(_) if self.view.process().has_ended() => return Ok(None),
-            other => other?,
-        }
-        if let Ok(stat) = self.view.process().leader().stat() {
-            self.name = stat.comm;
-        }
+        let Some(subject) = self.watched.read()? else {
+            return Ok(None);
+        };
         let mut known = std::mem::take(&mut self.functions);
         let mut functions = HashMap::new();
-        for viewed in self.view.modules() {
+        for viewed in self.watched.modules() {
             let (Ok(layout), Some(counters)) = (viewed.layout.as_ref(), &viewed.counters) else {
                 continue;
             };
@@ -158,8 +143,7 @@ impl Meter {
         let mut functions: Vec<_> = functions.into_iter().collect();
         functions.sort_unstable_by_key(|(key, it)| (Reverse((it.counts, it.total)), *key));
         Ok(Some(Interval {
-            pid: self.view.process().pid().as_raw(),
-            name: self.name.clone(),
+            subject,
             time: SystemTime::now(),
             seconds: (now - std::mem::replace(&mut self.read_at, now)).as_secs_f64(),
             counts: sum(functions.iter().map(|(_, activity)| activity.counts)),
@@ -175,11 +159,6 @@ fn sum(values: impl IntoIterator<Item = u64>) -> u64 {
     values.into_iter().fold(0, u64::saturating_add)
 }
 
-fn module_name(viewed: &ViewedLoad) -> String {
-    let name = viewed.path.as_deref().and_then(Path::file_name);
-    name.map_or("memory".into(), |name| name.to_string_lossy().into_owned())
-}
-
 impl Functions {
     fn of(viewed: &ViewedLoad, layout: &Layout) -> Self {
         let whole = || NamedFunction {
@@ -189,7 +168,7 @@ impl Functions {
         let (version, is_correlated) = (layout.version, layout.is_correlated());
         Self {
             target: viewed.target.clone(),
-            module: module_name(viewed),
+            module: watched::module_name(viewed),
             counts_calls: !(version.is_ir_level() || version.has_byte_counters() || is_correlated),
             all: if is_correlated {
                 vec![whole()]
@@ -223,8 +202,7 @@ impl Interval {
         let active = self.functions.iter().take_while(|it| it.counts != 0);
         Hottest {
             version: JSON_VERSION,
-            pid: self.pid,
-            name: self.name.clone(),
+            subject: self.subject.clone(),
             time: timestamp(self.time),
             seconds: self.seconds,
             counts_per_second: self.rate(self.counts),
@@ -256,12 +234,12 @@ impl Row {
 
 impl fmt::Display for Hottest {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (name, rate) = (Text::of(&self.name), shown_rate(self.counts_per_second));
-        writeln!(
-            out,
-            "{name} (pid {}) at {}: {rate} counts/s",
-            self.pid, self.time
-        )?;
+        let (name, rate) = (
+            Text::of(&self.subject.name),
+            shown_rate(self.counts_per_second),
+        );
+        let which = self.subject.which();
+        writeln!(out, "{name} {which} at {}: {rate} counts/s", self.time)?;
         if self.functions.is_empty() {
             return writeln!(out, "  no instrumented code ran\n");
         }

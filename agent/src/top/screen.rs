@@ -44,12 +44,17 @@ struct Screen {
     side: Side,
     is_by_total: bool,
     is_paused: bool,
+    lacks_children: bool,
     first_row: usize,
     page: usize,
 }
 
 /// Runs until the user quits. False if the process ended first.
-pub(crate) fn show_live(meter: &mut Meter, period: Duration) -> anyhow::Result<bool> {
+pub(crate) fn show_live(
+    meter: &mut Meter,
+    period: Duration,
+    lacks_children: bool,
+) -> anyhow::Result<bool> {
     // These would otherwise leave the terminal in raw mode.
     let endings = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGQUIT]);
     endings.thread_block()?;
@@ -57,7 +62,11 @@ pub(crate) fn show_live(meter: &mut Meter, period: Duration) -> anyhow::Result<b
     let mut terminal = ratatui::try_init()?;
     // A message on stderr would tear the picture.
     let outcome = with_default(NoSubscriber::new(), || {
-        Screen::default().run(&mut terminal, meter, period, &signals)
+        let mut screen = Screen {
+            lacks_children,
+            ..Screen::default()
+        };
+        screen.run(&mut terminal, meter, period, &signals)
     });
     ratatui::restore();
     outcome
@@ -142,10 +151,16 @@ impl Screen {
             Side::Device => "   device only",
         };
         Line::from_iter([
-            Text::of(&interval.name).to_string().bold(),
-            Span::raw(format!(" (pid {})   {rate} counts/s", interval.pid)),
+            Text::of(&interval.subject.name).to_string().bold(),
+            Span::raw(format!(" {}   {rate} counts/s", interval.subject.which())),
             side.cyan(),
             if self.is_paused { "   paused" } else { "" }.yellow(),
+            if self.lacks_children {
+                "   --tree adds its children"
+            } else {
+                ""
+            }
+            .dim(),
         ])
     }
 

@@ -45,16 +45,17 @@ pub(in crate::follow) fn attach(
     }
     let as_baseline = since.is_some();
     if as_baseline {
-        collector.profiles_mut().remove_earlier_files();
+        collector.profiles_mut().remove_earlier_files()?;
     }
     let folder = since.unwrap_or_else(|| collector.context().store().folder());
     let saved = collector.profiles_mut().saved_in(folder.clone())?;
+    saved.ensure_no_window(&collector.who())?;
     let lack = saved.lack();
     if let Some(part) = lack.filter(|_| as_baseline) {
         let (folder, who) = (Text::of(folder.path()), collector.who());
         ensure!(
             !saved.is_empty(),
-            "{folder} has no snapshot of {who}; take one there first"
+            "{folder} has no snapshot of {who}; take one there first, or use `attach --since-now`, which follows new processes"
         );
         bail!(
             "the snapshot of {who} in {folder} lacks its {part}, so it cannot be subtracted; copy the whole folder, or take a new snapshot"
@@ -75,7 +76,8 @@ pub(in crate::follow) fn attach(
     {
         collector.profiles_mut().consult(saved);
     }
-    if lack.is_some() && collector.process().is_unexeced_fork() {
+    let has_window = collector.context().window().is_some();
+    if lack.is_some() && !has_window && collector.process().is_unexeced_fork() {
         note_unseen_fork(collector);
     }
     if as_baseline {
@@ -93,7 +95,7 @@ fn note_unseen_fork(collector: &mut Collector) {
             .update(Ledger::mark_includes_parent)
     {
         warn!(
-            "{} was forked before profdrain came, so its counts include its parent's up to the fork; `snapshot --since` leaves them out",
+            "{} was forked before profdrain came, so its counts include its parent's up to the fork; `snapshot --since` and `attach --since-now` leave them out",
             collector.who()
         );
     }

@@ -1,5 +1,6 @@
 //! A fork. The child's counters hold what its parent has run, which is not its own.
 
+use super::window::inherit_window;
 use crate::counts::{Event, Refusal};
 use crate::events::Origin;
 use crate::follow::follower::Follower;
@@ -27,6 +28,9 @@ pub(in crate::follow) fn on_birth(follower: &mut Follower, borrows_memory: bool,
     for (key, copied) in copies {
         copied.iter().for_each(|it| collector.keep_frame(key, it));
         collector.apply(key, Event::Forked(copied.ok().map(|it| it.counters)));
+    }
+    if let Some(window) = collector.context().window() {
+        inherit_window(collector, &window, thread);
     }
     if let Some(standstill) = hold.standstill().filter(|_| collector.has_lines()) {
         collector.copy_stacks(Moment::Birth, standstill, thread);

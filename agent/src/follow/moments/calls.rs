@@ -2,11 +2,12 @@
 
 use std::time::Instant;
 
-use super::{exec, exit, hsa, linker, pools};
+use super::{exec, exit, hsa, linker, pools, window};
 use crate::counts::Event;
 use crate::follow::follower::Follower;
 use crate::follow::life::Life;
 use crate::hold::{Call, Hold, SiteKind};
+use crate::process::Thread;
 
 pub(in crate::follow) fn on_call(follower: &mut Follower, call: Call, hold: Hold) {
     let thread = follower.thread_of(&hold);
@@ -28,11 +29,25 @@ pub(in crate::follow) fn on_call(follower: &mut Follower, call: Call, hold: Hold
         }
         SiteKind::PoolOpen | SiteKind::Merge => pools::on_merge(follower, call, hold, thread),
         SiteKind::Sandbox => follower.note_sandbox(thread),
-        SiteKind::Reset => {
-            let collector = follower.collector();
-            if let Some(module) = collector.image().and_then(|it| it.host().at(call.address)) {
-                collector.apply(module.key, Event::Resetting(Instant::now()));
-            }
-        }
+        SiteKind::Reset => on_reset(follower, call, hold, thread),
     }
+}
+
+fn on_reset(follower: &mut Follower, call: Call, hold: Hold, thread: Thread) {
+    let is_repeated = follower.is_reset_repeated(call, &hold);
+    let collector = follower.collector();
+    let Some((image, module)) =
+        (collector.image()).and_then(|it| Some((it, it.host().at(call.address)?)))
+    else {
+        return;
+    };
+    let key = module.key;
+    // The runtime clears its section, and not the file (`%c`) that has taken its place.
+    if !image.loads().counts_in_memory(key) {
+        return;
+    }
+    if collector.context().window().is_some() && !is_repeated {
+        window::keep_before_reset(collector, key, hold, thread);
+    }
+    collector.apply(key, Event::Resetting(Instant::now()));
 }

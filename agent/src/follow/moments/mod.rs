@@ -9,6 +9,7 @@ mod hsa;
 mod linker;
 mod pools;
 mod running;
+mod window;
 
 pub(crate) use attach::Admission;
 pub(super) use attach::{admit, attach};
@@ -17,3 +18,4 @@ pub(super) use calls::on_call;
 pub(super) use exec::{await_exec, on_ended_by_sibling, on_exec};
 pub(super) use exit::{on_ending, on_leak_check};
 pub(super) use running::read;
+pub(super) use window::{close_window, open_window};

@@ -70,6 +70,7 @@ impl Transfer {
             thread,
             instruction: call.instruction,
             stack: call.stack,
+            registers: None,
         };
         is_transfer.then_some(Self { position, call })
     }

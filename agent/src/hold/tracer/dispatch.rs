@@ -552,7 +552,7 @@ impl Tracer {
         Some((pid, Traced::Call(call(kind, &registers), hold)))
     }
 
-    pub(in crate::hold) fn pauser(&self) -> Pauser {
+    pub(crate) fn pauser(&self) -> Pauser {
         self.pauses.pauser()
     }
 

@@ -11,11 +11,11 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::Instant;
 
 use super::group::Group;
-use super::ptrace;
 use super::signal_places::SignalPlaces;
+use super::{ptrace, standstill};
 use crate::hold::Hold;
 use crate::hold::waiting::Waiting;
-use crate::process::{Address, Thread};
+use crate::process::{Address, Registers, Standstill, Thread};
 
 /// For a pause whose time is up in the middle of a write.
 const LOOK_AGAIN: Duration = Duration::from_millis(1);
@@ -26,6 +26,8 @@ pub(in crate::hold) struct Position {
     pub(in crate::hold) thread: Thread,
     pub(in crate::hold) instruction: Address,
     pub(in crate::hold) stack: Address,
+    /// For unwinding. Only the tracer can read them.
+    pub(in crate::hold) registers: Option<Registers>,
 }
 
 /// No thread of the process runs its own code until this is dropped, or its time is up.
@@ -92,6 +94,38 @@ impl Pauser {
         let (reply, answer) = sync_channel(1);
         self.0.send(Message::Begin(pid, spared, reply)).ok()?;
         answer.recv().ok()
+    }
+
+    /// Stops every thread, for a hold that tells where they are. `None` if that takes longer than
+    /// `patience`; they then go on as soon as the last has stopped.
+    pub(crate) fn hold_still(&self, pid: Pid, patience: Duration) -> Option<Hold> {
+        let (reply, answer) = sync_channel(1);
+        (self.0.send(Message::Begin(pid, HashSet::new(), reply))).ok()?;
+        let (pause, positions, _) = answer.recv_timeout(patience).ok()?;
+        let threads = positions.iter().filter_map(|it| it.registers).collect();
+        Some(Hold::new(Still { pause, threads }))
+    }
+}
+
+struct Still {
+    pause: Pause,
+    threads: Vec<Registers>,
+}
+
+impl Waiting for Still {
+    fn is_waiting(&self) -> bool {
+        self.pause.is_waiting()
+    }
+
+    fn thread(&self) -> Option<Thread> {
+        None
+    }
+
+    fn standstill(&self) -> Option<Standstill> {
+        Some(Standstill {
+            threads: self.threads.clone(),
+            is_partial: false,
+        })
     }
 }
 
@@ -258,6 +292,7 @@ impl Pauses {
                 thread,
                 instruction: Address::new(registers.rip),
                 stack: Address::new(registers.rsp),
+                registers: Some(standstill::position(&registers, false)),
             })
         });
         let positions: Vec<_> = positions.collect();
