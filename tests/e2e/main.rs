@@ -18,3 +18,4 @@ mod softgpu;
 mod symbolize;
 mod tools;
 mod upload;
+mod window;
