@@ -2,6 +2,7 @@
 
 mod clusters;
 mod collection;
+mod container_ends;
 mod containers;
 mod coverage;
 mod daemon;

@@ -9,7 +9,7 @@ use super::options::{DEFAULT_FOLDER, DEFAULT_HOLD_TIMEOUT, Versions};
 use super::session::{self, Session};
 use crate::daemon::{self, Config, Sources};
 use crate::hold::{HoldOptions, Mechanism};
-use crate::process::Description;
+use crate::process::{Description, expect_pods, set_host_name};
 use crate::store::{Access, finish_interrupted_sum};
 use crate::supervisor::Settings;
 use crate::{events, logging};
@@ -42,6 +42,8 @@ pub(super) fn run(args: Args, _: &Global) -> anyhow::Result<ExitCode> {
         logging::write_for_journal();
     }
     let config = args.flags.over(args.config.as_deref())?;
+    config.host_name.iter().cloned().for_each(set_host_name);
+    expect_pods(config.runtime_folder.clone());
     let settings = Settings {
         holds: HoldOptions {
             mechanism: Mechanism::Auto,

@@ -113,11 +113,15 @@ impl fmt::Display for Status {
             writeln!(out, "{} files were given up", health.files_lost)?;
         }
         if !self.followed.is_empty() {
-            let mut rows = table(&[">PID", "Name", ">User", "Traced", ">Files", "Last reading"]);
+            let mut columns = vec![">PID", "Name", ">User", "Traced", ">Files", "Last reading"];
+            let has_pods =
+                (self.followed.iter()).any(|it| it.manifest.process.kubernetes.is_some());
+            columns.extend(has_pods.then_some("Namespace/pod/container"));
+            let mut rows = table(&columns);
             for followed in &self.followed {
                 let (process, reading) =
                     (&followed.manifest.process, followed.last_reading.as_ref());
-                rows.add_row([
+                let cells = [
                     process.pid.to_string(),
                     Text::of(&process.name).to_string(),
                     process.uid.to_string(),
@@ -126,7 +130,10 @@ impl fmt::Display for Status {
                     reading.map_or("none yet".into(), |reading| {
                         format!("{} ({})", to_seconds(&reading.at), reading.reason)
                     }),
-                ]);
+                ];
+                let pod =
+                    (process.kubernetes.as_ref()).map(|it| Text::of(&it.full_name()).to_string());
+                rows.add_row(cells.into_iter().chain(pod));
             }
             writeln!(out, "\n{}", rows.trim_fmt())?;
         }

@@ -13,7 +13,7 @@ use collector_common::watch::MAX_USERS;
 use serde::{Deserialize, Deserializer, de};
 use toml::de::{DeTable, DeValue};
 
-use super::filter::{Filter, UserId};
+use super::filter::{Filter, PodFilter, UserId};
 use crate::amounts::{hold_timeout, period, size};
 use crate::pattern::Pattern;
 use crate::text::Text;
@@ -74,7 +74,13 @@ pub(crate) struct Config {
     #[arg(long)]
     #[serde(skip)]
     no_gpu_flush: bool,
-    /// Serve Prometheus metrics at this address, as in 127.0.0.1:9464
+    /// What manifests call this machine, such as its name in Kubernetes [default: its host name]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) host_name: Option<String>,
+    /// Where containerd or CRI-O keeps a folder for each container of a pod, if not in a usual place
+    #[arg(long, value_name = "DIR")]
+    pub(crate) runtime_folder: Option<PathBuf>,
+    /// Serve Prometheus metrics, /healthz and /readyz at this address, as in 127.0.0.1:9464
     #[arg(long, value_name = "ADDR")]
     pub(crate) metrics: Option<SocketAddr>,
     #[command(flatten)]
@@ -101,6 +107,22 @@ struct FilterConfig {
     #[arg(long = "unit", value_name = "GLOB")]
     #[serde(deserialize_with = "read_list")]
     units: Vec<Pattern>,
+    /// Follow only pods of a matching Kubernetes namespace
+    #[arg(long = "namespace", value_name = "GLOB")]
+    #[serde(deserialize_with = "read_list")]
+    namespaces: Vec<Pattern>,
+    /// Follow only pods whose name matches
+    #[arg(long = "pod", value_name = "GLOB")]
+    #[serde(deserialize_with = "read_list")]
+    pods: Vec<Pattern>,
+    /// Follow only pods' containers whose name matches
+    #[arg(long = "container", value_name = "GLOB")]
+    #[serde(deserialize_with = "read_list")]
+    containers: Vec<Pattern>,
+    /// Follow only pods' containers whose image, or its last part if it has no slash, matches
+    #[arg(long = "image", value_name = "GLOB")]
+    #[serde(deserialize_with = "read_list")]
+    images: Vec<Pattern>,
     /// Follow only processes that have loaded ROCm
     #[arg(long)]
     gpu_only: bool,
@@ -138,12 +160,18 @@ impl Config {
             command_lines: self.command_lines.or(base.command_lines),
             gpu_flush: self.gpu_flush().or(base.gpu_flush),
             no_gpu_flush: false,
+            host_name: self.host_name.clone().or(base.host_name),
+            runtime_folder: self.runtime_folder.clone().or(base.runtime_folder),
             metrics: self.metrics.or(base.metrics),
             filter: FilterConfig {
                 executables: or(&self.filter.executables, base.filter.executables),
                 users: or(&self.filter.users, base.filter.users),
                 cgroups: or(&self.filter.cgroups, base.filter.cgroups),
                 units: or(&self.filter.units, base.filter.units),
+                namespaces: or(&self.filter.namespaces, base.filter.namespaces),
+                pods: or(&self.filter.pods, base.filter.pods),
+                containers: or(&self.filter.containers, base.filter.containers),
+                images: or(&self.filter.images, base.filter.images),
                 gpu_only: self.filter.gpu_only || base.filter.gpu_only,
             },
         };
@@ -160,6 +188,10 @@ impl Config {
             users,
             cgroups,
             units,
+            namespaces,
+            pods,
+            containers,
+            images,
             gpu_only,
         } = self.filter.clone();
         Filter {
@@ -167,6 +199,12 @@ impl Config {
             users,
             cgroups,
             units,
+            pods: PodFilter {
+                namespaces,
+                pods,
+                containers,
+                images,
+            },
             gpu_only,
         }
     }
@@ -182,6 +220,7 @@ impl Config {
                 config.hold_timeout,
                 config.command_lines,
                 config.gpu_flush,
+                (config.host_name.clone(), config.runtime_folder.clone()),
                 config.metrics,
             )
         };

@@ -30,6 +30,7 @@ pub(crate) enum Request {
     Status,
     Folder,
     Release(i32),
+    IsReady,
 }
 
 #[derive(Serialize)]
@@ -37,6 +38,7 @@ pub(crate) enum Request {
 pub(super) enum Answer {
     Status(Box<Status>),
     Folder(PathBuf),
+    IsReady(bool),
     Done,
 }
 

@@ -9,8 +9,9 @@ use std::str::FromStr;
 use collector_common::watch::{EVENT_SOURCE, GPU_RUNTIME, INSTRUMENTED};
 use nix::unistd::User;
 
+use crate::format::Container;
 use crate::pattern::Pattern;
-use crate::process::Thread;
+use crate::process::{Thread, container_of};
 
 /// A user, by name or by number.
 #[derive(Clone, Copy, Debug)]
@@ -33,7 +34,34 @@ pub(crate) struct Filter {
     pub(crate) users: Vec<UserId>,
     pub(crate) cgroups: Vec<Pattern>,
     pub(crate) units: Vec<Pattern>,
+    pub(crate) pods: PodFilter,
     pub(crate) gpu_only: bool,
+}
+
+/// A process outside Kubernetes passes none of these.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct PodFilter {
+    pub(crate) namespaces: Vec<Pattern>,
+    pub(crate) pods: Vec<Pattern>,
+    pub(crate) containers: Vec<Pattern>,
+    pub(crate) images: Vec<Pattern>,
+}
+
+impl PodFilter {
+    fn lists(&self) -> [&[Pattern]; 4] {
+        [&self.namespaces, &self.pods, &self.containers, &self.images]
+    }
+
+    fn is_set(&self) -> bool {
+        self.lists().iter().any(|list| !list.is_empty())
+    }
+
+    fn admits(&self, it: &Container) -> bool {
+        let names = [&it.namespace, &it.pod, &it.container, &it.image];
+        (self.lists().into_iter().zip(names)).all(|(list, name)| {
+            list.is_empty() || list.iter().any(|glob| glob.matches(Path::new(name)))
+        })
+    }
 }
 
 /// The filters that keep a process out.
@@ -41,6 +69,7 @@ pub(crate) struct Filter {
 pub(super) struct Objections {
     pub(super) executable: bool,
     pub(super) user: bool,
+    /// Also for its pod, which goes by its cgroup.
     pub(super) cgroup: bool,
 }
 
@@ -87,6 +116,10 @@ impl Filter {
                 .cgroups()?
                 .iter()
                 .any(|path| self.admits_cgroup(Path::new(path)));
+        }
+        if self.pods.is_set() {
+            let container = container_of(&thread.cgroups()?).ok()?;
+            objections.cgroup |= !container.is_some_and(|it| self.pods.admits(&it));
         }
         Some(objections)
     }

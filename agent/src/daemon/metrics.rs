@@ -1,77 +1,12 @@
-//! The status as Prometheus metrics, over HTTP.
+//! The status as Prometheus metrics.
 
-use std::convert::Infallible;
-use std::net::SocketAddr;
-use std::sync::Arc;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
-use anyhow::Context;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper::{Response, StatusCode, header};
-use hyper_util::rt::TokioIo;
-use prometheus::{Encoder, GaugeVec, IntCounter, IntGauge, Opts, Registry, TextEncoder};
-use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use prometheus::{GaugeVec, IntCounter, IntGauge, Opts, Registry, TextEncoder};
 
-use super::control::{Answer, PATIENCE, Request, Requests};
 use super::status::Status;
 
-/// Idle connections must not use up the descriptors that targets need.
-const MAX_CONNECTIONS: usize = 16;
-
-/// Returns the address that was bound.
-pub(super) async fn serve(address: SocketAddr, requests: Requests) -> anyhow::Result<SocketAddr> {
-    let listener = TcpListener::bind(address)
-        .await
-        .with_context(|| format!("cannot serve metrics at {address}; choose another address"))?;
-    let bound = listener.local_addr()?;
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    tokio::spawn(async move {
-        while let Ok(place) = places.clone().acquire_owned().await {
-            let Ok((stream, _)) = listener.accept().await else {
-                tokio::time::sleep(Duration::from_millis(100)).await;
-                continue;
-            };
-            let requests = requests.clone();
-            let service = service_fn(move |request| {
-                respond(request.uri().path() == "/metrics", requests.clone())
-            });
-            let connection = http1::Builder::new()
-                .keep_alive(false)
-                .serve_connection(TokioIo::new(stream), service);
-            tokio::spawn(async move {
-                let _ = tokio::time::timeout(PATIENCE, connection).await;
-                drop(place);
-            });
-        }
-    });
-    Ok(bound)
-}
-
-async fn respond(is_for_metrics: bool, requests: Requests) -> Result<Response<String>, Infallible> {
-    let (code, body) = if !is_for_metrics {
-        (
-            StatusCode::NOT_FOUND,
-            "the metrics are at /metrics\n".into(),
-        )
-    } else if let Ok(Answer::Status(status)) = requests.ask(Request::Status).await
-        && let Ok(Ok(text)) = tokio::task::spawn_blocking(move || encode(&status)).await
-    {
-        (StatusCode::OK, text)
-    } else {
-        (
-            StatusCode::SERVICE_UNAVAILABLE,
-            "the daemon is stopping\n".into(),
-        )
-    };
-    let response = Response::builder()
-        .status(code)
-        .header(header::CONTENT_TYPE, TextEncoder.format_type());
-    Ok(response.body(body).expect("its parts are valid"))
-}
-
-fn encode(status: &Status) -> prometheus::Result<String> {
+pub(super) fn encode(status: &Status) -> prometheus::Result<String> {
     let registry = Registry::new_custom(Some("profdrain".into()), None)?;
     let counters = [
         (

@@ -2,6 +2,7 @@
 
 mod config;
 mod control;
+mod endpoints;
 mod filter;
 mod judge;
 mod metrics;

@@ -13,9 +13,9 @@ use tracing::{debug, info, warn};
 
 use super::config::Config;
 use super::control::{self, Answer, DEFAULT_SOCKET, Reply, Request, Requests};
+use super::endpoints;
 use super::filter::Filter;
 use super::judge::{Judge, Judgement};
-use super::metrics;
 use super::roster::{Found, Roster};
 use super::status::{self, Status};
 use super::survey::{Survey, Surveyed};
@@ -49,6 +49,7 @@ struct Daemon<'a> {
     roster: Roster,
     /// Those that the last reload's filters may keep out.
     before_reload: HashSet<Pid>,
+    is_ready: bool,
     started: SystemTime,
 }
 
@@ -63,7 +64,7 @@ pub(crate) async fn serve(
     let sender = Requests(sender);
     let _socket = open_socket(sources.socket.as_deref(), sender.clone())?;
     if let Some(address) = config.metrics {
-        let bound = metrics::serve(address, sender).await?;
+        let bound = endpoints::serve(address, sender).await?;
         info!("serving metrics at http://{bound}/metrics");
     }
     let filter = Arc::<RwLock<Arc<Filter>>>::default();
@@ -79,6 +80,7 @@ pub(crate) async fn serve(
         survey: Survey::new(),
         roster: Roster::default(),
         before_reload: HashSet::new(),
+        is_ready: false,
         started: SystemTime::now(),
     };
     daemon.apply_config()?;
@@ -208,7 +210,7 @@ impl Daemon<'_> {
             notify(&[NotifyState::Reloading, NotifyState::monotonic_usec_now()?]);
             if self.config.needs_restart_for(&config) {
                 warn!(
-                    "output, metrics, patch, hold_timeout, hold_at_start, start_probes, gpu_flush and command_lines change only with a restart"
+                    "output, metrics, patch, hold_timeout, hold_at_start, start_probes, gpu_flush, host_name, runtime_folder and command_lines change only with a restart"
                 );
             }
             self.config = config;
@@ -222,7 +224,8 @@ impl Daemon<'_> {
         self.survey.is_over() && !self.roster.is_attaching_surveyed()
     }
 
-    fn announce(&self, word: &str) {
+    fn announce(&mut self, word: &str) {
+        self.is_ready = true;
         let count = self.supervisor.followed().count();
         let detail = format!(
             "following {count} process{}",
@@ -359,6 +362,7 @@ impl Daemon<'_> {
                     .roster
                     .release(self.supervisor, Pid::from_raw(pid), reply);
             }
+            Request::IsReady => Answer::IsReady(self.is_ready),
             Request::Folder => Answer::Folder(folder),
             Request::Status => {
                 let mut followed: Vec<_> =

@@ -47,3 +47,10 @@ pub(crate) struct Container {
     pub(crate) container: String,
     pub(crate) image: String,
 }
+
+impl Container {
+    /// As `NAMESPACE/POD/CONTAINER`.
+    pub(crate) fn full_name(&self) -> String {
+        format!("{}/{}/{}", self.namespace, self.pod, self.container)
+    }
+}

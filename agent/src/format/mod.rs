@@ -12,7 +12,7 @@ pub(crate) mod state;
 mod sum_plan;
 
 pub(crate) use flight::{Flight, LineAndColumn, SourcePlace, StackFrame};
-pub(crate) use identity::{Identity, PidSpace};
+pub(crate) use identity::{Container, Identity, PidSpace};
 pub(crate) use manifest::{
     End, Manifest, ModuleEntry, NON_ATOMIC, ProfileEntry, Reason, RefusedModule, timestamp,
 };

@@ -41,7 +41,14 @@ fn name(process: &Identity) -> String {
     let rank = process
         .rank
         .map_or(String::new(), |rank| format!(", rank {rank}"));
-    format!("{} (pid {}{rank})", Text::of(&process.name), process.pid)
+    let pod = (process.kubernetes.as_ref()).map_or(String::new(), |it| {
+        format!(" in {}", Text::of(&it.full_name()))
+    });
+    format!(
+        "{} (pid {}{rank}{pod})",
+        Text::of(&process.name),
+        process.pid
+    )
 }
 
 fn show_contents(

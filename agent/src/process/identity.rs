@@ -2,12 +2,12 @@
 
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 use std::{fs, io};
 
 use nix::unistd::Pid;
 
-use super::{AccessError, Process, Thread};
+use super::{AccessError, Process, Thread, container_of};
 use crate::format::{Identity, PidSpace, short_hash};
 
 const JOB_VARIABLES: &[&str] = &["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID"];
@@ -43,12 +43,28 @@ pub(crate) fn boot_id() -> &'static str {
     &PID_SPACE.boot_id
 }
 
+static CHOSEN_HOST_NAME: OnceLock<String> = OnceLock::new();
+
+/// For an agent in a pod, whose own host name is the pod's.
+pub(crate) fn set_host_name(name: String) {
+    CHOSEN_HOST_NAME.get_or_init(|| name);
+}
+
+/// What stored files call this machine.
+pub(crate) fn host_name() -> io::Result<String> {
+    match CHOSEN_HOST_NAME.get() {
+        Some(name) => Ok(name.clone()),
+        None => Ok(nix::unistd::gethostname()?.to_string_lossy().into_owned()),
+    }
+}
+
 /// The identity as it is now; an exec changes the name, but not the id.
 pub(crate) fn identity_of(process: &Process, thread: Thread) -> io::Result<Identity> {
     let stat = process.leader().stat()?;
     let status = process.leader().status()?;
     let serial = process.serial()?;
     let environment = thread.environment();
+    let cgroups = thread.cgroups().unwrap_or_default();
     let first_of = |names: &[&str]| {
         let value = names.iter().find_map(|name| environment.get(name))?;
         Some(String::from_utf8_lossy(value).into_owned())
@@ -72,18 +88,16 @@ pub(crate) fn identity_of(process: &Process, thread: Thread) -> io::Result<Ident
             .ok()
             .map(|path| path.to_string_lossy().into_owned()),
         uid: status.ruid,
-        host: nix::unistd::gethostname()?.to_string_lossy().into_owned(),
+        host: host_name()?,
         space: PID_SPACE.clone(),
-        cgroup: thread
-            .cgroups()
-            .and_then(|paths| paths.into_iter().min_by_key(|path| path == "/")),
+        cgroup: cgroups.iter().min_by_key(|&path| path == "/").cloned(),
         job: first_of(JOB_VARIABLES),
         rank: first_of(RANK_VARIABLES).and_then(|rank| rank.parse().ok()),
         label: (environment.get(LABEL_VARIABLE).filter(|it| !it.is_empty())).map(|label| {
             String::from_utf8_lossy(&label[..label.len().min(MAX_DESCRIPTION_BYTES)]).into()
         }),
         command_line: Vec::new(),
-        kubernetes: None,
+        kubernetes: container_of(&cgroups)?,
     })
 }
 

@@ -12,6 +12,7 @@ mod lists;
 mod maps;
 mod memory;
 mod pages;
+mod pod;
 mod program;
 mod query;
 mod registers;
@@ -32,12 +33,14 @@ pub(crate) use denial::{may_trace_anything, ptrace_scope};
 pub(crate) use files::{Root, open_regular};
 pub(crate) use handle::Process;
 pub(crate) use identity::{
-    Description, MAX_DESCRIPTION_BYTES, boot_id, identity_of, is_known_to_be_gone,
+    Description, MAX_DESCRIPTION_BYTES, boot_id, host_name, identity_of, is_known_to_be_gone,
+    set_host_name,
 };
 pub(crate) use lists::{ListEntry, ListState, LoaderList};
 pub(crate) use maps::{FileId, Mapping};
 pub(crate) use memory::{HostMemory, ImageMemory, Memory};
 pub(crate) use pages::Pages;
+pub(crate) use pod::{container_of, expect_pods};
 pub(crate) use program::gains_privileges;
 pub(crate) use query::MappingQuery;
 pub(crate) use registers::{Registers, Standstill};

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
 
 use procfs::process::{MMPermissions, MMapPath};
 use profdrain_tests::*;
@@ -76,64 +75,16 @@ fn by_user() {
     );
 }
 
-/// A cgroup of the test's own, below the one that the test is in.
-struct Cgroup(PathBuf);
-
-impl Cgroup {
-    fn new(name: &str) -> Self {
-        let own = procfs::process::Process::myself().unwrap();
-        let is_systemds = |names: &[String]| names == ["name=systemd"];
-        let groups = own.cgroups().unwrap().0;
-        let group = groups
-            .iter()
-            .find(|group| is_systemds(&group.controllers))
-            .or(groups.last())
-            .unwrap();
-        let mount = own
-            .mountinfo()
-            .unwrap()
-            .into_iter()
-            .find(|mount| match group.hierarchy {
-                0 => mount.fs_type == "cgroup2",
-                _ => mount.super_options.get("name") == Some(&Some("systemd".into())),
-            });
-        let mount = mount.expect("a mounted cgroup hierarchy");
-        let below = Path::new(&group.pathname)
-            .strip_prefix(&mount.root)
-            .unwrap();
-        let path = mount.mount_point.join(below).join(name);
-        fs::create_dir(&path).unwrap();
-        Self(path)
-    }
-}
-
-impl Drop for Cgroup {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir(&self.0);
-    }
-}
-
 #[test]
 fn by_cgroup_and_by_unit() {
     require!(Need::Ebpf);
-    let name = format!("profdrain-test-{}", std::process::id());
-    let cgroup = Cgroup::new(&format!("{name}.service"));
-    let enter = format!(
-        "echo $$ > {}/cgroup.procs && exec bin/server \"$@\"",
-        cgroup.0.display()
-    );
-    for filter in [
-        format!("cgroups = ['/**/{name}.*']"),
-        format!("units = ['{name}']"),
-    ] {
+    let cgroup = Cgroup::new();
+    let launcher = cgroup.launcher("wanted.service");
+    let inside = Vec::from_iter(launcher.iter().map(String::as_str).chain(["bin/server"]));
+    for filter in ["cgroups = ['/**/wanted.*']", "units = ['wanted']"] {
         let machine = Machine::new();
         two_names(&machine);
-        assert_filters(
-            &machine,
-            &filter,
-            &["sh", "-c", &enter, "sh"],
-            &["bin/server"],
-        );
+        assert_filters(&machine, filter, &inside, &["bin/server"]);
     }
 }
 

@@ -5,6 +5,7 @@ mod control;
 mod filters;
 mod flush;
 mod memory;
+mod pods;
 mod size_limit;
 mod starts;
 

@@ -13,6 +13,7 @@
 //   spin N          start N threads that count for ever, in spin()
 //   breed           for ever, fork children that live for a moment
 //   outlive         wait for a child to end, and leave it a zombie
+//   eat-memory      use memory until it is killed   pause   wait for a signal
 //   setsid, bad-exec, raise N, abort, _exit, exit N
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -166,6 +167,11 @@ static void *live(void *steps) {
         usleep(2000);
       usleep(100000);
       _exit(0);
+    } else if (IS("eat-memory")) {
+      for (char *volatile block; (block = malloc(1 << 20));)
+        memset(block, 1, 1 << 20);
+    } else if (IS("pause")) {
+      pause();
     } else if (IS("setsid")) {
       setsid();
     } else if (IS("raise")) {

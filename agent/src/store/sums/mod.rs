@@ -37,7 +37,7 @@ pub(super) struct Summer {
 /// Stands in a manifest for all the runs of this machine that have been summed. Machines that share
 /// a folder each sum their own.
 fn summed_runs() -> anyhow::Result<Identity> {
-    let host = nix::unistd::gethostname()?.to_string_lossy().into_owned();
+    let host = crate::process::host_name()?;
     Ok(Identity {
         id: short_hash(&[host.as_bytes()]),
         name: "finished runs".into(),
