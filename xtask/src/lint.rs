@@ -6,14 +6,17 @@ use anyhow::{Context, Result, ensure};
 use profdrain_toolchains::{Toolchain, conda_installer};
 
 use crate::workspace::{self, Run};
-use crate::{doctor_kernel, probes, structure};
+use crate::{chart, doctor_kernel, probes, structure};
 
 /// The toolchains that no test uses.
-pub const OWN_TOOLCHAINS: [Toolchain; 4] = [
+pub const OWN_TOOLCHAINS: [Toolchain; 7] = [
     Toolchain::Bpf,
     Toolchain::Shellcheck,
     Toolchain::Web,
     Toolchain::Glibc,
+    Toolchain::Base,
+    Toolchain::Helm,
+    Toolchain::Kubernetes,
 ];
 
 /// The main workspace, and the packages that it leaves out.
@@ -34,7 +37,7 @@ pub struct Options {
 
 type Check = (&'static str, fn() -> Result<()>);
 
-const CHECKS: [Check; 11] = [
+const CHECKS: [Check; 12] = [
     ("the agent's structure", structure::check),
     ("rustfmt", || rustfmt(&["--check"])),
     ("clang-format", || clang_format(&["--dry-run", "--Werror"])),
@@ -48,6 +51,7 @@ const CHECKS: [Check; 11] = [
         biome(&["ci", "--error-on-warnings"])?;
         tsc()
     }),
+    ("the Helm chart", chart::check),
     ("clippy", || {
         workspace::cargo("clippy")
             .args(["--workspace", "--locked"])

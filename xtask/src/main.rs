@@ -1,6 +1,7 @@
 //! `cargo xtask`: profdrain's developer commands.
 
 mod bench;
+mod chart;
 mod demo;
 mod dist;
 mod doctor_kernel;
@@ -12,6 +13,7 @@ mod stress;
 mod stress_flush;
 mod structure;
 mod test;
+mod test_cluster;
 mod test_kernels;
 mod test_packages;
 mod test_unit;
@@ -42,10 +44,12 @@ enum Task {
     StressFlush(stress_flush::Options),
     /// Fuzz the readers of untrusted bytes
     Fuzz(fuzz::Options),
-    /// Build the .deb, the .rpm and the tarball
+    /// Build the .deb, the .rpm, the tarball, the OCI image and the Helm chart
     Dist(dist::Options),
     /// Install the packages under a real systemd, and collect with them; needs root
     TestPackages(test_packages::Options),
+    /// Install the chart in a real one-node Kubernetes, and collect from its pods; needs root
+    TestCluster(test_cluster::Options),
     /// Run the shipped unit under systemd on Debian's stock kernels, in QEMU
     TestUnit(test_unit::Options),
     /// Check formatting, lints, the agent's structure, and that the committed objects are current
@@ -73,6 +77,7 @@ fn main() -> ExitCode {
             Task::StressFlush(options) => stress_flush::run(&options),
             Task::Dist(options) => dist::run(&options),
             Task::TestPackages(options) => test_packages::run(&options),
+            Task::TestCluster(options) => test_cluster::run(&options),
             Task::TestUnit(options) => test_unit::run(&options),
             Task::Lint(options) => lint::run(&options),
             Task::Probes(options) => probes::run(&options),

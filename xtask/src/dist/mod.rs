@@ -1,11 +1,13 @@
 //! `cargo xtask dist`: the packages that users install.
 
 mod binary;
+pub mod image;
 mod tree;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
@@ -21,7 +23,7 @@ const UNIT: &str = "packaging/profdrain.service";
 pub struct Options {
     /// The packages to build [default: all]
     formats: Vec<Format>,
-    /// Pack this profdrain instead of building one; it too must run on glibc 2.28
+    /// Pack this profdrain instead of building one; except for the image, it too must run on glibc 2.28
     #[arg(long, value_name = "PATH")]
     agent: Option<PathBuf>,
 }
@@ -33,6 +35,10 @@ pub enum Format {
     /// Needs rpmbuild
     Rpm,
     Tar,
+    /// An OCI image archive
+    Image,
+    /// The Helm chart
+    Chart,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -53,7 +59,10 @@ pub fn build(formats: &[Format], agent: Option<&Path>) -> Result<()> {
         Some(agent) => std::path::absolute(agent)?,
         None => binary::build()?,
     };
-    binary::check_runs_on_old_glibc(&agent)?;
+    // The image brings its own glibc, and the chart has no program.
+    if (formats.iter()).any(|it| !matches!(it, Format::Image | Format::Chart)) {
+        binary::check_runs_on_old_glibc(&agent)?;
+    }
     let commit = Commit::latest()?;
     fs::create_dir_all(workspace::target_dir()?.join("dist"))?;
     for format in formats {
@@ -62,6 +71,8 @@ pub fn build(formats: &[Format], agent: Option<&Path>) -> Result<()> {
             Format::Deb => deb,
             Format::Rpm => rpm,
             Format::Tar => tar,
+            Format::Image => image::pack,
+            Format::Chart => chart,
         };
         pack(&agent, &commit, work.path(), &package)
             .with_context(|| format!("cannot build {}", package.display()))?;
@@ -75,20 +86,22 @@ impl Format {
             Self::Deb => format!("profdrain_{VERSION}-1_amd64.deb"),
             Self::Rpm => format!("profdrain-{VERSION}-1.x86_64.rpm"),
             Self::Tar => format!("profdrain-{VERSION}-x86_64-linux.tar.gz"),
+            Self::Image => format!("profdrain-{VERSION}-image.tar"),
+            Self::Chart => format!("profdrain-{VERSION}.tgz"),
         };
         Ok(workspace::target_dir()?.join("dist").join(name))
     }
 }
 
 /// The packages take their maintainer and their dates from it.
-struct Commit {
+pub struct Commit {
     author: String,
     date: String,
     seconds: String,
 }
 
 impl Commit {
-    fn latest() -> Result<Self> {
+    pub fn latest() -> Result<Self> {
         let show = |format| {
             workspace::command("git")
                 .args(["log", "-1", &format!("--pretty=format:{format}")])
@@ -107,6 +120,23 @@ impl Commit {
             .replace("@VERSION@", VERSION)
             .replace("@PACKAGER@", &self.author)
             .replace("@DATE@", &self.date))
+    }
+
+    fn time(&self) -> Result<String> {
+        let time = UNIX_EPOCH + Duration::from_secs(self.seconds.parse()?);
+        Ok(humantime::format_rfc3339(time).to_string())
+    }
+
+    /// Packs `name` of `folder` to the same bytes on any machine, with gzip if `archive` is named so.
+    fn archive(&self, folder: &Path, name: &str, archive: &Path) -> Result<()> {
+        Command::new("tar")
+            .args(["--sort=name", "--owner=0", "--group=0", "--numeric-owner"])
+            .arg(format!("--mtime=@{}", self.seconds))
+            .arg("-caf")
+            .arg(archive)
+            .arg(name)
+            .current_dir(folder)
+            .run()
     }
 
     fn packer(&self, program: &str) -> Command {
@@ -192,12 +222,17 @@ fn tar(agent: &Path, commit: &Commit, work: &Path, package: &Path) -> Result<()>
     // Where systemd would find it, its name would be taken for `systemd-run --unit profdrain`.
     tree.write("share/profdrain/profdrain.service", unit)?;
     tree.finish()?;
-    Command::new("tar")
-        .args(["--sort=name", "--owner=0", "--group=0", "--numeric-owner"])
-        .arg(format!("--mtime=@{}", commit.seconds))
-        .arg("-czf")
-        .arg(package)
-        .arg(name)
-        .current_dir(work)
-        .run()
+    commit.archive(work, &name, package)
+}
+
+/// What `helm package` makes, but with the commit's dates.
+fn chart(_: &Path, commit: &Commit, work: &Path, package: &Path) -> Result<()> {
+    let tree = Tree::empty(work.join("profdrain"));
+    let folder = workspace::root().join(crate::chart::FOLDER);
+    let mut list = Command::new("git");
+    for file in list.arg("ls-files").current_dir(&folder).read()?.lines() {
+        tree.copy(folder.join(file), file)?;
+    }
+    tree.finish()?;
+    commit.archive(work, "profdrain", package)
 }

@@ -11,6 +11,10 @@ use crate::workspace::{self, Run};
 pub struct Tree(PathBuf);
 
 impl Tree {
+    pub fn empty(root: PathBuf) -> Self {
+        Self(root)
+    }
+
     /// What every package has: the configuration in `etc`, and the rest below `prefix`.
     pub fn lay_out(agent: &Path, root: PathBuf, prefix: &str) -> Result<Self> {
         let tree = Self(root);
@@ -70,7 +74,7 @@ impl Tree {
         Ok(self.0)
     }
 
-    fn place(&self, path: &str) -> Result<PathBuf> {
+    pub fn place(&self, path: &str) -> Result<PathBuf> {
         let path = self.0.join(path);
         fs::create_dir_all(path.parent().expect("it is below the root"))?;
         Ok(path)

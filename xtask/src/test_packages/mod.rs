@@ -8,7 +8,6 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use clap::ValueEnum;
 use nix::unistd::geteuid;
 use profdrain_tests::Start;
 
@@ -73,7 +72,10 @@ pub fn run(options: &Options) -> Result<()> {
         "no check has one of {:?} in its name",
         options.words
     );
-    dist::build(Format::value_variants(), options.agent.as_deref())?;
+    dist::build(
+        &[Format::Deb, Format::Rpm, Format::Tar],
+        options.agent.as_deref(),
+    )?;
     workspace::cargo("build").arg("--package=softgpu").run()?;
     for (name, check) in &checks {
         eprintln!("Checking: {name}");

@@ -42,6 +42,11 @@ pub enum Toolchain {
     Sqlite,
     /// The glibc of RHEL 8, which released binaries are linked against, in `sysroot`.
     Glibc,
+    /// What the OCI image has of Debian 12.
+    Base,
+    Helm,
+    /// The servers, etcd and kubectl, and in `usr` Debian's containerd, runc and network plugins.
+    Kubernetes,
     /// LLVM 22's OpenMP offloading runtime, and the device library of LLVM 19, since Debian
     /// packages none of 22. They are in `usr/lib/llvm-N/lib`, and need `Rocm7`'s libraries.
     Openmp,
@@ -93,6 +98,9 @@ impl Toolchain {
         Self::Perf,
         Self::Sqlite,
         Self::Glibc,
+        Self::Base,
+        Self::Helm,
+        Self::Kubernetes,
         Self::Openmp,
         Self::Openmpi,
         Self::Cmake,
@@ -271,6 +279,22 @@ impl Toolchain {
                     path: "sysroot",
                     to: "x86_64-conda-linux-gnu/sysroot",
                 },
+            ],
+            Self::Base => &[Debian(&[
+                "libc6=2.36-*",
+                "libgcc-s1",
+                "gcc-12-base",
+                "ca-certificates",
+            ])],
+            Self::Helm => &[Conda(&["kubernetes-helm=4.2.0"])],
+            Self::Kubernetes => &[
+                Conda(&[
+                    "kubernetes-server=1.34.3",
+                    "kubernetes-node=1.34.3",
+                    "kubernetes-client=1.34.3",
+                    "etcd=3.4.16",
+                ]),
+                Debian(&["containerd", "runc", "containernetworking-plugins"]),
             ],
             Self::Sqlite => &[
                 CrateSource {
