@@ -18,3 +18,4 @@ mod sample;
 mod softgpu;
 mod symbolize;
 mod tools;
+mod upload;

@@ -1,6 +1,7 @@
 //! The bytes of each stored format, and the types that they stand for. Nothing here reads or writes
 //! a file.
 
+pub(crate) mod bucket;
 mod flight;
 mod identity;
 mod manifest;
