@@ -14,6 +14,7 @@ use super::Global;
 use super::members::{GROUP_ARGUMENTS, Groups, with_descendants};
 use super::options::{self, Following, Naming, Output, Versions};
 use super::session::{self, Session, asks_to_stop};
+use super::uploading::Uploading;
 use crate::follow::{Context, Window};
 use crate::format::Name;
 use crate::image::{Unsupported, not_instrumented};
@@ -23,6 +24,7 @@ use crate::store::Folder;
 use crate::supervisor::Notification;
 use crate::table::counted;
 use crate::text::Text;
+use crate::upload::Uploads;
 
 /// Follow running processes and their descendants until they end
 ///
@@ -54,6 +56,8 @@ pub(super) struct Args {
     #[arg(value_name = "PID", required_unless_present_any = GROUP_ARGUMENTS, value_parser = options::pid)]
     pids: Vec<Pid>,
     #[command(flatten)]
+    uploading: Uploading,
+    #[command(flatten)]
     versions: Versions,
 }
 
@@ -62,8 +66,13 @@ pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
 }
 
 async fn follow(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
-    let mut session =
-        Session::of_options(&args.output, &args.naming, &args.versions, &args.following)?;
+    let mut session = Session::of_options(
+        &args.output,
+        &args.naming,
+        &args.versions,
+        &args.following,
+        &args.uploading,
+    )?;
     session.insist_on(&args.pids);
     let window = args.since_now.then(|| session.supervisor().open_window());
     let mut attaching = Attaching {
@@ -255,6 +264,7 @@ impl Attaching<'_> {
             ready = self.await_first_jobs().await.map(|more| first + more);
         }
         self.window.iter().for_each(|it| it.note_ready());
+        self.session.uploads().inspect(Uploads::note_ready);
         if let Some(processes @ 1..) = ready {
             let processes = counted(processes, "process", "processes");
             logging::say_ready(format_args!("following {processes}"));

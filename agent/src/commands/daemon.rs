@@ -9,7 +9,7 @@ use super::options::{DEFAULT_FOLDER, DEFAULT_HOLD_TIMEOUT, Versions};
 use super::session::{self, Session};
 use crate::daemon::{self, Config, Sources};
 use crate::hold::{HoldOptions, Mechanism};
-use crate::process::Description;
+use crate::process::{Description, expect_pods, set_host_name};
 use crate::store::{Access, finish_interrupted_sum};
 use crate::supervisor::Settings;
 use crate::{events, logging};
@@ -42,6 +42,8 @@ pub(super) fn run(args: Args, _: &Global) -> anyhow::Result<ExitCode> {
         logging::write_for_journal();
     }
     let config = args.flags.over(args.config.as_deref())?;
+    config.host_name.iter().cloned().for_each(set_host_name);
+    expect_pods(config.runtime_folder.clone());
     let settings = Settings {
         holds: HoldOptions {
             mechanism: Mechanism::Auto,
@@ -54,6 +56,7 @@ pub(super) fn run(args: Args, _: &Global) -> anyhow::Result<ExitCode> {
         interval: None,
         gpu_flush: config.gpu_flush().into(),
     };
+    let upload = config.upload()?;
     let folder = config.output.clone().unwrap_or(DEFAULT_FOLDER.into());
     let sources = Sources {
         flags: args.flags,
@@ -73,7 +76,9 @@ pub(super) fn run(args: Args, _: &Global) -> anyhow::Result<ExitCode> {
             &args.events,
         )?;
         finish_interrupted_sum(&session.supervisor().context().store().folder())?;
-        let served = daemon::serve(session.supervisor(), sources, config).await;
+        session.upload(upload)?;
+        let uploads = session.uploads();
+        let served = daemon::serve(session.supervisor(), sources, config, uploads).await;
         let outcome = session.finish().await;
         served.map(|()| {
             if outcome.has_errors() {

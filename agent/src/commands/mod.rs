@@ -19,6 +19,7 @@ mod snapshot;
 mod status;
 mod symbolize;
 mod top;
+mod uploading;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -10,11 +10,13 @@ use super::Global;
 use super::mpirun::JobAbort;
 use super::options::{Following, Naming, Output, Versions};
 use super::session::{self, Session, asks_to_stop};
+use super::uploading::Uploading;
 use crate::image::{HOW_TO_INSTRUMENT, Unsupported};
 use crate::process::{Process, Relay};
 use crate::supervisor::Notification;
 use crate::sys::Suspended;
 use crate::text::Text;
+use crate::upload::Uploads;
 
 /// The status for a failure of the agent's own, as `env` and `timeout` give.
 pub(super) const AGENT_FAILED: u8 = 125;
@@ -35,7 +37,8 @@ pub(super) struct Args {
     /// Go on until every descendant has ended too
     #[arg(long)]
     wait: bool,
-    /// Exit with status 125 if there is no profile, or if any count may have been lost
+    /// Exit with status 125 if there is no profile, if any count may have been lost, or if the upload
+    /// failed
     #[arg(long, conflicts_with = "no_trace")]
     strict: bool,
     /// Keep the programs from writing profiles of their own, such as default_*.profraw, by setting
@@ -47,6 +50,8 @@ pub(super) struct Args {
     /// The command and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
+    #[command(flatten)]
+    uploading: Uploading,
     #[command(flatten)]
     versions: Versions,
 }
@@ -62,8 +67,14 @@ pub(super) fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
 }
 
 async fn follow(args: Args, global: &Global, abort: Rc<JobAbort>) -> anyhow::Result<u8> {
-    let mut session =
-        Session::of_options(&args.output, &args.naming, &args.versions, &args.following)?;
+    let mut session = Session::of_options(
+        &args.output,
+        &args.naming,
+        &args.versions,
+        &args.following,
+        &args.uploading,
+    )?;
+    session.uploads().inspect(Uploads::note_ready);
     session.on_signal(move |signal| abort.note(signal));
     if !args.wait {
         session.mind_survivors();

@@ -10,6 +10,7 @@ use tracing::{debug, warn};
 
 use super::options::{Following, Naming, Output, Versions};
 use super::outcome::{Outcome, who};
+use super::uploading::Uploading;
 use crate::events::{self, Stream};
 use crate::follow::Context;
 use crate::format::{HOST, Manifest, Name};
@@ -19,6 +20,7 @@ use crate::process::{AccessError, Description, budget};
 use crate::store::{Access, Content, Folder, Writer};
 use crate::supervisor::{Notification, Settings, Signals, Supervisor};
 use crate::sys::Inherited;
+use crate::upload::{self, Unfinished, Uploader, Uploads};
 
 /// Threads that may be reading processes at once.
 const MAX_WORKERS: u64 = 256;
@@ -50,6 +52,7 @@ pub(super) struct Session {
     signal_listener: Box<dyn Fn(&siginfo)>,
     writer: Writer,
     events: Option<Stream>,
+    uploader: Option<Uploader>,
 }
 
 impl Session {
@@ -59,17 +62,32 @@ impl Session {
         naming: &Naming,
         versions: &Versions,
         following: &Following,
+        uploading: &Uploading,
     ) -> anyhow::Result<Self> {
+        let upload = uploading.settings()?;
         budget::choose(following.memory_limit);
         let (stated, settings) = (versions.stated(), following.settings());
-        Self::start(
+        let mut session = Self::start(
             &output.output,
             Access::Anyone,
             stated,
             naming.description(),
             settings,
             &following.events,
-        )
+        )?;
+        session.upload(upload)?;
+        Ok(session)
+    }
+
+    /// Call this before any process is followed.
+    pub(super) fn upload(&mut self, settings: Option<upload::Settings>) -> anyhow::Result<()> {
+        let start = |settings| Uploader::start(settings, &self.supervisor);
+        self.uploader = settings.map(start).transpose()?;
+        Ok(())
+    }
+
+    pub(super) fn uploads(&self) -> Option<Uploads> {
+        self.uploader.as_ref().map(Uploader::uploads)
     }
 
     pub(super) fn start(
@@ -102,6 +120,7 @@ impl Session {
             signal_listener: Box::new(|_| ()),
             writer,
             events,
+            uploader: None,
         })
     }
 
@@ -205,11 +224,21 @@ impl Session {
         let mut written = tokio::task::spawn_blocking(move || {
             let unwritten = self.writer.finish();
             self.events.into_iter().for_each(Stream::finish);
-            unwritten
+            (unwritten, self.uploader.map_or(Ok(()), Uploader::finish))
         });
+        let is_daemon = self.supervisor.context().is_daemon();
         loop {
             tokio::select! {
-                unwritten = &mut written => break self.outcome.note_unwritten(unwritten.expect("the writer does not panic")),
+                finished = &mut written => {
+                    let (unwritten, uploaded) = finished.expect("the writer does not panic");
+                    self.outcome.note_unwritten(unwritten);
+                    break match uploaded {
+                        Ok(()) => {}
+                        // Its next start sends them.
+                        Err(cause @ Unfinished::Unsent { .. }) if is_daemon => warn!("{cause}"),
+                        Err(cause) => self.outcome.fail(cause),
+                    };
+                }
                 notification = self.supervisor.next() => {
                     if let Notification::Signal(signal) = &notification {
                         (self.signal_listener)(signal);

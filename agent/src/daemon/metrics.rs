@@ -1,77 +1,12 @@
-//! The status as Prometheus metrics, over HTTP.
+//! The status as Prometheus metrics.
 
-use std::convert::Infallible;
-use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::Context;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper::{Response, StatusCode, header};
-use hyper_util::rt::TokioIo;
-use prometheus::{Encoder, GaugeVec, IntCounter, IntGauge, Opts, Registry, TextEncoder};
-use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use prometheus::{GaugeVec, IntCounter, IntGauge, Opts, Registry, TextEncoder};
 
-use super::control::{Answer, PATIENCE, Request, Requests};
 use super::status::Status;
 
-/// Idle connections must not use up the descriptors that targets need.
-const MAX_CONNECTIONS: usize = 16;
-
-/// Returns the address that was bound.
-pub(super) async fn serve(address: SocketAddr, requests: Requests) -> anyhow::Result<SocketAddr> {
-    let listener = TcpListener::bind(address)
-        .await
-        .with_context(|| format!("cannot serve metrics at {address}; choose another address"))?;
-    let bound = listener.local_addr()?;
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    tokio::spawn(async move {
-        while let Ok(place) = places.clone().acquire_owned().await {
-            let Ok((stream, _)) = listener.accept().await else {
-                tokio::time::sleep(Duration::from_millis(100)).await;
-                continue;
-            };
-            let requests = requests.clone();
-            let service = service_fn(move |request| {
-                respond(request.uri().path() == "/metrics", requests.clone())
-            });
-            let connection = http1::Builder::new()
-                .keep_alive(false)
-                .serve_connection(TokioIo::new(stream), service);
-            tokio::spawn(async move {
-                let _ = tokio::time::timeout(PATIENCE, connection).await;
-                drop(place);
-            });
-        }
-    });
-    Ok(bound)
-}
-
-async fn respond(is_for_metrics: bool, requests: Requests) -> Result<Response<String>, Infallible> {
-    let (code, body) = if !is_for_metrics {
-        (
-            StatusCode::NOT_FOUND,
-            "the metrics are at /metrics\n".into(),
-        )
-    } else if let Ok(Answer::Status(status)) = requests.ask(Request::Status).await
-        && let Ok(Ok(text)) = tokio::task::spawn_blocking(move || encode(&status)).await
-    {
-        (StatusCode::OK, text)
-    } else {
-        (
-            StatusCode::SERVICE_UNAVAILABLE,
-            "the daemon is stopping\n".into(),
-        )
-    };
-    let response = Response::builder()
-        .status(code)
-        .header(header::CONTENT_TYPE, TextEncoder.format_type());
-    Ok(response.body(body).expect("its parts are valid"))
-}
-
-fn encode(status: &Status) -> prometheus::Result<String> {
+pub(super) fn encode(status: &Status) -> prometheus::Result<String> {
     let registry = Registry::new_custom(Some("profdrain".into()), None)?;
     let counters = [
         (
@@ -100,7 +35,27 @@ fn encode(status: &Status) -> prometheus::Result<String> {
             status.health.files_lost as u64,
         ),
     ];
-    for (name, help, value) in counters {
+    let upload = status.upload.as_ref();
+    let of_upload = upload.into_iter().flat_map(|it| {
+        [
+            (
+                "uploaded_windows_total",
+                "Windows that the bucket has taken.",
+                it.windows_sent,
+            ),
+            (
+                "uploaded_bytes_total",
+                "Bytes that the bucket has taken.",
+                it.bytes_sent,
+            ),
+            (
+                "upload_failures_total",
+                "Failed attempts to end or to send a window.",
+                it.failures,
+            ),
+        ]
+    });
+    for (name, help, value) in counters.into_iter().chain(of_upload) {
         let counter = IntCounter::new(name, help)?;
         counter.inc_by(value);
         registry.register(Box::new(counter))?;
@@ -122,7 +77,33 @@ fn encode(status: &Status) -> prometheus::Result<String> {
             status.health.files_waiting,
         ),
     ];
-    for (name, help, value) in gauges {
+    let size = (status.folder_bytes).map(|it| {
+        (
+            "folder_bytes",
+            "The size of the output folder.",
+            it as usize,
+        )
+    });
+    let of_upload = upload.into_iter().flat_map(|it| {
+        [
+            (
+                "upload_backlog_windows",
+                "Windows that wait for the bucket.",
+                it.backlog_windows,
+            ),
+            (
+                "upload_backlog_bytes",
+                "The size of the windows that wait.",
+                it.backlog_bytes as usize,
+            ),
+            (
+                "last_upload_timestamp_seconds",
+                "When the bucket last took a window; 0 before the first.",
+                since_epoch(it.last_upload.as_ref()).as_secs() as usize,
+            ),
+        ]
+    });
+    for (name, help, value) in gauges.into_iter().chain(size).chain(of_upload) {
         let gauge = IntGauge::new(name, help)?;
         gauge.set(value as i64);
         registry.register(Box::new(gauge))?;
@@ -133,13 +114,7 @@ fn encode(status: &Status) -> prometheus::Result<String> {
         &["pid", "name"],
     )?;
     for followed in &status.followed {
-        let time = followed
-            .last_reading
-            .as_ref()
-            .and_then(|reading| humantime::parse_rfc3339(&reading.at).ok());
-        let seconds = time
-            .and_then(|time| time.duration_since(UNIX_EPOCH).ok())
-            .unwrap_or_default();
+        let seconds = since_epoch(followed.last_reading.as_ref().map(|reading| &reading.at));
         let process = &followed.manifest.process;
         readings
             .with_label_values(&[&process.pid.to_string(), &process.name])
@@ -147,4 +122,9 @@ fn encode(status: &Status) -> prometheus::Result<String> {
     }
     registry.register(Box::new(readings))?;
     TextEncoder.encode_to_string(&registry.gather())
+}
+
+fn since_epoch(time: Option<&String>) -> Duration {
+    let time = time.and_then(|it| humantime::parse_rfc3339(it).ok());
+    (time.and_then(|it| it.duration_since(UNIX_EPOCH).ok())).unwrap_or_default()
 }

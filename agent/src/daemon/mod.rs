@@ -2,7 +2,9 @@
 
 mod config;
 mod control;
+mod endpoints;
 mod filter;
+mod folder_size;
 mod judge;
 mod metrics;
 mod misses;

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::context::Context;
 use super::offers::Offers;
-use crate::counts::{Event, Incomplete, LoadKey, Refusal};
+use crate::counts::{Event, Incomplete, Ledger, LoadKey, Refusal};
 use crate::events::ProcessEvents;
 use crate::format::{HOST, Identity, Name, Reason, short_hash};
 use crate::image::{Change, HostModule, Image, ListedObject};
@@ -23,9 +23,14 @@ pub(super) struct Recorder {
 impl Recorder {
     pub(super) fn new(context: Arc<Context>, process: Identity) -> Self {
         let since = context.window().map(|it| it.since().into());
+        let events = ProcessEvents::new(context.events(), process.pid);
+        let mut profiles = Profiles::new(context.store().clone(), process, since);
+        if context.counts_through_resets() {
+            profiles.update(Ledger::open_window);
+        }
         Self {
-            events: ProcessEvents::new(context.events(), process.pid),
-            profiles: Profiles::new(context.store().clone(), process, since),
+            events,
+            profiles,
             offers: Offers::default(),
             context,
         }
@@ -146,10 +151,9 @@ impl Recorder {
         if self.profiles.module_of(key).is_none() {
             return;
         }
-        let (id, before) = match (
-            self.context.pools().of(mapping),
-            HostMemory(thread).image_seed(),
-        ) {
+        let pool = self.context.pools().of(mapping);
+        let is_pool = pool.is_some();
+        let (id, before) = match (pool, HostMemory(thread).image_seed()) {
             (Some(pool), _) => (pool.id, pool.before),
             // Forks have the same seed and the same address, and nobody else has.
             (None, Ok(seed)) if is_own => {
@@ -162,6 +166,9 @@ impl Recorder {
             _ => return (self.profiles).apply(key, Event::Refused(Refusal::SharedWithOtherRuns)),
         };
         let name = Name::profile(HOST, module.file_name(), "shared", &id);
+        if is_pool {
+            self.context.store().claims().keep_for_good(&name);
+        }
         self.profiles.apply(key, Event::Withdrawn);
         (self.profiles).add_load(&name, module.entry(), key, layout.clone());
         self.profiles.apply(key, Event::Shared { before });

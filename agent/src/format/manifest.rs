@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
-use super::{Flight, Identity, SampleProfile, Sampling};
+use super::{Flight, Identity, Name, SampleProfile, Sampling};
 
 const VERSION: u32 = 1;
 
@@ -61,6 +61,16 @@ pub(crate) struct ModuleEntry {
     /// A code object of which [`NON_ATOMIC`] holds.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) non_atomic: bool,
+}
+
+impl ModuleEntry {
+    /// Its coverage mapping and its code object.
+    pub(crate) fn files(&self) -> impl Iterator<Item = Name> {
+        let names = [(&self.mapping, "mappings"), (&self.object, "objects")];
+        names.into_iter().filter_map(|(name, subfolder)| {
+            Name::parse(name.as_ref()?).filter(|it| it.subfolder() == Some(subfolder))
+        })
+    }
 }
 
 pub(crate) const NON_ATOMIC: &str = "its lanes overwrite each other's counts, so only \

@@ -128,7 +128,7 @@ impl ProfileFile {
 
 /// Takes apart a profile that an agent wrote. `None` also if its value profiles have been cut off or
 /// something has been appended, either of which leaves a valid file.
-pub(super) fn decode_own(file: &[u8]) -> Option<(Layout, Frame, Counts)> {
+pub(crate) fn decode_own(file: &[u8]) -> Option<(Layout, Frame, Counts)> {
     profraw::decode_file(file).filter(|(layout, frame, counts)| {
         let pieces = profraw::encode(layout, frame, counts);
         pieces.iter().map(|piece| piece.len()).sum::<usize>() == file.len()

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tracing::{debug, warn};
 
 use super::Folder;
+use super::claims::Claim;
 use super::process_manifest::ProcessManifest;
 use super::publisher::{Publisher, Publishing};
 use super::resume;
@@ -29,6 +30,7 @@ pub(crate) struct Profiles {
     /// How many loads and unloads wait to be published.
     postponed: usize,
     since: Option<String>,
+    claim: Arc<Claim>,
 }
 
 impl Profiles {
@@ -41,6 +43,7 @@ impl Profiles {
         Self {
             ledger,
             since,
+            claim: store.claims().claim(Name::manifest(&process)),
             manifest: ProcessManifest::new(process),
             publisher: Publisher::new(store),
             names_of_digest: HashMap::new(),
@@ -161,6 +164,8 @@ impl Profiles {
             if module.non_atomic {
                 warn!("{}: {NON_ATOMIC}", self.manifest.which(&module));
             }
+            let shared = name.is_shared_profile().then(|| name.to_string());
+            (self.claim).add(shared.into_iter().chain(module.mapping.clone()));
             self.publisher.add(name.clone(), module);
             if let Some(since) = &self.since {
                 self.publisher.file_mut(name).set_since(since.clone());
@@ -185,6 +190,7 @@ impl Profiles {
     pub(crate) fn save_code_object(&mut self, name: &Name, is_first: bool, bytes: Option<Vec<u8>>) {
         let (module, store) = (self.publisher.file(name).module(), self.publisher.store());
         let copy = Name::code_object(&module.target, &module.digest);
+        self.claim.add([copy.to_string()]);
         match bytes {
             Some(bytes) if is_first || module.object.is_none() => {
                 store.put_if_missing(copy.clone(), Content::Bytes(bytes.into()));

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use tracing::{debug, error, info};
 
 use super::Folder;
-use super::budget::Budget;
+use super::budget::{Budget, Room};
+use super::claims::{Claim, Claims};
 use super::mappings::Mappings;
 use super::shared::SharedProfiles;
 use crate::format::profraw;
@@ -50,6 +51,8 @@ struct Item {
     only_if_missing: bool,
     /// Items are written in the order in which they were handed in.
     serial: u64,
+    /// A manifest's, on its process.
+    claim: Option<Arc<Claim>>,
 }
 
 #[derive(Default)]
@@ -59,7 +62,13 @@ struct Queue {
     handed_in: u64,
     /// The manifests that have been neither written nor tried, with their serials.
     unwritten: HashMap<Name, u64>,
+    /// The serial up to which everything has been written or tried.
+    tried: u64,
+    /// The manifests that have been written, if anybody has asked for them.
+    written: Option<HashSet<Name>>,
     size_limit: Option<u64>,
+    /// A new way, which the writer has yet to take over.
+    room: Option<Room>,
     health: Health,
     failures: Failures,
     /// The files that the writer has taken, and is not done with.
@@ -75,6 +84,7 @@ impl Queue {
             content,
             only_if_missing,
             serial: self.handed_in,
+            claim: None,
         }
     }
 }
@@ -105,6 +115,7 @@ pub(crate) struct Store {
     attempted: Condvar,
     shared: SharedProfiles,
     mappings: Mappings,
+    claims: Arc<Claims>,
 }
 
 type Listener = Box<dyn Fn(&Name) + Send + Sync>;
@@ -115,8 +126,10 @@ impl Store {
     }
 
     pub(crate) fn put(&self, name: Name, content: Content) {
+        let claim = name.is_manifest().then(|| self.claims.claim(name.clone()));
         let mut queue = self.queue();
-        let item = queue.item(content, false);
+        let mut item = queue.item(content, false);
+        item.claim = claim;
         if name.is_manifest() {
             queue.unwritten.insert(name.clone(), item.serial);
         }
@@ -129,8 +142,10 @@ impl Store {
     /// For content that has not changed, in case its file was never there or has been removed.
     pub(crate) fn put_if_missing(&self, name: Name, content: Content) {
         let mut queue = self.queue();
-        let item = queue.item(content, true);
-        queue.waiting.entry(name).or_insert(item);
+        if !queue.waiting.contains_key(&name) {
+            let item = queue.item(content, true);
+            queue.waiting.insert(name, item);
+        }
         drop(queue);
         self.changed.notify_one();
     }
@@ -157,6 +172,38 @@ impl Store {
 
     pub(crate) fn set_size_limit(&self, bytes: Option<u64>) {
         self.queue().size_limit = bytes;
+    }
+
+    pub(crate) fn size_limit(&self) -> Option<u64> {
+        self.queue().size_limit
+    }
+
+    pub(crate) fn make_room_by(&self, room: Room) {
+        self.queue().room = Some(room);
+        self.changed.notify_one();
+    }
+
+    pub(crate) fn claims(&self) -> &Claims {
+        &self.claims
+    }
+
+    /// Waits until all that has been offered or handed in is written or has failed, or for `patience`.
+    pub(crate) fn settle_all(&self, patience: Duration) {
+        self.mappings.settle(patience);
+        let queue = self.queue();
+        let handed_in = queue.handed_in;
+        let is_busy = |queue: &mut Queue| queue.tried < handed_in && !queue.closed;
+        drop(self.attempted.wait_timeout_while(queue, patience, is_busy));
+    }
+
+    /// From now on [`Self::take_manifests`] gives those that are written.
+    pub(crate) fn note_manifests(&self) {
+        self.queue().written = Some(HashSet::new());
+    }
+
+    /// Those since the last call.
+    pub(crate) fn take_manifests(&self) -> HashSet<Name> {
+        (self.queue().written.as_mut().map(std::mem::take)).unwrap_or_default()
     }
 
     pub(crate) fn health(&self) -> Health {
@@ -193,7 +240,8 @@ impl Store {
         self.queue.lock().expect("no holder panics")
     }
 
-    fn write(&self, name: &Name, item: &Item, budget: &mut Budget) -> io::Result<()> {
+    /// The folder, which is made again if it has been removed.
+    pub(crate) fn whole_folder(&self) -> io::Result<Arc<Folder>> {
         let mut folder = self.folder();
         if let Some(recreated) = folder.recreated() {
             folder = Arc::new(recreated?);
@@ -205,6 +253,11 @@ impl Store {
             error!("{message}");
             *self.folder.lock().expect("no holder panics") = folder.clone();
         }
+        Ok(folder)
+    }
+
+    fn write(&self, name: &Name, item: &Item, budget: &mut Budget) -> io::Result<()> {
+        let folder = self.whole_folder()?;
         if item.only_if_missing && folder.contains(name) {
             return Ok(());
         }
@@ -224,6 +277,11 @@ impl Store {
         budget.spend(&folder, name, bytes, is_vital)?;
         folder.write(name, &pieces)?;
         debug!("wrote {name}");
+        if item.claim.is_some()
+            && let Some(written) = &mut self.queue().written
+        {
+            written.insert(name.clone());
+        }
         if let (Content::Profile(_), Some(listener)) = (&item.content, self.listener.get()) {
             listener(name);
         }
@@ -236,16 +294,21 @@ impl Store {
         let mut failed = IndexMap::new();
         let (mut reported, mut counted) = (HashSet::new(), HashSet::new());
         let mut health = Health::default();
-        let mut budget = Budget::default();
+        let mut budget = Budget::new(self.claims.clone());
         let mut retried = Instant::now();
         loop {
             self.queue().is_writing = false;
-            let is_idle = |queue: &mut Queue| queue.waiting.is_empty() && !queue.closed;
-            let mut queue = match failed.is_empty() {
-                true => self.changed.wait_while(self.queue(), is_idle).ok(),
-                false => self
+            let is_idle = |queue: &mut Queue| {
+                queue.waiting.is_empty() && !queue.closed && queue.room.is_none()
+            };
+            let mut queue = match (!failed.is_empty())
+                .then_some(RETRY_AFTER)
+                .or(budget.period())
+            {
+                None => self.changed.wait_while(self.queue(), is_idle).ok(),
+                Some(timeout) => self
                     .changed
-                    .wait_timeout_while(self.queue(), RETRY_AFTER, is_idle)
+                    .wait_timeout_while(self.queue(), timeout, is_idle)
                     .ok()
                     .map(|(queue, _)| queue),
             }
@@ -256,6 +319,11 @@ impl Store {
                 queue.handed_in,
             );
             budget.set_limit(queue.size_limit);
+            queue
+                .room
+                .take()
+                .into_iter()
+                .for_each(|it| budget.set_room(it));
             (queue.is_writing, queue.in_hand) = (true, arrived.len());
             drop(queue);
 
@@ -322,6 +390,7 @@ impl Store {
             let mut queue = self.queue();
             (queue.health, queue.in_hand) = (health.clone(), 0);
             queue.unwritten.retain(|_, &mut serial| serial > handed_in);
+            queue.tried = handed_in;
             self.attempted.notify_all();
             if closed {
                 return health.files_lost;
@@ -402,6 +471,7 @@ impl Writer {
             attempted: Condvar::new(),
             shared: SharedProfiles::default(),
             mappings: Mappings::default(),
+            claims: Arc::default(),
         });
         let served = store.clone();
         thread::Builder::new()

@@ -5,6 +5,7 @@
 
 mod event_loop;
 mod job_control;
+mod readings;
 mod schedule;
 mod signals;
 mod turns;
@@ -12,4 +13,5 @@ mod worker;
 mod workers;
 
 pub(crate) use event_loop::{Notification, Settings, Supervisor};
+pub(crate) use readings::Readings;
 pub(crate) use signals::Signals;

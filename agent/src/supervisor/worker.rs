@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use anyhow::anyhow;
 use tokio::sync::mpsc::UnboundedSender;
 
+use super::readings::Token;
 use super::schedule::Queue;
 use super::turns::in_turn_of_ends;
 use crate::follow::{Context, Followed, Follower, Job, Request, Tracing};
@@ -22,7 +23,7 @@ pub(super) enum Report {
     /// Nothing can be missed from here on.
     Attached,
     CheckedIn,
-    TurnOver(Queue),
+    TurnOver(Queue, Option<Token>),
     Request(Request),
     /// Its follower has postponed publishing.
     Postponed,

@@ -78,24 +78,13 @@ fn by_user() {
 #[test]
 fn by_cgroup_and_by_unit() {
     require!(Need::Ebpf);
-    let name = format!("profdrain-test-{}", std::process::id());
-    let cgroup = Cgroup::new(&format!("{name}.service"));
-    let enter = format!(
-        "echo $$ > {}/cgroup.procs && exec bin/server \"$@\"",
-        cgroup.path().display()
-    );
-    for filter in [
-        format!("cgroups = ['/**/{name}.*']"),
-        format!("units = ['{name}']"),
-    ] {
+    let cgroup = Cgroup::new();
+    let launcher = cgroup.launcher("wanted.service");
+    let inside = Vec::from_iter(launcher.iter().map(String::as_str).chain(["bin/server"]));
+    for filter in ["cgroups = ['/**/wanted.*']", "units = ['wanted']"] {
         let machine = Machine::new();
         two_names(&machine);
-        assert_filters(
-            &machine,
-            &filter,
-            &["sh", "-c", &enter, "sh"],
-            &["bin/server"],
-        );
+        assert_filters(&machine, filter, &inside, &["bin/server"]);
     }
 }
 

@@ -137,9 +137,11 @@ fn top_follows_workers_that_come_and_go_and_counts_shared_counters_once() {
 fn a_unit_or_a_cgroup_has_its_own_processes_and_no_others() {
     require!(Need::Root);
     let name = format!("profdrain-window-{}", std::process::id());
-    let cgroup = Cgroup::new(&format!("{name}.service"));
+    let cgroup = Cgroup::new();
+    let unit = cgroup.folder.join(format!("{name}.service"));
+    std::fs::create_dir(&unit).unwrap();
     let scratch = Scratch::new();
-    let enter = format!("echo $$ > {}/cgroup.procs", cgroup.path().display());
+    let enter = format!("echo $$ > {}/cgroup.procs", unit.display());
     let mut server = start_under_shell(&scratch, &enter);
     let mut other = start_server(&scratch);
     for (index, choice) in [format!("--unit {name}"), format!("--cgroup /**/{name}.*")]

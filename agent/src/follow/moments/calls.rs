@@ -46,7 +46,7 @@ fn on_reset(follower: &mut Follower, call: Call, hold: Hold, thread: Thread) {
     if !image.loads().counts_in_memory(key) {
         return;
     }
-    if collector.context().window().is_some() && !is_repeated {
+    if collector.context().counts_through_resets() && !is_repeated {
         window::keep_before_reset(collector, key, hold, thread);
     }
     collector.apply(key, Event::Resetting(Instant::now()));

@@ -161,6 +161,13 @@ impl Executions {
         }
     }
 
+    /// Whether a counter has less than half of what it had. Lost updates seldom take as much.
+    pub(crate) fn has_fallen_from(&self, earlier: &Self) -> bool {
+        let has_fallen = |now, before: u64| u64::from(now < before.div_ceil(2));
+        let fallen = self.counters.combined(&earlier.counters, has_fallen);
+        !fallen.numbers().is_empty()
+    }
+
     pub(crate) fn write(&self, out: &mut Vec<u8>) {
         self.counters.write(out);
         self.uniform.write(out);
