@@ -2,6 +2,7 @@
 
 mod clusters;
 mod collection;
+mod container_ends;
 mod containers;
 mod coverage;
 mod daemon;
@@ -19,3 +20,4 @@ mod softgpu;
 mod symbolize;
 mod tools;
 mod upload;
+mod window;

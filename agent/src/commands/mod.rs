@@ -6,6 +6,7 @@ mod doctor;
 mod flags;
 mod generate;
 mod inspect;
+mod members;
 mod merge;
 mod mpirun;
 mod options;
@@ -19,6 +20,7 @@ mod snapshot;
 mod status;
 mod symbolize;
 mod top;
+mod uploading;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

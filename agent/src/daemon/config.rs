@@ -13,13 +13,17 @@ use collector_common::watch::MAX_USERS;
 use serde::{Deserialize, Deserializer, de};
 use toml::de::{DeTable, DeValue};
 
-use super::filter::{Filter, UserId};
+use super::filter::{Filter, PodFilter, UserId};
 use crate::amounts::{hold_timeout, period, size};
 use crate::pattern::Pattern;
 use crate::text::Text;
+use crate::upload;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_QUOTED_CHARS: usize = 80;
+const WINDOW: Duration = Duration::from_mins(5);
+/// Kubernetes waits 30 seconds for a pod.
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Debug, Default, clap::Args, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -35,6 +39,24 @@ pub(crate) struct Config {
     #[arg(long, value_name = "SIZE", value_parser = size)]
     #[serde(deserialize_with = "read_size")]
     pub(crate) size_limit: Option<u64>,
+    /// Remove a finished run after this long, as in 7d, and the oldest when the folder is full
+    #[arg(long, value_name = "TIME", value_parser = period)]
+    #[serde(deserialize_with = "read_period")]
+    pub(crate) retention: Option<Duration>,
+    /// Send each window's counts to this bucket: s3://, gs://, az:// or file://
+    #[arg(long, value_name = "URL")]
+    upload: Option<String>,
+    /// The time that one upload covers [default: 5min]
+    #[arg(long, value_name = "TIME", value_parser = period)]
+    #[serde(deserialize_with = "read_period")]
+    window: Option<Duration>,
+    /// The name under which the bucket keeps the counts [default: each process's container, systemd service or executable]
+    #[arg(long, value_name = "NAME")]
+    service: Option<String>,
+    /// How long the daemon waits for the bucket when it stops [default: 20s]
+    #[arg(long, value_name = "TIME", value_parser = period)]
+    #[serde(deserialize_with = "read_period")]
+    upload_timeout: Option<Duration>,
     /// The memory that the daemon allows itself [default: a quarter of the machine's or the control group's]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     #[serde(deserialize_with = "read_size")]
@@ -74,7 +96,13 @@ pub(crate) struct Config {
     #[arg(long)]
     #[serde(skip)]
     no_gpu_flush: bool,
-    /// Serve Prometheus metrics at this address, as in 127.0.0.1:9464
+    /// What manifests call this machine, such as its name in Kubernetes [default: its host name]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) host_name: Option<String>,
+    /// Where containerd or CRI-O keeps a folder for each container of a pod, if not in a usual place
+    #[arg(long, value_name = "DIR")]
+    pub(crate) runtime_folder: Option<PathBuf>,
+    /// Serve Prometheus metrics, /healthz and /readyz at this address, as in 127.0.0.1:9464
     #[arg(long, value_name = "ADDR")]
     pub(crate) metrics: Option<SocketAddr>,
     #[command(flatten)]
@@ -101,6 +129,22 @@ struct FilterConfig {
     #[arg(long = "unit", value_name = "GLOB")]
     #[serde(deserialize_with = "read_list")]
     units: Vec<Pattern>,
+    /// Follow only pods of a matching Kubernetes namespace
+    #[arg(long = "namespace", value_name = "GLOB")]
+    #[serde(deserialize_with = "read_list")]
+    namespaces: Vec<Pattern>,
+    /// Follow only pods whose name matches
+    #[arg(long = "pod", value_name = "GLOB")]
+    #[serde(deserialize_with = "read_list")]
+    pods: Vec<Pattern>,
+    /// Follow only pods' containers whose name matches
+    #[arg(long = "container", value_name = "GLOB")]
+    #[serde(deserialize_with = "read_list")]
+    containers: Vec<Pattern>,
+    /// Follow only pods' containers whose image, or its last part if it has no slash, matches
+    #[arg(long = "image", value_name = "GLOB")]
+    #[serde(deserialize_with = "read_list")]
+    images: Vec<Pattern>,
     /// Follow only processes that have loaded ROCm
     #[arg(long)]
     gpu_only: bool,
@@ -113,6 +157,23 @@ impl Config {
 
     pub(crate) fn gpu_flush(&self) -> Option<bool> {
         self.no_gpu_flush.then_some(false).or(self.gpu_flush)
+    }
+
+    pub(crate) fn upload(&self) -> anyhow::Result<Option<upload::Settings>> {
+        let Some(url) = &self.upload else {
+            return Ok(None);
+        };
+        ensure!(
+            self.retention.is_none(),
+            "`retention` is for a daemon that does not upload, since what is uploaded leaves the folder; leave one of them out"
+        );
+        Ok(Some(upload::Settings {
+            location: url.parse().context("`upload`")?,
+            window: Some(self.window.unwrap_or(WINDOW)),
+            service: self.service.clone(),
+            timeout: self.upload_timeout.unwrap_or(UPLOAD_TIMEOUT),
+            is_daemon: true,
+        }))
     }
 
     /// These settings, and for the rest those of `file`.
@@ -129,6 +190,11 @@ impl Config {
             output: self.output.clone().or(base.output),
             interval: self.interval.or(base.interval),
             size_limit: self.size_limit.or(base.size_limit),
+            retention: self.retention.or(base.retention),
+            upload: self.upload.clone().or(base.upload),
+            window: self.window.or(base.window),
+            service: self.service.clone().or(base.service),
+            upload_timeout: self.upload_timeout.or(base.upload_timeout),
             memory_limit: self.memory_limit.or(base.memory_limit),
             trace: self.trace.or(base.trace),
             patch: self.patch.or(base.patch),
@@ -138,12 +204,18 @@ impl Config {
             command_lines: self.command_lines.or(base.command_lines),
             gpu_flush: self.gpu_flush().or(base.gpu_flush),
             no_gpu_flush: false,
+            host_name: self.host_name.clone().or(base.host_name),
+            runtime_folder: self.runtime_folder.clone().or(base.runtime_folder),
             metrics: self.metrics.or(base.metrics),
             filter: FilterConfig {
                 executables: or(&self.filter.executables, base.filter.executables),
                 users: or(&self.filter.users, base.filter.users),
                 cgroups: or(&self.filter.cgroups, base.filter.cgroups),
                 units: or(&self.filter.units, base.filter.units),
+                namespaces: or(&self.filter.namespaces, base.filter.namespaces),
+                pods: or(&self.filter.pods, base.filter.pods),
+                containers: or(&self.filter.containers, base.filter.containers),
+                images: or(&self.filter.images, base.filter.images),
                 gpu_only: self.filter.gpu_only || base.filter.gpu_only,
             },
         };
@@ -151,6 +223,7 @@ impl Config {
             merged.filter.users.len() <= MAX_USERS as usize,
             "a filter can name {MAX_USERS} users at most"
         );
+        merged.upload()?;
         Ok(merged)
     }
 
@@ -160,6 +233,10 @@ impl Config {
             users,
             cgroups,
             units,
+            namespaces,
+            pods,
+            containers,
+            images,
             gpu_only,
         } = self.filter.clone();
         Filter {
@@ -167,6 +244,12 @@ impl Config {
             users,
             cgroups,
             units,
+            pods: PodFilter {
+                namespaces,
+                pods,
+                containers,
+                images,
+            },
             gpu_only,
         }
     }
@@ -182,7 +265,10 @@ impl Config {
                 config.hold_timeout,
                 config.command_lines,
                 config.gpu_flush,
+                (config.host_name.clone(), config.runtime_folder.clone()),
                 config.metrics,
+                (config.upload.clone(), config.window),
+                (config.service.clone(), config.upload_timeout),
             )
         };
         fixed(self) != fixed(other)
@@ -222,6 +308,8 @@ fn parse(bytes: &[u8]) -> Result<Config, String> {
     let mut table = DeTable::parse(&text).map_err(|cause| {
         let number = line_at(cause.span().map_or(0, |span| span.start));
         let line = text.lines().nth(number - 1).unwrap_or_default();
+        // The rest of a URL may have a password.
+        let line = line.split_inclusive("://").next().unwrap_or_default();
         let start: String = line.chars().take(MAX_QUOTED_CHARS).collect();
         format!("{}, in {start:?}", describe(cause))
     })?;

@@ -13,9 +13,10 @@ use tracing::{debug, info, warn};
 
 use super::config::Config;
 use super::control::{self, Answer, DEFAULT_SOCKET, Reply, Request, Requests};
+use super::endpoints;
 use super::filter::Filter;
+use super::folder_size::folder_bytes;
 use super::judge::{Judge, Judgement};
-use super::metrics;
 use super::roster::{Found, Roster};
 use super::status::{self, Status};
 use super::survey::{Survey, Surveyed};
@@ -23,9 +24,11 @@ use crate::format::timestamp;
 use crate::hold::{Holding, Probes, ProbesError, Sighted, StartHold, Watch};
 use crate::logging;
 use crate::process::{Process, budget};
+use crate::store::Room;
 use crate::supervisor::{Notification, Supervisor};
 use crate::sys::{buffers, pages};
 use crate::text::Text;
+use crate::upload::Uploads;
 
 /// How often the daemon checks on its watch, unless systemd's watchdog wants it more often.
 const HEARTBEAT: Duration = Duration::from_secs(10);
@@ -49,7 +52,9 @@ struct Daemon<'a> {
     roster: Roster,
     /// Those that the last reload's filters may keep out.
     before_reload: HashSet<Pid>,
+    is_ready: bool,
     started: SystemTime,
+    uploads: Option<Uploads>,
 }
 
 /// Works until a signal asks it to stop. The caller then takes the last readings.
@@ -57,13 +62,14 @@ pub(crate) async fn serve(
     supervisor: &mut Supervisor,
     sources: Sources,
     config: Config,
+    uploads: Option<Uploads>,
 ) -> anyhow::Result<()> {
     let watch = start_watch(&config, supervisor)?;
     let (sender, mut requests) = unbounded_channel();
     let sender = Requests(sender);
     let _socket = open_socket(sources.socket.as_deref(), sender.clone())?;
     if let Some(address) = config.metrics {
-        let bound = metrics::serve(address, sender).await?;
+        let bound = endpoints::serve(address, sender).await?;
         info!("serving metrics at http://{bound}/metrics");
     }
     let filter = Arc::<RwLock<Arc<Filter>>>::default();
@@ -79,7 +85,9 @@ pub(crate) async fn serve(
         survey: Survey::new(),
         roster: Roster::default(),
         before_reload: HashSet::new(),
+        is_ready: false,
         started: SystemTime::now(),
+        uploads,
     };
     daemon.apply_config()?;
 
@@ -195,6 +203,10 @@ impl Daemon<'_> {
         self.watch.look_for(wanted, &users)?;
         self.supervisor.set_interval(self.config.interval);
         (self.supervisor.context().store()).set_size_limit(self.config.size_limit);
+        if self.uploads.is_none() {
+            let room = self.config.retention.map_or(Room::Summing, Room::Dropping);
+            self.supervisor.context().store().make_room_by(room);
+        }
         budget::choose(self.config.memory_limit);
         self.before_reload = self.supervisor.followed().map(|(pid, _)| pid).collect();
         self.survey.begin(&self.judge());
@@ -208,7 +220,7 @@ impl Daemon<'_> {
             notify(&[NotifyState::Reloading, NotifyState::monotonic_usec_now()?]);
             if self.config.needs_restart_for(&config) {
                 warn!(
-                    "output, metrics, patch, hold_timeout, hold_at_start, start_probes, gpu_flush and command_lines change only with a restart"
+                    "output, metrics, upload, window, service, upload_timeout, patch, hold_timeout, hold_at_start, start_probes, gpu_flush, host_name, runtime_folder and command_lines change only with a restart"
                 );
             }
             self.config = config;
@@ -222,7 +234,9 @@ impl Daemon<'_> {
         self.survey.is_over() && !self.roster.is_attaching_surveyed()
     }
 
-    fn announce(&self, word: &str) {
+    fn announce(&mut self, word: &str) {
+        self.is_ready = true;
+        self.uploads.iter().for_each(Uploads::note_ready);
         let count = self.supervisor.followed().count();
         let detail = format!(
             "following {count} process{}",
@@ -359,12 +373,13 @@ impl Daemon<'_> {
                     .roster
                     .release(self.supervisor, Pid::from_raw(pid), reply);
             }
+            Request::IsReady => Answer::IsReady(self.is_ready),
             Request::Folder => Answer::Folder(folder),
             Request::Status => {
                 let mut followed: Vec<_> =
                     self.supervisor.followed().filter_map(|it| it.1).collect();
                 followed.sort_by_key(|followed| followed.manifest.process.pid);
-                Answer::Status(Box::new(Status {
+                let mut status = Box::new(Status {
                     version: status::VERSION,
                     pid: std::process::id(),
                     started: timestamp(self.started),
@@ -373,7 +388,14 @@ impl Daemon<'_> {
                     followed,
                     totals: self.roster.totals(),
                     health: store.health(),
-                }))
+                    folder_bytes: None,
+                    upload: self.uploads.as_ref().map(Uploads::progress),
+                });
+                let folder = store.folder();
+                return drop(tokio::spawn(async move {
+                    status.folder_bytes = folder_bytes(folder).await;
+                    let _ = reply.send(Ok(Answer::Status(status)));
+                }));
             }
         };
         let _ = reply.send(Ok(answer));

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
-use super::{Flight, Identity, Merged, SampleProfile, Sampling, Summands};
+use super::{Flight, Identity, Merged, Name, SampleProfile, Sampling, Summands};
 
 const VERSION: u32 = 1;
 
@@ -64,6 +64,16 @@ pub(crate) struct ModuleEntry {
     /// A code object of which [`NON_ATOMIC`] holds.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) non_atomic: bool,
+}
+
+impl ModuleEntry {
+    /// Its coverage mapping and its code object.
+    pub(crate) fn files(&self) -> impl Iterator<Item = Name> {
+        let names = [(&self.mapping, "mappings"), (&self.object, "objects")];
+        names.into_iter().filter_map(|(name, subfolder)| {
+            Name::parse(name.as_ref()?).filter(|it| it.subfolder() == Some(subfolder))
+        })
+    }
 }
 
 pub(crate) const NON_ATOMIC: &str = "its lanes overwrite each other's counts, so only \
@@ -182,6 +192,11 @@ impl Manifest {
 }
 
 impl ProfileEntry {
+    /// Whether other processes may count in the same counters.
+    pub(crate) fn is_shared(&self) -> bool {
+        Name::parse(&self.file).is_some_and(|it| it.is_shared_profile())
+    }
+
     /// For a file that the counts of `run` have been added to.
     pub(crate) fn absorb(&mut self, run: &Self) {
         self.runs = Some(self.runs.unwrap_or(1).saturating_add(run.runs.unwrap_or(1)));

@@ -8,7 +8,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Detail, Identity, Name, ProfileEntry, Provenance};
+use super::{Detail, Identity, ProfileEntry, Provenance};
 
 const VERSION: u32 = 1;
 /// Kubernetes allows an indexed Job as many.
@@ -125,7 +125,7 @@ impl Shard {
 
     /// All readings of the same counters go to one shard, which can so count them once.
     pub(crate) fn has_profile(self, process: &Identity, profile: &ProfileEntry) -> bool {
-        match Name::is_shared(&profile.file) {
+        match profile.is_shared() {
             true => self.has(&profile.file),
             false => self.has(&process.id),
         }

@@ -19,7 +19,8 @@ pub(crate) struct Name {
 }
 
 impl Name {
-    pub(crate) const SUBFOLDERS: [&str; 3] = ["mappings", "objects", "state"];
+    pub(crate) const SUBFOLDERS: [&str; 4] = ["mappings", "objects", "state", Self::UPLOAD];
+    pub(crate) const UPLOAD: &str = "upload";
 
     /// `owner` is a pid, or a word for counters that several processes share.
     pub(crate) fn profile(target: &str, module: &[u8], owner: impl fmt::Display, id: &str) -> Self {
@@ -56,6 +57,30 @@ impl Name {
             subfolder: Some("state"),
             file: format!("{file}.staged"),
         }
+    }
+
+    pub(crate) fn in_upload(file: impl fmt::Display) -> Self {
+        Self {
+            subfolder: Some(Self::UPLOAD),
+            file: file.to_string(),
+        }
+    }
+
+    /// A file of `upload/` that goes with a process's manifest.
+    pub(crate) fn note(process: &Identity, what: impl fmt::Display) -> Self {
+        Self::in_upload(format_args!("run.{}.{}.{what}", process.pid, process.id))
+    }
+
+    /// Says how much of a profile has gone into windows. A shared one has one for all its processes.
+    pub(crate) fn baseline(process: &Identity, profile: &Self) -> Self {
+        match profile.is_shared_profile() {
+            true => Self::in_upload(format_args!("{profile}.sent")),
+            false => Self::note(process, format_args!("{profile}.sent")),
+        }
+    }
+
+    pub(crate) fn shared_profile_of_baseline(&self) -> Option<Self> {
+        Self::parse(self.stem(".sent")?).filter(Self::is_shared_profile)
     }
 
     pub(crate) fn code_object(target: &str, digest: impl fmt::Display) -> Self {
@@ -98,6 +123,20 @@ impl Name {
         &self.file
     }
 
+    /// The same without `ending`, if it ends so.
+    pub(crate) fn stem(&self, ending: &str) -> Option<&str> {
+        self.file.strip_suffix(ending)
+    }
+
+    pub(crate) fn is_profile(&self) -> bool {
+        self.subfolder.is_none() && self.stem(".profraw").is_some()
+    }
+
+    pub(crate) fn is_shared_profile(&self) -> bool {
+        let parts: Vec<_> = self.file.split('.').collect();
+        self.subfolder.is_none() && matches!(parts[..], [_, _, "shared", _, "profraw"])
+    }
+
     pub(crate) fn is_profile_of(&self, pid: i32) -> bool {
         self.profile_owner() == Some(pid)
     }
@@ -108,11 +147,6 @@ impl Name {
             [_, _, owner, _, "profraw"] if self.subfolder.is_none() => owner.parse().ok(),
             _ => None,
         }
-    }
-
-    /// Whether a profile of this name has counters that several processes may share.
-    pub(crate) fn is_shared(file: &str) -> bool {
-        file.rsplit('.').nth(2) == Some("shared")
     }
 
     /// The pid and the id in a manifest's name.

@@ -97,9 +97,9 @@ impl Listing {
             let path = path.into();
             ListingError::Unreadable(FolderError::Read { path, cause })
         })?;
-        let files = names.iter().filter(|it| it.file().ends_with(".profraw"));
+        let files = names.iter().filter(|it| it.is_profile());
         // Any manifest may list counters that processes share.
-        let has_shared = files.clone().any(|it| Name::is_shared(it.file()));
+        let has_shared = files.clone().any(Name::is_shared_profile);
         let manifest_names = names.iter().filter(|name| name.is_manifest());
         let (own, others): (Vec<_>, Vec<_>) = manifest_names.partition(|name| {
             has_shared || shard.has(name.manifest_owner().map_or(name.file(), |it| it.1))

@@ -139,7 +139,14 @@ impl Marks {
     }
 }
 
+pub(crate) type PartKey = ((BuildId, String, String, Option<String>), Source, bool);
+
 impl Part {
+    /// A node keeps parts apart that differ in this.
+    pub(crate) fn key(&self) -> PartKey {
+        (self.kind(), self.source.clone(), self.start.is_some())
+    }
+
     /// Parts can be added if this is the same. One blank profile can have several mappings.
     pub(crate) fn kind(&self) -> (BuildId, String, String, Option<String>) {
         let module = &self.module;
@@ -160,13 +167,7 @@ impl Part {
 
     /// Its coverage mapping and its code object, which a bucket has unless the node lacked them.
     pub(crate) fn files(&self) -> impl Iterator<Item = Name> {
-        let names = [
-            (&self.module.mapping, "mappings"),
-            (&self.module.object, "objects"),
-        ];
-        names.into_iter().filter_map(|(name, subfolder)| {
-            Name::parse(name.as_ref()?).filter(|it| it.subfolder() == Some(subfolder))
-        })
+        self.module.files()
     }
 }
 
@@ -175,6 +176,18 @@ impl Window {
     pub(crate) fn end(&self) -> Option<SystemTime> {
         let losses = self.losses.iter().map(|it| it.end);
         self.parts.iter().map(|it| it.end).chain(losses).max()
+    }
+
+    /// Leaves one part for each [`Part::key`].
+    pub(crate) fn add_up_parts(&mut self) {
+        self.parts.sort_by_cached_key(Part::key);
+        self.parts.dedup_by(|later, kept| {
+            let is_same = later.key() == kept.key();
+            if is_same {
+                kept.add(later);
+            }
+            is_same
+        });
     }
 
     pub(crate) fn encode(&self) -> Result<Vec<u8>, ObjectError> {

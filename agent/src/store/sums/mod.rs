@@ -17,7 +17,9 @@ use tracing::{info, warn};
 
 use self::steps::{Step, Steps};
 use super::Folder;
+use super::changes::Changes;
 use super::profile_file::decode_own;
+use super::runs::notes_of;
 use crate::format::{End, Identity, Manifest, Name, ProfileEntry, SumPlan, profraw, short_hash};
 use crate::process::is_known_to_be_gone;
 
@@ -37,7 +39,7 @@ pub(super) struct Summer {
 /// Stands in a manifest for all the runs of this machine that have been summed. Machines that share
 /// a folder each sum their own.
 fn summed_runs() -> anyhow::Result<Identity> {
-    let host = nix::unistd::gethostname()?.to_string_lossy().into_owned();
+    let host = crate::process::host_name()?;
     Ok(Identity {
         id: short_hash(&[host.as_bytes()]),
         name: "finished runs".into(),
@@ -101,8 +103,9 @@ impl Summer {
         steps: &dyn Steps,
         unsettled: &HashSet<Name>,
     ) -> anyhow::Result<()> {
-        carry_out_plan(steps)?;
         let folder = steps.folder();
+        let uploads = Changes::begin_if_uploaded(folder)?;
+        carry_out_plan(steps)?;
         let owner = summed_runs()?;
         let own_name = Name::manifest(&owner);
         let mut summary = match folder.read(&own_name)? {
@@ -110,7 +113,10 @@ impl Summer {
             None => Manifest::new(owner.clone()),
         };
         summary.end = Some(End::Unknown);
-        let runs = self.finished_runs(folder, &owner, unsettled)?;
+        let mut runs = self.finished_runs(folder, &owner, unsettled)?;
+        // In a sum, what has been uploaded of a run could not be told from the rest.
+        let notes = uploads.as_ref().map_or(&[][..], Changes::notes);
+        runs.retain(|run| notes_of(&run.process, notes).is_empty());
 
         let mut members: BTreeMap<Build, Vec<Arc<ProfileEntry>>> = BTreeMap::new();
         for entry in summary

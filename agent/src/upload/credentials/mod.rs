@@ -27,6 +27,8 @@ const AMAZON_UNSUPPORTED: [&str; 5] = [
     "credential_process",
 ];
 
+pub(super) const AZURE_CLI: &str = "the Azure CLI's login";
+
 type Table = BTreeMap<String, String>;
 
 /// The variables that are set and not empty.
@@ -232,7 +234,7 @@ impl Environment {
             return Ok("the managed identity");
         }
         (values.entry("azure_use_azure_cli".into())).or_insert("true".into());
-        Ok("the Azure CLI's login")
+        Ok(AZURE_CLI)
     }
 }
 
