@@ -11,6 +11,7 @@
 
 mod both_users;
 mod browser;
+mod bucket;
 mod build;
 mod busy;
 mod cgroup;
@@ -39,6 +40,7 @@ mod window_file;
 
 pub use both_users::{both_users, each_user};
 pub use browser::Browser;
+pub use bucket::Bucket;
 pub use build::{Build, source_path};
 pub use busy::BusyCores;
 pub use cgroup::Cgroup;

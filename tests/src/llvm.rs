@@ -82,8 +82,11 @@ pub fn counters(files: &[PathBuf]) -> Counters {
 fn merged_by_llvm(files: &[PathBuf]) -> BTreeMap<(String, u64), Vec<u64>> {
     let output = NamedTempFile::new().unwrap();
     merge(files, &["--text"], output.path());
-    let text = fs::read(&output).unwrap();
-    let text = String::from_utf8_lossy(&text);
+    functions_in(&String::from_utf8_lossy(&fs::read(&output).unwrap()))
+}
+
+/// From a profile's text form.
+pub(crate) fn functions_in(text: &str) -> BTreeMap<(String, u64), Vec<u64>> {
     let lines: Vec<&str> = text.lines().collect();
     // A function is its name, then its hash, counter count and counters, each under a comment.
     (0..lines.len())

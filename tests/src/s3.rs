@@ -10,7 +10,7 @@ use std::{array, thread};
 use nix::sys::prctl::set_pdeathsig;
 use serde_json::json;
 
-use crate::{Scratch, Signal, Start, Toolchain, deadline, prefix};
+use crate::{Bucket, Scratch, Signal, Start, Toolchain, deadline, prefix};
 
 /// The master, the volume server, the filer and the gateway each have one for HTTP and one for gRPC.
 const SERVERS: [&str; 4] = ["master", "volume", "filer", "s3"];
@@ -86,7 +86,7 @@ impl S3 {
     fn start_master(&mut self) {
         let [http, grpc] = self.ports[0];
         let mut command = self.weed("master");
-        command.args(["-mdir=master", "-peers=none", "-telemetry=false"]);
+        command.args(["-mdir=master", "-telemetry=false"]);
         command.args([format!("-port={http}"), format!("-port.grpc={grpc}")]);
         self.master = Some(command.arg("-volumeSizeLimitMB=256").spawn().unwrap());
     }
@@ -128,6 +128,13 @@ impl S3 {
         format!("s3://{}/{prefix}", Self::BUCKET)
     }
 
+    pub fn bucket(&self, prefix: &str) -> Bucket {
+        Bucket {
+            url: self.url(prefix),
+            environment: self.environment(),
+        }
+    }
+
     /// The variables that lead a client here, with every right.
     pub fn environment(&self) -> Vec<(&'static str, String)> {
         Self::environment_for(self.port(), Self::ADMIN)
@@ -144,6 +151,8 @@ impl S3 {
             ("AWS_SESSION_TOKEN", String::new()),
             ("AWS_CONFIG_FILE", "/dev/null".into()),
             ("AWS_SHARED_CREDENTIALS_FILE", "/dev/null".into()),
+            // A client that found no key would otherwise ask a cloud's address for a role.
+            ("AWS_METADATA_ENDPOINT", format!("http://127.0.0.1:{port}")),
             ("NO_PROXY", "127.0.0.1".into()),
         ]
     }

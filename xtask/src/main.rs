@@ -11,6 +11,7 @@ mod lint;
 mod probes;
 mod stress;
 mod stress_flush;
+mod stress_upload;
 mod structure;
 mod test;
 mod test_cluster;
@@ -42,6 +43,8 @@ enum Task {
     Stress(stress::Options),
     /// Kill the agent while it flushes a soft GPU's cache
     StressFlush(stress_flush::Options),
+    /// Kill a daemon that uploads, and its S3 server, at random instants; needs root
+    StressUpload(stress_upload::Options),
     /// Fuzz the readers of untrusted bytes
     Fuzz(fuzz::Options),
     /// Build the .deb, the .rpm, the tarball, the OCI image and the Helm chart
@@ -75,6 +78,7 @@ fn main() -> ExitCode {
             Task::Fuzz(options) => fuzz::run(&options),
             Task::Stress(options) => stress::run(&options),
             Task::StressFlush(options) => stress_flush::run(&options),
+            Task::StressUpload(options) => stress_upload::run(&options),
             Task::Dist(options) => dist::run(&options),
             Task::TestPackages(options) => test_packages::run(&options),
             Task::TestCluster(options) => test_cluster::run(&options),
