@@ -2,6 +2,8 @@
 
 use std::process::ExitCode;
 
+use tracing::info;
+
 use super::{Global, print};
 use crate::report::{self, MergeRequest};
 
@@ -9,7 +11,7 @@ use crate::report::{self, MergeRequest};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   profdrain merge runs -o merged
-  profdrain merge s3://profiles/raw --after 2026-03-01T00:00Z --before 2026-03-02T00:00Z -o s3://profiles/daily
+  profdrain merge s3://profiles/raw --service shop.web --after 2026-03-01T00:00Z -o s3://profiles/web
   profdrain merge runs -o merged --shard $SLURM_ARRAY_TASK_ID/$SLURM_ARRAY_TASK_COUNT")]
 pub(super) struct Args {
     #[command(flatten)]
@@ -22,7 +24,7 @@ pub(super) fn run(args: &Args, global: &Global) -> anyhow::Result<ExitCode> {
     if global.json {
         print::result(&outcome, global)?;
     } else if outcome.written.is_some() {
-        tracing::info!("{outcome}");
+        info!("{outcome}");
     }
     Ok(ExitCode::from(u8::from(!outcome.notes.errors.is_empty())))
 }

@@ -38,6 +38,11 @@ impl Provenance {
         self.0.is_empty()
     }
 
+    /// Greater than that of any part of it.
+    pub(crate) fn extent(&self) -> u128 {
+        self.0.iter().map(|it| it.end - it.start).sum()
+    }
+
     pub(crate) fn insert(&mut self, stretch: Stretch) {
         self.0.insert(stretch.0);
     }

@@ -54,27 +54,26 @@ pub(super) fn admit(
     let splits: BTreeMap<_, _> = (merges.into_iter())
         .map(|(merge, outputs)| (merge.clone(), check(&outputs, notes)))
         .collect();
+    // One that has all of another comes first, whichever was made later.
+    found.sort_by_cached_key(|ShardOutput { record, .. }| {
+        let whole = record.whole.extent();
+        Reverse((whole.saturating_add(record.partly.extent()), whole))
+    });
     let mut seen = HashSet::new();
-    found.retain(
-        |ShardOutput {
-             record,
-             shown,
-             within,
-             ..
-         }| {
-            // A retry that was killed at its very end leaves the output that it has replaced.
-            let is_latest = seen.insert((within.clone(), record.merge.clone(), record.shard));
-            let mut unheard = Notes::default();
-            let told = if is_latest { &mut *notes } else { &mut unheard };
-            let is_admitted =
-                splits[&record.merge] == record.shard.count && counted.admit(record, shown, told);
-            unheard.errors.iter().for_each(|it| notes.problem(it));
-            for error in record.errors.iter().filter(|_| is_admitted) {
-                notes.problem(format!("when {within} was merged: {}", Text::of(error)));
-            }
-            is_admitted
-        },
-    );
+    found.retain(|output| {
+        let (record, shown, within) = (&output.record, &output.shown, &output.within);
+        // A retry that was killed at its very end leaves the output that it has replaced.
+        let is_latest = seen.insert((within.clone(), record.merge.clone(), record.shard));
+        let mut unheard = Notes::default();
+        let told = if is_latest { &mut *notes } else { &mut unheard };
+        let is_admitted =
+            splits[&record.merge] == record.shard.count && counted.admit(record, shown, told);
+        unheard.errors.iter().for_each(|it| notes.problem(it));
+        for error in record.errors.iter().filter(|_| is_admitted) {
+            notes.problem(format!("when {within} was merged: {}", Text::of(error)));
+        }
+        is_admitted
+    });
     found
 }
 

@@ -75,7 +75,25 @@ impl Survey {
         }
         let found = std::mem::take(&mut survey.merges);
         survey.merges = shards::admit(found, selection, &mut survey.counted, notes);
+        survey.note_uploaded_folders(notes);
         survey
+    }
+
+    /// A window does not say which processes it has counts of.
+    fn note_uploaded_folders(&self, notes: &mut Notes) {
+        let mut uploaded = self
+            .folders
+            .iter()
+            .filter(|it| it.join(Name::UPLOAD).is_dir());
+        if !(self.buckets.is_empty() && self.merges.is_empty())
+            && let Some(folder) = uploaded.next()
+        {
+            notes.remark(format!(
+                "counts of {} have been uploaded, and count twice if another input has those \
+                 windows; give either the folders or their bucket",
+                Text::of(folder)
+            ));
+        }
     }
 
     fn add_folders(&mut self, top: &Path, notes: &mut Notes) -> anyhow::Result<()> {

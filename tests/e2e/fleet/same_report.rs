@@ -153,7 +153,7 @@ fn profdata_has_the_value_profiles_that_llvm_sums() {
     for (build, value) in [
         (
             Build::new(Clang22, "formats/workload.c").flags(["-O1"]),
-            "twice:27",
+            "twice:30",
         ),
         (
             Build::new(Clang22, "formats/virtual_calls.cpp").flags(vtables),

@@ -129,6 +129,8 @@ fn overlapping_readings_and_shared_counters_count_once_across_shards() {
 fn a_process_whose_windows_are_in_several_shards_has_exact_lines() {
     let scratch = Scratch::new();
     let mut window = window(&scratch, 1);
+    // The program has no line table for the calls that it ends in.
+    window.parts()[0]["marks"]["ended"] = serde_json::json!({});
     for node in 0..20 {
         let seam: u64 = if node % 2 == 0 {
             77

@@ -38,7 +38,8 @@ fn a_window_counts_once_through_a_copy_or_a_merge() {
         json(&scratch, "merge @daily @bucket @copy -o all")["read"]["windows"],
         2 + 8
     );
-    for inputs in ["all @copy", "merged all"] {
+    profdrain(&scratch, "merge @bucket --service web -o later").succeed();
+    for inputs in ["all later", "all @copy", "merged all"] {
         assert_once(&scratch, inputs, 8008);
     }
 }
@@ -54,6 +55,14 @@ fn a_folder_counts_once_beside_its_merge() {
     assert_once(&scratch, "out merged", 11);
     assert_once(&scratch, "@daily out", 11);
     assert_once(&scratch, "merged ./merged", 1);
+}
+
+#[test]
+fn a_folder_beside_the_bucket_that_it_was_uploaded_to_is_pointed_out() {
+    let scratch = Scratch::new();
+    run(&scratch, "-o out --upload @bucket", "work 1");
+    assert_eq!(lcov(&scratch, "out").stderr, "");
+    lcov(&scratch, "out @bucket").assert_stderr_has("counts of out have been uploaded");
 }
 
 #[test]

@@ -3,12 +3,19 @@
 
 use anyhow::bail;
 
-use crate::format::MergeRecord;
+use crate::format::{MergeRecord, short_hash};
+use crate::process::boot_id;
 
 /// The start of the name of each output of one shard of one merge.
 pub(super) fn name_start(record: &MergeRecord) -> String {
     let shard = record.shard;
     format!("{}.{}-of-{}.", record.merge, shard.index, shard.count)
+}
+
+/// One that no other run of the same shard has.
+pub(super) fn new_name(record: &MergeRecord) -> String {
+    let run = format!("{} {} {}", record.made_at, boot_id(), std::process::id());
+    name_start(record) + &short_hash(&[run.as_bytes()])
 }
 
 /// The names among `earlier` that `new` replaces. One whose record cannot be read has None.
