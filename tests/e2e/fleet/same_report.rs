@@ -35,10 +35,11 @@ fn merges(scratch: &Scratch) -> [&'static str; 4] {
 }
 
 /// The counters, the bitmaps and the value profiles in `files`, as `llvm-profdata` has them.
-fn as_text(scratch: &Scratch, files: &[PathBuf]) -> String {
+fn as_text(scratch: &Scratch, files: &[PathBuf], options: &[&str]) -> String {
     let mut command = scratch.command(tool(Toolchain::Llvm22, "llvm-profdata"));
     let text = command
         .args(["merge", "--text", "-o", "-"])
+        .args(options)
         .args(files)
         .succeed()
         .stdout;
@@ -169,8 +170,8 @@ fn profdata_has_the_value_profiles_that_llvm_sums() {
                 .env("LLVM_PROFILE_FILE", "/dev/null")
                 .succeed();
         }
-        let expected = as_text(&scratch, &profiles(scratch.runtime_out(), ""));
-        assert!(expected.contains(value), "{expected}");
+        let own = profiles(scratch.runtime_out(), "");
+        let expected = as_text(&scratch, &own, &[]);
         for input in merges(&scratch).into_iter().chain(["@bucket"]) {
             let mut report = profdrain(
                 &scratch,
@@ -179,13 +180,17 @@ fn profdata_has_the_value_profiles_that_llvm_sums() {
             let report = report.arg(prefix(Toolchain::Llvm22)).succeed();
             assert!(!report.stderr.contains("warning"), "{report}");
             assert_eq!(
-                as_text(&scratch, &[scratch.join("pgo/host.profdata")]),
+                as_text(&scratch, &[scratch.join("pgo/host.profdata")], &[]),
                 expected,
                 "{input}"
             );
         }
-        let [sums] = subfolders(&scratch, "merged").try_into().unwrap();
-        assert_eq!(as_text(&scratch, &profiles(sums, "")), expected);
+        let with_names = |files: &[PathBuf]| as_text(&scratch, files, &["--keep-vtable-symbols"]);
+        assert!(with_names(&own).contains(value), "{expected}");
+        for output in ["merged", "back"] {
+            let [sums] = subfolders(&scratch, output).try_into().unwrap();
+            assert_eq!(with_names(&profiles(sums, "")), with_names(&own));
+        }
     }
 }
 
