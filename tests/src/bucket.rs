@@ -5,7 +5,7 @@ use std::fs;
 use tempfile::TempDir;
 
 use crate::llvm::functions_in;
-use crate::{Counters, Scratch, Start, Toolchain, tool};
+use crate::{Counters, Scratch, Start, Toolchain, prefix, tool};
 
 /// Where a test uploads to.
 pub struct Bucket {
@@ -30,6 +30,7 @@ impl Bucket {
         let mut report = scratch.profdrain();
         report.args(["report", &self.url, "--format", "profdata", "-o"]);
         report.arg(folder.path()).args(options);
+        report.arg("--llvm").arg(prefix(Toolchain::Llvm22));
         let messages = report.envs(self.environment.clone()).finish().stderr;
         let profile = folder.path().join(format!("{target}.profdata"));
         if !profile.exists() {
@@ -46,6 +47,15 @@ impl Bucket {
         functions
             .map(|((name, _), counts)| (name, counts))
             .collect()
+    }
+
+    /// The lcov trace file of all targets.
+    #[track_caller]
+    pub fn lcov(&self) -> String {
+        let scratch = Scratch::new();
+        let mut report = scratch.profdrain();
+        report.args(["report", &self.url, "--format", "lcov"]);
+        report.envs(self.environment.clone()).succeed().stdout
     }
 
     /// How often a function of the host was entered in the windows that `options` choose.

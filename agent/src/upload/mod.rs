@@ -11,7 +11,7 @@ mod secrets;
 mod sender;
 mod uploader;
 
-pub(crate) use bucket::{Bucket, Object};
+pub(crate) use bucket::Bucket;
 pub(crate) use location::Location;
 pub(crate) use sender::Progress;
 pub(crate) use uploader::{Settings, Unfinished, Uploader, Uploads};

@@ -23,8 +23,12 @@ fn play(scratch: &Scratch, is_allowed: fn(&Request) -> bool) -> u16 {
 
 /// With these variables and no others, so that nothing of this machine's is found.
 fn upload(scratch: &Scratch, url: &str, variables: &[(&str, &str)]) -> Finished {
-    let options = ["-v", "--strict", "--no-own-profiles", "--upload", url];
-    let mut command = scratch.profdrain_run_with(&options, steps("work 6"));
+    let bucket = Bucket {
+        url: url.into(),
+        environment: Vec::new(),
+    };
+    let options = ["-v", "--strict", "--no-own-profiles"];
+    let mut command = run(scratch, &bucket, &options, &steps("work 6"));
     command.env_clear().env("HOME", scratch.path());
     command.envs(variables.iter().copied()).finish()
 }

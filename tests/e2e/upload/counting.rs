@@ -73,10 +73,7 @@ fn each_raw_version_has_one_build_at_any_address() {
             .succeed();
         }
         assert_eq!(files_in(&scratch.join("bucket/v1/builds")).len(), 2);
-        let lcov = ["report", &bucket.url, "--format", "lcov", "-o", "lines"];
-        scratch.profdrain().args(lcov).succeed();
-        let lines = files_in(&scratch.join("lines")).remove(0);
-        let lines = fs::read_to_string(scratch.join("lines").join(lines)).unwrap();
+        let lines = bucket.lcov();
         assert!(lines.contains("FNDA:21,work\n"), "{compiler:?}: {lines}");
     }
 }
@@ -187,11 +184,7 @@ fn a_kernel_s_counts_and_its_code_object_go_into_the_bucket() {
         let objects = files_in(&scratch.out().join("objects"));
         assert_eq!(files_in(&scratch.join("bucket/v1/builds/objects")), objects);
         assert_eq!(objects.len(), 1);
-        let lcov = ["report", &bucket.url, "--format", "lcov", "-o", "lines"];
-        scratch.profdrain().args(lcov).succeed();
-        let mut files = files_in(&scratch.join("lines")).into_iter();
-        let lines = files.find(|it| it.starts_with(&gpu_arch())).unwrap();
-        let lines = fs::read_to_string(scratch.join("lines").join(lines)).unwrap();
+        let lines = bucket.lcov();
         assert!(
             lines.contains("DA:6,256\n") && lines.contains("DA:8,200\n"),
             "{lines}"

@@ -50,7 +50,7 @@ fn run(
     options: &[&str],
     words: &[std::ffi::OsString],
 ) -> Command {
-    let options = [&["--upload", &bucket.url], options].concat();
+    let options = [&["--upload", &bucket.url, "--hold-timeout", "30s"], options].concat();
     let mut command = scratch.profdrain_run_with(&options, words);
     command.envs(bucket.environment.clone());
     command

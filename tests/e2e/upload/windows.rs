@@ -43,12 +43,7 @@ fn each_window_has_what_ran_in_it_and_the_node_keeps_nothing() {
     let is_placed = |it: &String| it.starts_with("v1/builds/") || it.starts_with("v1/windows/");
     assert!(objects.iter().all(is_placed), "{objects:?}");
 
-    // Every call has ended in some window, so no line is in doubt.
-    let lcov = ["report", &bucket.url, "--format", "lcov", "-o", "lines"];
-    let report = machine.scratch.profdrain().args(lcov).succeed();
-    assert!(!report.stderr.contains("warning"), "{report}");
-    let lines = files_in(&machine.scratch.join("lines")).remove(0);
-    let lines = fs::read_to_string(machine.scratch.join("lines").join(lines)).unwrap();
+    let lines = bucket.lcov();
     assert!(lines.contains(&format!("FNDA:{total},work\n")), "{lines}");
 }
 
@@ -163,7 +158,7 @@ fn a_second_daemon_may_not_upload_from_the_same_folder() {
 }
 
 /// Never write these files anew: a later format gets a folder of its own. A process called `work`
-/// 3 times in one window, and in the next it called that 40 times and `plugin_work` 5 times.
+/// 3 times in one window, and in a later one it called that 40 times and `plugin_work` 5 times.
 #[test]
 fn a_bucket_of_version_1_opens() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("reference/bucket-v1");
@@ -173,10 +168,6 @@ fn a_bucket_of_version_1_opens() {
     };
     let counters = bucket.counters("host", &[]);
     assert_eq!([counters["work"][0], counters["plugin_work"][0]], [43, 5]);
-    let scratch = Scratch::new();
-    let lcov = ["report", &bucket.url, "--format", "lcov", "-o", "lines"];
-    scratch.profdrain().args(lcov).succeed();
-    let lines = files_in(&scratch.join("lines")).remove(0);
-    let lines = fs::read_to_string(scratch.join("lines").join(lines)).unwrap();
+    let lines = bucket.lcov();
     assert!(lines.contains("FNDA:43,work\n"), "{lines}");
 }
