@@ -8,7 +8,7 @@ use profdrain_tests::{Build, Compiler};
 
 use crate::workspace::{self, Run};
 
-const TARGETS: [&str; 5] = ["elf", "list", "uri", "manifest", "mapping"];
+const TARGETS: [&str; 6] = ["elf", "list", "uri", "manifest", "mapping", "window"];
 /// Naming the target keeps the flags from build scripts, which have no libFuzzer to link with.
 const TRIPLE: &str = "x86_64-unknown-linux-gnu";
 const COVERAGE: &str = "-Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4 \

@@ -12,6 +12,7 @@ use crate::hold::{HoldOptions, Mechanism};
 use crate::process::{Description, expect_pods, set_host_name};
 use crate::store::{Access, finish_interrupted_sum};
 use crate::supervisor::Settings;
+use crate::upload::warn_of_unsent_windows;
 use crate::{events, logging};
 
 /// Follow every matching process on the machine
@@ -75,7 +76,11 @@ pub(super) fn run(args: Args, _: &Global) -> anyhow::Result<ExitCode> {
             settings,
             &args.events,
         )?;
-        finish_interrupted_sum(&session.supervisor().context().store().folder())?;
+        let folder = session.supervisor().context().store().folder();
+        finish_interrupted_sum(&folder)?;
+        if upload.is_none() {
+            warn_of_unsent_windows(&folder);
+        }
         session.upload(upload)?;
         let uploads = session.uploads();
         let served = daemon::serve(session.supervisor(), sources, config, uploads).await;

@@ -1,6 +1,7 @@
 //! What must hold for any bytes that a reader is given. The fuzz targets and the property tests
 //! share these. Each returns whether the bytes were accepted, and panics if a property fails.
 
+mod bucket;
 mod coverage;
 #[cfg(test)]
 mod tests;
@@ -10,6 +11,7 @@ use std::io::{self, Read, Write};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
+pub use self::bucket::window;
 pub use self::coverage::mapping;
 use crate::format::profraw;
 use crate::format::{Layout, Manifest, Name, PackedMapping, function_names};

@@ -15,6 +15,11 @@ const MAPPINGS: [&[u8]; 3] = [
     include_bytes!("../../../fuzz/seeds/mapping/rustc"),
 ];
 
+const WINDOWS: [&[u8]; 2] = [
+    include_bytes!("../../../fuzz/seeds/window/window"),
+    include_bytes!("../../../fuzz/seeds/window/vtables"),
+];
+
 /// A test in which every input is refused, or none, would show little.
 fn assert_both_outcomes(mut is_accepted: impl FnMut(&mut Rng) -> bool) {
     let mut random = Rng::with_seed(4);
@@ -85,6 +90,17 @@ fn any_mapping_is_refused_or_gives_lines_in_order() {
             };
         }
         mapping(&bytes)
+    });
+}
+
+#[test]
+fn any_window_or_profile_is_refused_or_survives_a_bucket() {
+    assert!(WINDOWS.into_iter().all(window));
+    assert_both_outcomes(|random| {
+        let mut bytes = random.choice(WINDOWS).unwrap().to_vec();
+        let len = bytes.len();
+        damage(&mut bytes, len, random);
+        window(&bytes)
     });
 }
 

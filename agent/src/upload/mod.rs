@@ -13,5 +13,6 @@ mod uploader;
 
 pub(crate) use bucket::Bucket;
 pub(crate) use location::Location;
+pub(crate) use outbox::warn_of_unsent_windows;
 pub(crate) use sender::Progress;
 pub(crate) use uploader::{Settings, Unfinished, Uploader, Uploads};

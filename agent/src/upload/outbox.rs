@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Context;
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::format::Name;
 use crate::format::bucket::keys::{self, WindowKey};
 use crate::format::bucket::{BuildId, ObjectError, Window};
 use crate::store::{Changes, Folder, random_number};
+use crate::table::counted;
+use crate::text::Text;
 
 pub(super) struct Waiting {
     pub(super) key: WindowKey,
@@ -46,6 +48,18 @@ impl Waiting {
         Name::in_upload(format_args!(
             "{seconds:010}.{stream}.{sequence:06}.{service}.{state}"
         ))
+    }
+}
+
+/// For a daemon that will not send them.
+pub(crate) fn warn_of_unsent_windows(folder: &Folder) {
+    let notes = folder.list_in(Name::UPLOAD).unwrap_or_default();
+    if let count @ 1.. = Waiting::among(&notes).count() {
+        let windows = counted(count, "window waits", "windows wait");
+        warn!(
+            "{windows} in {} until it is given --upload again",
+            Text::of(folder.path())
+        );
     }
 }
 

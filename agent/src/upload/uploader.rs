@@ -2,12 +2,13 @@
 
 use std::collections::HashSet;
 use std::fs::File;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use tracing::{debug, error, info};
 
 use super::bucket::{Bucket, is_refusal};
@@ -294,7 +295,8 @@ impl Shared {
             let is_due = |it: &State| it.seals > it.seals_sent;
             self.wait(Duration::MAX, is_due);
             let seals = self.state().seals;
-            let Err(cause) = self.send(&mut bucket, location) else {
+            let sent = catch_unwind(AssertUnwindSafe(|| self.send(&mut bucket, location)));
+            let Err(cause) = sent.unwrap_or_else(|_| Err(anyhow!("a bug in profdrain"))) else {
                 if self.sender.progress().send_error.take().is_some() {
                     info!("uploading works again");
                 }

@@ -32,7 +32,7 @@ fn the_sum_of_runs_at_any_address_is_that_of_the_runtime_s_own_files() {
         (workload(Compiler::Clang22).pgo(), "twice:"),
         (
             shapes.flags(["-O1", "-mllvm", "-enable-vtable-value-profiling"]),
-            "_ZTV6Square",
+            "VTableTarget",
         ),
         (
             workload(Compiler::Clang22)

@@ -98,6 +98,9 @@ fn outage_and_kills(s3: &mut S3) {
     let stopped = second.end(Signal::SIGTERM).assert_code(0);
     stopped.assert_stderr_has("for the next --upload");
 
+    let without = machine.daemon(&[]).end(Signal::SIGTERM);
+    without.assert_stderr_has("until it is given --upload again");
+
     let mut third = daemon(&machine, &bucket, &options);
     server.request(100_000);
     third.process.wait_for_stderr("trying again");

@@ -6,10 +6,17 @@ use std::net::TcpStream;
 
 use super::*;
 
-/// As `--after` and `--before` take it.
+/// Waits for the next whole second, since `--after` and `--before` tell windows apart by no less.
 fn now() -> String {
-    let date = Command::new("date").args(["-u", "+%FT%T.%6NZ"]).succeed();
-    date.stdout.trim().into()
+    let date = || {
+        Command::new("date")
+            .args(["-u", "+%FT%TZ"])
+            .succeed()
+            .stdout
+    };
+    let this_second = date();
+    await_value(true, || date() != this_second);
+    date().trim().into()
 }
 
 #[test]

@@ -103,6 +103,8 @@ impl Sealer {
             builds: HashSet::new(),
             baselines: Vec::new(),
         };
+        // A process whose first manifest comes during the seal may have ended before the second look.
+        let mut in_use = claims.files();
         let (names, removes) = match &self.scope {
             Scope::Machine => (folder.list()?, true),
             Scope::Own(manifests) => (manifests.iter().cloned().collect(), false),
@@ -119,8 +121,9 @@ impl Sealer {
         for run in runs.iter().filter(is_ours) {
             seal.add_losses(run, removes && run.is_over)?;
         }
+        in_use.extend(claims.files());
         let removed = match removes {
-            true => seal.finished_files(&runs, claims, is_sent)?,
+            true => seal.finished_files(&runs, in_use, is_sent)?,
             false => Vec::new(),
         };
         let Seal {
@@ -285,14 +288,13 @@ impl Seal<'_> {
     fn finished_files(
         &self,
         runs: &[Run],
-        claims: &Claims,
+        mut in_use: HashSet<String>,
         is_sent: impl Fn(&Name) -> bool,
     ) -> anyhow::Result<Vec<Name>> {
         let (over, staying): (Vec<_>, Vec<_>) =
             (runs.iter()).partition(|it| it.is_over && it.is_of_this_machine);
         let notes = self.changes.notes();
         let mut files: Vec<_> = over.iter().flat_map(|it| it.own_files(notes)).collect();
-        let mut in_use = claims.files();
         let listed = staying.iter().flat_map(|it| it.common_files());
         in_use.extend(listed.map(|it| it.to_string()));
         let is_unused = |name: &Name| !in_use.contains(&name.to_string());
