@@ -3,22 +3,25 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use profdrain_toolchains::Toolchain;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::tree::Tree;
 use super::{Commit, VERSION};
+use crate::workspace::Run;
 
 /// An engine looks for a name with `localhost` in no registry.
 pub const REPOSITORY: &str = "localhost/profdrain";
+const LOADER: &str = "ld-linux-x86-64.so.2";
 const LIBRARIES: &str = "lib/x86_64-linux-gnu";
 
 pub(super) fn pack(agent: &Path, commit: &Commit, work: &Path, package: &Path) -> Result<()> {
     let image = Image::new(work)?;
     let (tree, base) = (&image.tree, Toolchain::Base.prefix()?);
     tree.copy(agent, "usr/bin/profdrain")?;
+    check_has_libraries(tree)?;
     tree.copy_licences("usr/share/doc/profdrain")?;
     for package in ["libc6", "gcc-12-base", "ca-certificates"] {
         let copyright = format!("usr/share/doc/{package}/copyright");
@@ -35,19 +38,29 @@ pub(super) fn pack(agent: &Path, commit: &Commit, work: &Path, package: &Path) -
     image.finish(REPOSITORY, &["/usr/bin/profdrain"], commit, package)
 }
 
+/// The loader takes what the image lacks from the builder's folders, and then gives its full path.
+fn check_has_libraries(tree: &Tree) -> Result<()> {
+    let found = (tree.command(tree.place(&format!("lib64/{LOADER}"))?))
+        .args(["--library-path", LIBRARIES, "--list", "usr/bin/profdrain"])
+        .read()?;
+    let mut libraries = found.lines().filter(|it| !it.contains(LOADER));
+    let is_whole = libraries.all(|it| !it.contains("=> /"));
+    ensure!(is_whole, "the image lacks a library:\n{found}");
+    Ok(())
+}
+
 pub struct Image {
     pub tree: Tree,
     work: PathBuf,
 }
 
 impl Image {
-    /// It starts with the libraries of C. Since glibc 2.34, libc itself resolves names, and three
+    /// It starts with the libraries of C. Since glibc 2.34, libc itself resolves names, and four
     /// of the others are empty, for programs that were linked against an older one.
     pub fn new(work: &Path) -> Result<Self> {
         let tree = Tree::empty(work.join("tree"));
         let libraries = Toolchain::Base.prefix()?.join(LIBRARIES);
-        let loader = "ld-linux-x86-64.so.2";
-        tree.copy(libraries.join(loader), &format!("lib64/{loader}"))?;
+        tree.copy(libraries.join(LOADER), &format!("lib64/{LOADER}"))?;
         for name in [
             "libc.so.6",
             "libm.so.6",
@@ -55,6 +68,7 @@ impl Image {
             "libdl.so.2",
             "libpthread.so.0",
             "librt.so.1",
+            "libutil.so.1",
         ] {
             tree.copy(libraries.join(name), &format!("{LIBRARIES}/{name}"))?;
         }

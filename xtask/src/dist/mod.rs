@@ -53,12 +53,14 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
+/// The one that was given, or a new build.
+pub fn agent(given: Option<&Path>) -> Result<PathBuf> {
+    given.map_or_else(binary::build, |it| Ok(std::path::absolute(it)?))
+}
+
 /// Leaves each package at its [`Format::path`].
 pub fn build(formats: &[Format], agent: Option<&Path>) -> Result<()> {
-    let agent = match agent {
-        Some(agent) => std::path::absolute(agent)?,
-        None => binary::build()?,
-    };
+    let agent = self::agent(agent)?;
     // The image brings its own glibc, and the chart has no program.
     if (formats.iter()).any(|it| !matches!(it, Format::Image | Format::Chart)) {
         binary::check_runs_on_old_glibc(&agent)?;

@@ -87,6 +87,14 @@ impl Node {
         format!("/proc/{}/root{path}", self.init).into()
     }
 
+    /// Stops a process of the node, by its pid there.
+    pub fn stop(&self, pid: &Value) {
+        Command::new("nsenter")
+            .args(["--pid", "--target", &self.init.to_string()])
+            .args(["sh", "-c", &format!("kill -STOP {pid}")])
+            .succeed();
+    }
+
     fn client(&self, program: impl AsRef<Path>) -> Command {
         let mut client = self.scratch.command(program.as_ref());
         (client.env_clear().env("HOME", self.scratch.path()))

@@ -63,6 +63,15 @@ impl<'a> Release<'a> {
         self.0.kubectl("get --raw").arg(path).succeed().stdout
     }
 
+    /// Stops the daemon, which only its liveness probe can notice.
+    pub fn stall_until_restarted(&self) {
+        self.0.stop(&self.status()["pid"]);
+        self.0.wait_until("the daemon is restarted", || {
+            let status = &self.pod()["status"]["containerStatuses"][0];
+            status["restartCount"] == 1 && status["ready"] == true
+        });
+    }
+
     /// Returns when the daemon has ended.
     pub fn uninstall(self) {
         (self

@@ -45,7 +45,7 @@ pub enum Toolchain {
     /// What the OCI image has of Debian 12.
     Base,
     Helm,
-    /// The servers, etcd and kubectl, and in `usr` Debian's containerd, runc and network plugins.
+    /// The servers, etcd and kubectl, and in `usr` Debian's containerd, runc, network plugins and skopeo.
     Kubernetes,
     /// LLVM 22's OpenMP offloading runtime, and the device library of LLVM 19, since Debian
     /// packages none of 22. They are in `usr/lib/llvm-N/lib`, and need `Rocm7`'s libraries.
@@ -298,7 +298,12 @@ impl Toolchain {
                     "kubernetes-client=1.34.3",
                     "etcd=3.4.16",
                 ]),
-                Debian(&["containerd", "runc", "containernetworking-plugins"]),
+                Debian(&[
+                    "containerd",
+                    "runc",
+                    "containernetworking-plugins",
+                    "skopeo",
+                ]),
             ],
             Self::Sqlite => &[
                 CrateSource {
