@@ -8,6 +8,7 @@ use nix::sys::signal::kill;
 use nix::unistd::Pid;
 use profdrain_tests::*;
 
+const REAPED: &str = "the kernel took it away";
 const FAMILY: &str = "work 1 fork work 20 fork work 300 say up read end read end read";
 
 /// Three processes in a pid namespace of their own, and the first one's pid.
@@ -20,6 +21,7 @@ fn start_family(machine: &Machine, launcher: Vec<String>) -> (Inside, Pid) {
 
 #[track_caller]
 fn assert_family_is_whole(machine: &Machine, daemon: Inside) {
+    await_that("all have ended", || machine.status()["finished"] == 3);
     daemon.end(Signal::SIGTERM).assert_code(0);
     let out = machine.scratch.out();
     assert_eq!(calls_by_file(&out, "work"), [1, 20, 300]);
@@ -206,6 +208,54 @@ fn a_process_killed_for_memory_is_exact_or_if_its_pages_are_gone_marked() {
             },
             "{stopped}"
         );
+        if let Some(cause) = incomplete.as_str() {
+            assert!(cause.contains(REAPED), "{cause}");
+        }
         assert_eq!(manifest(&out)["end"]["signal"], libc::SIGKILL);
     }
+}
+
+/// A killer such as earlyoom does not wait for the reaper.
+#[test]
+fn a_snapshot_of_a_process_whose_pages_were_released_has_no_counts() {
+    // SAFETY: neither call takes a pointer, and the descriptor is this function's alone.
+    let release = |pid: i32| unsafe {
+        let process = libc::syscall(libc::SYS_pidfd_open, pid, 0);
+        let released = libc::syscall(libc::SYS_process_mrelease, process, 0);
+        libc::close(process as i32);
+        released
+    };
+    require!(Need::CheapProbes);
+    let scratch = Scratch::new();
+    let mut target = scratch.command_line(steps("work 1 say up read")).start();
+    target.wait_for_stdout("up");
+    // While it is stopped, this agent keeps the target at its exit stop.
+    let agent = scratch.attach(&[], target.pid());
+    agent.signal(Signal::SIGSTOP);
+    await_that("the agent is stopped", || {
+        status_of(agent.pid()).state.starts_with('T')
+    });
+    target.signal(Signal::SIGKILL);
+    await_that("it is held", || {
+        status_of(target.pid()).state.starts_with('t')
+    });
+    scratch.snapshot("before", target.pid()).succeed();
+    assert_eq!(calls(scratch.join("before"), "work"), 1);
+    assert_eq!(release(target.pid()), 0);
+    let snapshot = scratch.snapshot("after", target.pid()).finish();
+    snapshot.assert_stderr_has(REAPED);
+    assert!(profiles(scratch.join("after"), "host").is_empty());
+    agent.signal(Signal::SIGCONT);
+    agent.wait().assert_stderr_has(REAPED);
+    assert_eq!(calls(scratch.out(), "work"), 1);
+}
+
+/// It has no page left by which to tell that it was not reaped.
+#[test]
+fn a_killed_process_with_all_its_pages_locked_keeps_its_counts() {
+    require!(Need::Root);
+    let scratch = Scratch::new();
+    (scratch.profdrain_run(steps("lock-memory work 3 raise 9"))).finish();
+    assert_eq!(calls(scratch.out(), "work"), 3);
+    assert!(profile_entry(scratch.out(), "host")["incomplete"].is_null());
 }

@@ -9,7 +9,7 @@ use nix::errno::Errno;
 
 use crate::format::Layout;
 use crate::hold::WeakHold;
-use crate::process::{budget, shortage};
+use crate::process::{Stage, budget, shortage};
 use crate::store::Store;
 use crate::sys::pages;
 
@@ -69,6 +69,14 @@ impl Claim {
     pub(super) fn new(reader: Reader) -> Self {
         let bytes = Cell::new(0);
         Self { reader, bytes }
+    }
+
+    pub(super) fn stage(&self) -> Stage {
+        match self.reader {
+            Reader::Running => Stage::Unknown,
+            Reader::Held(_) => Stage::Held,
+            Reader::Ending(_) => Stage::Ending,
+        }
     }
 
     /// Only a job's first call waits, so that no two jobs wait for each other.

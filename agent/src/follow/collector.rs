@@ -345,6 +345,12 @@ impl Collector {
         let (on_device, on_host): (Vec<_>, _) =
             keys.into_iter().partition(|key| key.is_on_device());
         let mut copies: Copies = copy_all(on_host);
+        if let Some(image) = self.image().filter(|_| !copies.is_empty())
+            && let Err(cause) = image.check_unreaped(thread, self.claim.stage())
+        {
+            let failure = || io::Error::new(cause.kind(), cause.to_string()).into();
+            copies.iter_mut().for_each(|it| it.1 = Err(failure()));
+        }
         if !on_device.is_empty() {
             let (flusher, copy) = (self.context().flusher(), || copy_all(on_device));
             copies.extend((self.flushing).copy(flusher, &self.process, self.profiles(), copy));

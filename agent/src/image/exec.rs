@@ -16,7 +16,8 @@ use super::loads::Loads;
 use crate::counts::{LoadKey, Reading};
 use crate::module::{FileCache, StatedVersion};
 use crate::process::{
-    Address, HostMemory, ImageMemory, ListEntry, ListState, Mapping, MappingQuery, Thread, shortage,
+    Address, HostMemory, ImageMemory, ListEntry, ListState, Mapping, MappingQuery, Stage, Thread,
+    check_unreaped, shortage,
 };
 use crate::reading::ReadError;
 
@@ -149,6 +150,11 @@ impl Image {
         let may_change_records = runtime_use.is_none_or(|it| it.sets_value_sites);
         self.loads
             .read(key, &HostMemory(thread), may_change_records)
+    }
+
+    /// Fails if what has been copied from the host's loads may not have been their counters.
+    pub(crate) fn check_unreaped(&self, thread: Thread, stage: Stage) -> io::Result<()> {
+        check_unreaped(&self.memory, thread, stage)
     }
 
     /// The loads whose runtimes are set to merge a pool into their counters.

@@ -46,6 +46,17 @@ impl Thread {
         })
     }
 
+    /// Those of private memory that has no file and is not the kernel's, in order of address.
+    pub(super) fn anonymous_extents(self) -> io::Result<Vec<Range<Address>>> {
+        self.each_mapping(|line| {
+            let mut fields = str::from_utf8(line).ok()?.split_whitespace();
+            let (range, name) = (fields.next()?, fields.nth(4));
+            let is_own =
+                |name: &str| ["[stack]", "[heap]"].contains(&name) || name.starts_with("[anon:");
+            name.is_none_or(is_own).then(|| extent(range))?
+        })
+    }
+
     fn each_mapping<T>(self, parse: impl Fn(&[u8]) -> Option<T>) -> io::Result<Vec<T>> {
         // The file has no size, and each small read makes the kernel find its place again.
         let mut text = Vec::with_capacity(16 << 10);

@@ -129,6 +129,11 @@ impl ImageMemory {
         })
     }
 
+    /// One near the top of the first thread's stack.
+    pub(super) fn stack_address(&self) -> Address {
+        self.mapped
+    }
+
     /// After an exec or the end. While the image lives, reading an unmapped address is an error.
     pub(crate) fn is_gone(&self) -> bool {
         matches!(noted(self.file.read_at(&mut [0], self.mapped.get())), Ok(0))

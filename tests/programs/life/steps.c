@@ -14,7 +14,7 @@
 //   breed           for ever, fork children that live for a moment
 //   outlive         wait for a child to end, and leave it a zombie
 //   eat-memory      use memory until it is killed   pause   wait for a signal
-//   setsid, bad-exec, raise N, abort, _exit, exit N
+//   lock-memory, setsid, bad-exec, raise N, abort, _exit, exit N
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
@@ -23,6 +23,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -170,6 +171,9 @@ static void *live(void *steps) {
     } else if (IS("eat-memory")) {
       for (char *volatile block; (block = malloc(1 << 20));)
         memset(block, 1, 1 << 20);
+    } else if (IS("lock-memory")) {
+      if (mlockall(MCL_CURRENT | MCL_FUTURE) != 0)
+        exit(92);
     } else if (IS("pause")) {
       pause();
     } else if (IS("setsid")) {
