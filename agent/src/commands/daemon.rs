@@ -56,6 +56,7 @@ pub(super) fn run(args: Args, _: &Global) -> anyhow::Result<ExitCode> {
         interval: None,
         gpu_flush: config.gpu_flush().into(),
     };
+    let upload = config.upload()?;
     let folder = config.output.clone().unwrap_or(DEFAULT_FOLDER.into());
     let sources = Sources {
         flags: args.flags,
@@ -75,7 +76,9 @@ pub(super) fn run(args: Args, _: &Global) -> anyhow::Result<ExitCode> {
             &args.events,
         )?;
         finish_interrupted_sum(&session.supervisor().context().store().folder())?;
-        let served = daemon::serve(session.supervisor(), sources, config).await;
+        session.upload(upload)?;
+        let uploads = session.uploads();
+        let served = daemon::serve(session.supervisor(), sources, config, uploads).await;
         let outcome = session.finish().await;
         served.map(|()| {
             if outcome.has_errors() {

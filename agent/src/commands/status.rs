@@ -4,12 +4,13 @@ use std::fmt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use bytesize::ByteSize;
 use nix::unistd::Pid;
 use tracing::info;
 
 use super::{Global, options, print};
 use crate::daemon::{self, DEFAULT_SOCKET, Request, Status};
-use crate::table::table;
+use crate::table::{counted, table};
 use crate::text::Text;
 
 #[derive(clap::Args)]
@@ -70,12 +71,14 @@ impl fmt::Display for Status {
                 .map_or(time.into(), |(whole, _)| format!("{whole}Z"))
         };
         let (totals, health) = (&self.totals, &self.health);
+        let size = self.folder_bytes.map(|it| format!(" ({})", ByteSize(it)));
         writeln!(
             out,
-            "Daemon: pid {} since {}, writing to {}",
+            "Daemon: pid {} since {}, writing to {}{}",
             self.pid,
             to_seconds(&self.started),
-            Text::of(&self.folder)
+            Text::of(&self.folder),
+            size.unwrap_or_default()
         )?;
         let perhaps = match totals.perhaps_missed {
             0 => String::new(),
@@ -89,6 +92,29 @@ impl fmt::Display for Status {
             totals.missed,
             totals.errors
         )?;
+        if let Some(upload) = &self.upload {
+            let last = (upload.last_upload.as_deref())
+                .map(|it| format!(", the last at {}", to_seconds(it)));
+            let backlog = match &upload.backlog_since {
+                Some(since) => format!(
+                    "{} ({}) since {}",
+                    counted(upload.backlog_windows, "window", "windows"),
+                    ByteSize(upload.backlog_bytes),
+                    to_seconds(since)
+                ),
+                None => "none".into(),
+            };
+            writeln!(
+                out,
+                "Upload: {} sent to {}{}. Backlog: {backlog}",
+                counted(upload.windows_sent as usize, "window", "windows"),
+                Text::of(&upload.url),
+                last.unwrap_or_default()
+            )?;
+            for cause in upload.seal_error.iter().chain(&upload.send_error) {
+                writeln!(out, "The upload is failing: {}", Text::of(cause))?;
+            }
+        }
         if totals.perhaps_missed > 0 {
             writeln!(
                 out,

@@ -1,6 +1,6 @@
 //! The status as Prometheus metrics.
 
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, UNIX_EPOCH};
 
 use prometheus::{GaugeVec, IntCounter, IntGauge, Opts, Registry, TextEncoder};
 
@@ -35,7 +35,27 @@ pub(super) fn encode(status: &Status) -> prometheus::Result<String> {
             status.health.files_lost as u64,
         ),
     ];
-    for (name, help, value) in counters {
+    let upload = status.upload.as_ref();
+    let of_upload = upload.into_iter().flat_map(|it| {
+        [
+            (
+                "uploaded_windows_total",
+                "Windows that the bucket has taken.",
+                it.windows_sent,
+            ),
+            (
+                "uploaded_bytes_total",
+                "Bytes that the bucket has taken.",
+                it.bytes_sent,
+            ),
+            (
+                "upload_failures_total",
+                "Failed attempts to end or to send a window.",
+                it.failures,
+            ),
+        ]
+    });
+    for (name, help, value) in counters.into_iter().chain(of_upload) {
         let counter = IntCounter::new(name, help)?;
         counter.inc_by(value);
         registry.register(Box::new(counter))?;
@@ -57,7 +77,33 @@ pub(super) fn encode(status: &Status) -> prometheus::Result<String> {
             status.health.files_waiting,
         ),
     ];
-    for (name, help, value) in gauges {
+    let size = (status.folder_bytes).map(|it| {
+        (
+            "folder_bytes",
+            "The size of the output folder.",
+            it as usize,
+        )
+    });
+    let of_upload = upload.into_iter().flat_map(|it| {
+        [
+            (
+                "upload_backlog_windows",
+                "Windows that wait for the bucket.",
+                it.backlog_windows,
+            ),
+            (
+                "upload_backlog_bytes",
+                "The size of the windows that wait.",
+                it.backlog_bytes as usize,
+            ),
+            (
+                "last_upload_timestamp_seconds",
+                "When the bucket last took a window; 0 before the first.",
+                since_epoch(it.last_upload.as_ref()).as_secs() as usize,
+            ),
+        ]
+    });
+    for (name, help, value) in gauges.into_iter().chain(size).chain(of_upload) {
         let gauge = IntGauge::new(name, help)?;
         gauge.set(value as i64);
         registry.register(Box::new(gauge))?;
@@ -68,13 +114,7 @@ pub(super) fn encode(status: &Status) -> prometheus::Result<String> {
         &["pid", "name"],
     )?;
     for followed in &status.followed {
-        let time = followed
-            .last_reading
-            .as_ref()
-            .and_then(|reading| humantime::parse_rfc3339(&reading.at).ok());
-        let seconds = time
-            .and_then(|time| time.duration_since(UNIX_EPOCH).ok())
-            .unwrap_or_default();
+        let seconds = since_epoch(followed.last_reading.as_ref().map(|reading| &reading.at));
         let process = &followed.manifest.process;
         readings
             .with_label_values(&[&process.pid.to_string(), &process.name])
@@ -82,4 +122,9 @@ pub(super) fn encode(status: &Status) -> prometheus::Result<String> {
     }
     registry.register(Box::new(readings))?;
     TextEncoder.encode_to_string(&registry.gather())
+}
+
+fn since_epoch(time: Option<&String>) -> Duration {
+    let time = time.and_then(|it| humantime::parse_rfc3339(it).ok());
+    (time.and_then(|it| it.duration_since(UNIX_EPOCH).ok())).unwrap_or_default()
 }

@@ -4,6 +4,7 @@ mod config;
 mod control;
 mod endpoints;
 mod filter;
+mod folder_size;
 mod judge;
 mod metrics;
 mod misses;
@@ -14,5 +15,6 @@ mod survey;
 
 pub(crate) use config::Config;
 pub(crate) use control::{DEFAULT_SOCKET, Request, ask};
+pub(crate) use filter::Filter;
 pub(crate) use service::{Sources, serve};
 pub(crate) use status::Status;

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::follow::Followed;
 use crate::store::Health;
+use crate::upload::Progress;
 
 pub(super) const VERSION: u32 = 1;
 
@@ -21,6 +22,11 @@ pub(crate) struct Status {
     pub(crate) totals: Totals,
     #[serde(flatten)]
     pub(crate) health: Health,
+    /// None if the disk has not answered in time.
+    #[serde(default)]
+    pub(crate) folder_bytes: Option<u64>,
+    #[serde(default)]
+    pub(crate) upload: Option<Progress>,
 }
 
 /// Since the daemon started.

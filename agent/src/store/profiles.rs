@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tracing::{debug, warn};
 
 use super::Folder;
+use super::claims::Claim;
 use super::process_manifest::ProcessManifest;
 use super::publisher::{Publisher, Publishing};
 use super::resume;
@@ -28,12 +29,21 @@ pub(crate) struct Profiles {
     names_of_digest: HashMap<String, Vec<(Option<String>, Name)>>,
     /// How many loads and unloads wait to be published.
     postponed: usize,
+    since: Option<String>,
+    claim: Arc<Claim>,
 }
 
 impl Profiles {
-    pub(crate) fn new(store: Arc<Store>, process: Identity) -> Self {
+    /// `since` is the start of the window, if there is one.
+    pub(crate) fn new(store: Arc<Store>, process: Identity, since: Option<String>) -> Self {
+        let mut ledger = Ledger::default();
+        if since.is_some() {
+            ledger.open_window();
+        }
         Self {
-            ledger: Ledger::default(),
+            ledger,
+            since,
+            claim: store.claims().claim(Name::manifest(&process)),
             manifest: ProcessManifest::new(process),
             publisher: Publisher::new(store),
             names_of_digest: HashMap::new(),
@@ -154,7 +164,12 @@ impl Profiles {
             if module.non_atomic {
                 warn!("{}: {NON_ATOMIC}", self.manifest.which(&module));
             }
+            let shared = name.is_shared_profile().then(|| name.to_string());
+            (self.claim).add(shared.into_iter().chain(module.mapping.clone()));
             self.publisher.add(name.clone(), module);
+            if let Some(since) = &self.since {
+                self.publisher.file_mut(name).set_since(since.clone());
+            }
         }
         self.ledger.load(key, name.clone(), layout);
         // The loads that an earlier agent read are gone, so its profile is what they ran.
@@ -175,6 +190,7 @@ impl Profiles {
     pub(crate) fn save_code_object(&mut self, name: &Name, is_first: bool, bytes: Option<Vec<u8>>) {
         let (module, store) = (self.publisher.file(name).module(), self.publisher.store());
         let copy = Name::code_object(&module.target, &module.digest);
+        self.claim.add([copy.to_string()]);
         match bytes {
             Some(bytes) if is_first || module.object.is_none() => {
                 store.put_if_missing(copy.clone(), Content::Bytes(bytes.into()));
@@ -210,11 +226,15 @@ impl Profiles {
     }
 
     /// A snapshot with `--since` replaces all that the output folder has of the process.
-    pub(crate) fn remove_earlier_files(&mut self) {
-        let saved = self.saved_in(self.publisher.store().folder());
-        for (name, _) in saved.ok().and_then(|it| it.entries).into_iter().flatten() {
+    pub(crate) fn remove_earlier_files(&mut self) -> anyhow::Result<()> {
+        let Ok(saved) = self.saved_in(self.publisher.store().folder()) else {
+            return Ok(());
+        };
+        saved.ensure_no_window(&self.manifest.who())?;
+        for (name, _) in saved.entries.into_iter().flatten() {
             self.publisher.store().put(name, Content::Nothing);
         }
+        Ok(())
     }
 
     /// Goes on where an earlier agent stopped, or with `as_baseline` takes its counts off.

@@ -13,7 +13,8 @@ use object_store::{ClientOptions, Error, ObjectStore, ObjectStoreExt, RetryConfi
 use tokio::runtime::{Builder, Runtime};
 use tracing::debug;
 
-use super::credentials::{Environment, Settings};
+use super::azure_cli;
+use super::credentials::{AZURE_CLI, Environment, Settings};
 use super::location::{Cloud, Location};
 use super::secrets::Secrets;
 use crate::text::Text;
@@ -37,6 +38,18 @@ pub(crate) struct Bucket {
 pub(crate) struct Object {
     pub(crate) key: String,
     pub(crate) bytes: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+struct Failure {
+    message: String,
+    is_refusal: bool,
+}
+
+/// Whether the bucket has answered, and would answer the same again.
+pub(super) fn is_refusal(error: &anyhow::Error) -> bool {
+    (error.downcast_ref::<Failure>()).is_some_and(|it| it.is_refusal)
 }
 
 fn connect(cloud: Cloud, name: &str, settings: &Settings) -> Result<Box<dyn ObjectStore>, Error> {
@@ -73,10 +86,28 @@ fn connect(cloud: Cloud, name: &str, settings: &Settings) -> Result<Box<dyn Obje
 impl Bucket {
     /// Finds the credentials, and does not yet connect.
     pub(crate) fn open(location: &Location) -> anyhow::Result<Self> {
+        Self::open_with(location, |_| Ok(()))
+    }
+
+    /// For an agent that follows processes. A token of the Azure CLI's is not renewed.
+    pub(super) fn open_for_tracer(location: &Location) -> anyhow::Result<Self> {
+        Self::open_with(location, |settings| {
+            if settings.source == AZURE_CLI {
+                (settings.values).insert("azure_storage_token".into(), azure_cli::token()?);
+            }
+            Ok(())
+        })
+    }
+
+    fn open_with(
+        location: &Location,
+        complete: impl FnOnce(&mut Settings) -> anyhow::Result<()>,
+    ) -> anyhow::Result<Self> {
         let cannot = |cause: String| anyhow!("cannot use {location}: {cause}");
         let (store, secrets, source): (Box<dyn ObjectStore>, _, _) = match &location.cloud {
             Some((cloud, name)) => {
                 let settings = Environment::current().settings(*cloud);
+                let settings = settings.and_then(|mut it| complete(&mut it).map(|()| it));
                 let settings = settings.map_err(|it| cannot(format!("{it:#}")))?;
                 debug!("{location}: the credentials come from {}", settings.source);
                 let secrets = Secrets::among(settings.values.iter());
@@ -114,10 +145,19 @@ impl Bucket {
 
     fn failure(&self, action: &str, key: &str, cause: &Error) -> anyhow::Error {
         let (location, key) = (&self.location, Text::of(key));
+        let is_refusal = matches!(
+            cause,
+            Error::PermissionDenied { .. } | Error::Unauthenticated { .. } | Error::NotFound { .. }
+        );
         let cause = self.secrets.describe(cause);
         let source = (self.source).map(|it| format!("; the credentials come from {it}"));
         let source = source.unwrap_or_default();
-        anyhow!("cannot {action} {location}/{key}: {cause}{source}")
+        let message = format!("cannot {action} {location}/{key}: {cause}{source}");
+        Failure {
+            message,
+            is_refusal,
+        }
+        .into()
     }
 
     /// The object appears whole or not at all, and replaces one of the same key.
@@ -200,6 +240,18 @@ impl Bucket {
                 }
             })
         }))
+    }
+
+    /// Deletes every object below `folder`.
+    pub(crate) fn delete_folder(&self, folder: &str) -> anyhow::Result<()> {
+        for object in self.list(folder)?.collect::<Vec<_>>() {
+            self.delete(&object?.key)?;
+        }
+        if let Some(top) = self.location.folder() {
+            // With the drafts of killed writers, which no listing shows. An empty one does no harm.
+            let _ = std::fs::remove_dir_all(top.join(folder));
+        }
+        Ok(())
     }
 
     /// The names of the folders directly in `folder`, sorted.
