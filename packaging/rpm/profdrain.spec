@@ -9,6 +9,7 @@ Version: @VERSION@
 Release: 1
 Summary: Collector of LLVM profiles from running CPU and HIP processes
 License: Apache-2.0 OR MIT
+Recommends: ca-certificates
 Packager: @PACKAGER@
 
 %description
