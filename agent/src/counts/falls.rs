@@ -16,7 +16,7 @@ pub(super) enum Falls {
 
 /// What ran after `earlier`, with nothing for a counter that has lost more updates than it has had
 /// since. `None` if one has fallen in another way.
-pub(super) fn since(
+pub(super) fn since_despite_losses(
     now: &Counts,
     earlier: &Counts,
     falls: Falls,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::cause::BadReading;
-use super::falls::{self, Falls};
+use super::falls::{Falls, since_despite_losses};
 use super::flights::Flights;
 use super::packable::Packable;
 use super::total::Total;
@@ -104,7 +104,8 @@ impl Tally {
             true => Falls::Any,
             false => Falls::Small,
         };
-        let since = |foreign: Arc<Counts>| falls::since(&counters, &foreign, falls, &self.layout);
+        let since =
+            |foreign: Arc<Counts>| since_despite_losses(&counters, &foreign, falls, &self.layout);
         let mut own = match foreign.map(since) {
             None => counters,
             Some(Some(own)) => own,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::falls::{self, Falls};
+use super::falls::{Falls, since_despite_losses};
 use crate::format::{Counts, Frame, Layout};
 
 /// Counts, with the records of the load whose addresses their call targets are.
@@ -39,7 +39,7 @@ impl Total {
         let earlier = earlier.counts_in(&self.frame, layout);
         Some(Self {
             frame: self.frame.clone(),
-            counts: falls::since(&self.counts, &earlier, Falls::Small, layout)?.into(),
+            counts: since_despite_losses(&self.counts, &earlier, Falls::Small, layout)?.into(),
         })
     }
 }
