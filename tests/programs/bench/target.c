@@ -58,15 +58,19 @@ static void run_threads(long count, void *(*body)(void *)) {
     pthread_join(threads[index], NULL);
 }
 
+static void await_end(int pipe) {
+  char byte;
+  _exit(read(pipe, &byte, 1));
+}
+
 // The children are all alive at once.
 static void run_children(long count) {
   int ends[2];
-  char byte;
   CHECK(pipe(ends) == 0);
   for (long index = 0; index < count; index++) {
     if (fork() == 0) {
       close(ends[1]);
-      _exit(read(ends[0], &byte, 1));
+      await_end(ends[0]);
     }
   }
   close(ends[0]);
@@ -87,6 +91,14 @@ static void call_kernel(long pairs) {
   close(zeros);
 }
 
+// Takes the orders from now on, while the first thread waits.
+static void *take_over(void *unused) {
+  answer(1, 0);
+  take_orders((char *[]){NULL});
+  exit(0);
+  return unused;
+}
+
 #define ORDER(name) if (!strcmp(order, name))
 #define REPEAT(name) ORDER(name) for (long index = 0; index < number; index++)
 
@@ -94,6 +106,15 @@ static long obey(const char *order, long number) {
   REPEAT("pass") { pass(); }
   REPEAT("load") { load(); }
   REPEAT("unload") { dlclose(libraries[--loaded]); }
+  REPEAT("reload") {
+    load();
+    dlclose(libraries[--loaded]);
+  }
+  ORDER("aside") {
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, take_over, NULL) == 0);
+    pthread_join(thread, NULL);
+  }
   REPEAT("thread") { run_threads(1, nothing); }
   REPEAT("fork") { run_children(1); }
   ORDER("signal") { signal(SIGUSR1, ignore); }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use super::conditions::Conditions;
 use super::median;
 
 pub const HEADING: &str = "| measured | result | compared with | result | ratio | 95% interval | goal | verdict |\n\
@@ -75,6 +76,12 @@ impl Comparison {
             goal: Some(goal),
             ..self
         }
+    }
+
+    pub fn under(mut self, conditions: Conditions) -> Self {
+        self.measured.0 += conditions.remark();
+        self.goal = self.goal.filter(|_| !conditions.is_aside);
+        self
     }
 
     /// The rounds' median between the bounds that the sign test gives it.

@@ -194,6 +194,7 @@ pub fn bystanders(bench: &Bench) -> Result<Vec<Comparison>> {
                 &watched.1,
             ),
             ("no daemon", &alone.1),
-        ),
+        )
+        .at_most(1.005),
     ])
 }

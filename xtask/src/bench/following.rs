@@ -10,33 +10,15 @@ use super::target::{Target, on_one_core};
 use super::{Bench, Comparison, Unit, median};
 
 /// A round's time is the median of this many, which leaves out a busy moment of the machine.
-const BATCHES: usize = 9;
+pub const BATCHES: usize = 9;
 
 /// The pairs of batches in a quarter of a round.
 const PAIRS: usize = 100;
 
 /// The time of one batch.
-fn batches(target: &Target, order: &'static str, number: u64) -> Result<Duration> {
+pub fn batches(target: &Target, order: &'static str, number: u64) -> Result<Duration> {
     let times = (0..BATCHES).map(|_| target.time(order, number));
     Ok(median(&times.collect::<Result<Vec<_>>>()?))
-}
-
-/// One process is attached and let go in turns. The folder has everything that it has run.
-fn compare(
-    bench: &Bench,
-    name: &str,
-    target: &Target,
-    (order, number): (&'static str, u64),
-) -> Result<Comparison> {
-    let [followed, alone] = bench.interleave([
-        &|| bench.attached(target, &[], |_| batches(target, order, number)),
-        &|| batches(target, order, number),
-    ])?;
-    bench.attached(target, &[], |_| Ok(()))?;
-    Ok(Comparison::new(
-        (name, &followed),
-        ("the target, not followed", &alone),
-    ))
 }
 
 /// For differences of a fraction of a percent. The machine's speed drifts by far more, but little
@@ -112,26 +94,6 @@ pub fn launching(bench: &Bench) -> Result<Vec<Comparison>> {
     let (time, _) = compare_twins(bench, name, &twins, ("launch", 20))?;
     programs::check_launches(&bench.out(), 2 * twins[0].total("launch"))?;
     Ok(vec![time])
-}
-
-pub fn churning(bench: &Bench) -> Result<Vec<Comparison>> {
-    let target = Target::start(&mut bench.command(Size::Small.program()))?;
-    target.ask("pass", 100)?;
-    let rows = [
-        (
-            "making and joining 100 threads in a followed target",
-            ("thread", 100),
-        ),
-        (
-            "5 forks whose children end at once, in a followed target",
-            ("fork", 5),
-        ),
-        ("handling 200 signals in a followed target", ("signal", 200)),
-    ];
-    let rows = rows.map(|(name, order)| compare(bench, name, &target, order));
-    // No child's file may have what its parent ran.
-    Size::Small.check(&bench.out(), "host", 100, 1)?;
-    rows.into_iter().collect()
 }
 
 pub fn continuous(bench: &Bench) -> Result<Vec<Comparison>> {

@@ -1,7 +1,9 @@
 //! `cargo xtask bench`: each figure is a ratio to a peer that ran in turns with it.
 
+mod churn;
 mod commands;
 mod comparison;
+mod conditions;
 mod daemon;
 mod following;
 mod holds;
@@ -12,6 +14,9 @@ mod scaling;
 mod target;
 
 use std::ffi::{OsStr, OsString};
+use std::fs::Permissions;
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -20,38 +25,44 @@ use std::{fs, thread};
 use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
 use nix::unistd::Pid;
-use profdrain_tests::{Signal, Start, gpu_arch};
+use profdrain_tests::{BusyCores, Signal, Start, gpu_arch};
 use tempfile::TempDir;
 
 use crate::workspace::{self, Run};
 use comparison::{Comparison, Unit};
+use conditions::Variants;
 use target::Target;
 
 type Measure = fn(&Bench) -> Result<Vec<Comparison>>;
 
-const ROWS: &[(&str, Measure)] = &[
-    ("compute", following::computing),
-    ("launch", following::launching),
-    ("snapshot", commands::beside_gdb),
-    ("interval", commands::interval),
-    ("holds", holds::holds),
-    ("run", commands::run),
-    ("daemon", daemon::crowd),
-    ("bystanders", daemon::bystanders),
-    ("tenfold", scaling::tenfold),
-    ("hip", commands::hip),
-    ("continuous", following::continuous),
-    ("churn", following::churning),
-    ("report", report::beside_llvm),
-    ("sample", sampling::overhead),
-    ("symbolize", sampling::symbolize),
-    ("sample-pgo", sampling::rebuilt_speed),
+const ROWS: &[(&str, Measure, Variants)] = &[
+    ("compute", following::computing, Variants::None),
+    ("launch", following::launching, Variants::None),
+    ("snapshot", commands::beside_gdb, Variants::None),
+    ("interval", commands::interval, Variants::CoresAndUsers),
+    ("holds", holds::holds, Variants::None),
+    ("run", commands::run, Variants::None),
+    ("daemon", daemon::crowd, Variants::None),
+    ("bystanders", daemon::bystanders, Variants::Cores),
+    ("tenfold", scaling::tenfold, Variants::None),
+    ("hip", commands::hip, Variants::None),
+    ("continuous", following::continuous, Variants::None),
+    ("threads", churn::threads, Variants::CoresAndUsers),
+    ("signals", churn::signals, Variants::CoresAndUsers),
+    ("dlopen", churn::libraries, Variants::CoresAndUsers),
+    ("fork", churn::forks, Variants::CoresAndUsers),
+    ("report", report::beside_llvm, Variants::None),
+    ("sample", sampling::overhead, Variants::None),
+    ("symbolize", sampling::symbolize, Variants::None),
+    ("sample-pgo", sampling::rebuilt_speed, Variants::None),
 ];
 
 /// They get a third of the runs.
-const SLOW_ROWS: [&str; 3] = ["tenfold", "hip", "churn"];
-/// They get five times the runs, since their goals lie within the spread of single ones.
+const SLOW_ROWS: &[&str] = &["tenfold", "hip", "threads", "signals", "dlopen", "fork"];
+/// They get five times the runs on idle cores, since their goals lie within the spread of single ones.
 const NOISY_ROWS: [&str; 2] = ["holds", "bystanders"];
+const GPU_ROWS: [&str; 3] = ["launch", "tenfold", "hip"];
+const NOBODY: u32 = 65534;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -67,6 +78,8 @@ pub struct Options {
     /// Measure this profdrain, such as an installed one [default: an optimised build]
     #[arg(long, value_name = "PATH")]
     agent: Option<PathBuf>,
+    #[command(flatten)]
+    conditions: conditions::Choice,
 }
 
 /// What a row has to work with.
@@ -76,6 +89,8 @@ struct Bench {
     softgpu: PathBuf,
     /// The row's own, empty at first.
     folder: TempDir,
+    /// Who its commands run as, if not as this process.
+    user: Option<u32>,
     runs: usize,
 }
 
@@ -115,6 +130,9 @@ impl Bench {
             .env("LLVM_PROFILE_FILE", "/dev/null")
             // Cargo sets it to folders of its own.
             .env_remove("LD_LIBRARY_PATH");
+        if let Some(user) = self.user {
+            command.uid(user).gid(user).env("HOME", self.folder.path());
+        }
         command
     }
 
@@ -181,13 +199,28 @@ fn time(command: &mut Command) -> Result<Duration> {
     Ok(elapsed)
 }
 
+/// Other users may have no way into a checkout or a home folder.
+fn open_folder() -> Result<TempDir> {
+    let folder = TempDir::with_prefix("profdrain-bench-")?;
+    fs::set_permissions(&folder, Permissions::from_mode(0o755))?;
+    Ok(folder)
+}
+
 pub fn run(options: &Options) -> Result<()> {
+    let is_wanted = |name: &str| match &options.rows[..] {
+        [] => !(options.counters && (name.starts_with("sample") || name == "symbolize")),
+        rows => rows.iter().any(|row| row == name),
+    };
     let built = workspace::target_dir()?.join("release");
-    if options.agent.is_none() || !built.join("softgpu").exists() {
+    let lacks_gpu = GPU_ROWS.into_iter().any(is_wanted) && !built.join("softgpu").exists();
+    if options.agent.is_none() || lacks_gpu {
         let packages = ["--package", "profdrain", "--package", "softgpu"];
         (workspace::cargo("build").arg("--release").args(packages)).run()?;
     }
     let agent = path::absolute(options.agent.clone().unwrap_or(built.join("profdrain")))?;
+    let programs = open_folder()?;
+    let copy = programs.path().join("profdrain");
+    fs::copy(&agent, &copy).with_context(|| format!("cannot copy {}", agent.display()))?;
     let load = fs::read_to_string("/proc/loadavg")?;
     println!(
         "Medians of {} runs, a third as many in slow benchmarks and five times as many in noisy ones; the load average was {} at the start.\n\n{}",
@@ -195,23 +228,26 @@ pub fn run(options: &Options) -> Result<()> {
         load.split(' ').next().unwrap_or_default(),
         comparison::HEADING
     );
-    let is_wanted = |name: &str| match &options.rows[..] {
-        [] => !(options.counters && (name.starts_with("sample") || name == "symbolize")),
-        rows => rows.iter().any(|row| row == name),
-    };
-    for (name, measure) in ROWS.iter().filter(|row| is_wanted(row.0)) {
-        let comparisons = measure(&Bench {
-            agent: agent.clone(),
-            softgpu: built.join("softgpu"),
-            folder: TempDir::with_prefix("profdrain-bench-")?,
-            runs: match usize::from(options.runs) {
-                runs if SLOW_ROWS.contains(name) => runs.div_ceil(3),
-                runs if NOISY_ROWS.contains(name) => 5 * runs,
-                runs => runs,
-            },
-        });
-        for comparison in comparisons.with_context(|| format!("in the benchmark {name}"))? {
-            println!("{comparison}");
+    for &(name, measure, variants) in ROWS.iter().filter(|row| is_wanted(row.0)) {
+        for conditions in options.conditions.of(variants) {
+            let (folder, user) = (open_folder()?, conditions.as_nobody.then_some(NOBODY));
+            chown(&folder, user, user)?;
+            let _busy = conditions.is_busy.then(BusyCores::start);
+            let comparisons = measure(&Bench {
+                agent: user.map_or(&agent, |_| &copy).clone(),
+                softgpu: built.join("softgpu"),
+                folder,
+                user,
+                runs: match usize::from(options.runs) {
+                    runs if SLOW_ROWS.contains(&name) => runs.div_ceil(3),
+                    runs if NOISY_ROWS.contains(&name) && !conditions.is_busy => 5 * runs,
+                    runs => runs,
+                },
+            });
+            let place = || format!("in the benchmark {name}{}", conditions.remark());
+            for comparison in comparisons.with_context(place)? {
+                println!("{}", comparison.under(conditions));
+            }
         }
     }
     Ok(())

@@ -81,6 +81,18 @@ impl Size {
     }
 }
 
+/// The host's files must add up to this many calls of a function, which may be static.
+pub fn check_calls(folder: &Path, function: &str, expected: u64) -> Result<()> {
+    let all = counters(&profiles(folder, "host"));
+    let mut found = (all.iter()).filter(|(name, _)| name.rsplit(':').next() == Some(function));
+    let calls = found.next().map(|(_, counts)| counts[0]);
+    ensure!(
+        calls == Some(expected),
+        "{function} has {calls:?} calls, not {expected}"
+    );
+    Ok(())
+}
+
 pub fn launches(compiler: Compiler) -> PathBuf {
     (Build::new(compiler, "bench/launches.hip").coverage()).executable()
 }
