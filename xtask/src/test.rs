@@ -5,8 +5,8 @@ use std::ffi::OsString;
 use anyhow::Result;
 use profdrain_toolchains::{Error, Toolchain};
 
-use crate::lint;
 use crate::workspace::{self, Run};
+use crate::{bench, lint};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -43,8 +43,14 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// Tests would install what they use, but with their progress interleaved and their clocks running.
 fn install_toolchains() -> Result<()> {
+    let unused = [
+        &lint::OWN_TOOLCHAINS[..],
+        &bench::OWN_TOOLCHAINS,
+        Toolchain::KERNELS,
+    ]
+    .concat();
     for toolchain in Toolchain::ALL {
-        if lint::OWN_TOOLCHAINS.contains(toolchain) || Toolchain::KERNELS.contains(toolchain) {
+        if unused.contains(toolchain) {
             continue;
         }
         match toolchain.prefix() {

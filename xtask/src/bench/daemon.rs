@@ -87,26 +87,63 @@ fn at_rest(bench: &Bench, machine: &Machine, daemon: &Inside) -> Result<(f64, f6
     Ok((resident.sum::<Result<u64>>()? as f64, share))
 }
 
-pub fn crowd(bench: &Bench) -> Result<Vec<Comparison>> {
-    let machine = Machine::new();
-    let daemon = start(bench, &machine);
+fn start_targets(machine: &Machine) -> Result<Vec<Target>> {
     let program = Size::Standard.program();
-    let start_target = || {
-        Target::start(
-            machine
-                .command([&program])
-                .env("LLVM_PROFILE_FILE", "/dev/null"),
-        )
+    let start = |_| {
+        let mut command = machine.command([&program]);
+        Target::start(command.env("LLVM_PROFILE_FILE", "/dev/null"))
     };
     // Each target takes two descriptors.
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
-    let start_targets = || {
-        (0..PROCESSES)
-            .map(|_| start_target())
-            .collect::<Result<Vec<_>>>()
-    };
-    let mut targets = start_targets()?;
+    (0..PROCESSES).map(start).collect()
+}
+
+/// Each target has a profile, and one has made five passes.
+fn check_crowd(bench: &Bench) -> Result<()> {
+    let files = profiles(bench.out(), "host").len();
+    ensure!(files == PROCESSES, "the daemon wrote {files} profiles");
+    Size::Standard.check(&bench.out(), "host", 5, 1)
+}
+
+pub fn meeting_a_crowd(bench: &Bench) -> Result<Vec<Comparison>> {
+    let machine = Machine::new();
+    let targets = start_targets(&machine)?;
+    targets[0].ask("pass", 5)?;
+    let began = Instant::now();
+    let daemon = start(bench, &machine);
+    let until_ready = began.elapsed().as_secs_f64();
+    while profiles(bench.out(), "host").len() < PROCESSES {
+        ensure!(
+            began.elapsed() < 30 * IDLE_TIME,
+            "some targets are not read"
+        );
+        sleep(Duration::from_millis(200));
+    }
+    let peak = Process::new(daemon.outer_pid)?.status()?.vmhwm;
+    let peak = peak.context("the daemon has ended")? * 1024;
+    end(daemon, Signal::SIGKILL, targets)?;
+    check_crowd(bench)?;
+    Ok(vec![
+        Comparison::amount(
+            "the daemon's time to `ready`, with 1,000 standard targets running",
+            until_ready,
+            Unit::Seconds,
+        )
+        .at_most(2.0),
+        Comparison::amount(
+            "the daemon's peak memory while reading 1,000 standard targets",
+            peak as f64,
+            Unit::Bytes,
+        )
+        .at_most(50e6),
+    ])
+}
+
+pub fn crowd(bench: &Bench) -> Result<Vec<Comparison>> {
+    let machine = Machine::new();
+    let daemon = start(bench, &machine);
+    let mut targets = start_targets(&machine)?;
     let (resident, share) = at_rest(bench, &machine, &daemon)?;
 
     for target in targets.drain(..3) {
@@ -124,16 +161,12 @@ pub fn crowd(bench: &Bench) -> Result<Vec<Comparison>> {
 
     // A daemon that comes later reads each process as it meets it.
     bench.clear_out()?;
-    let targets = start_targets()?;
+    let targets = start_targets(&machine)?;
     targets[0].ask("pass", 5)?;
     let daemon = start(bench, &machine);
     let (resident_after_reading, _) = at_rest(bench, &machine, &daemon)?;
-    let peak = Process::new(daemon.outer_pid)?.status()?.vmhwm;
-    let peak = peak.context("the daemon has ended")? * 1024;
     end(daemon, Signal::SIGKILL, targets)?;
-    let files = profiles(bench.out(), "host").len();
-    ensure!(files == PROCESSES, "the daemon wrote {files} profiles");
-    Size::Standard.check(&bench.out(), "host", 5, 1)?;
+    check_crowd(bench)?;
     let name = "the daemon's memory, following 1,000 standard targets";
     Ok(vec![
         Comparison::amount(name, resident, Unit::Bytes).at_most(50e6),
@@ -149,11 +182,6 @@ pub fn crowd(bench: &Bench) -> Result<Vec<Comparison>> {
             Unit::Bytes,
         )
         .at_most(50e6),
-        Comparison::amount(
-            "the daemon's peak memory while reading 1,000 standard targets",
-            peak as f64,
-            Unit::Bytes,
-        ),
     ])
 }
 

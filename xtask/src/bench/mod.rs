@@ -11,7 +11,9 @@ mod programs;
 mod report;
 mod sampling;
 mod scaling;
+mod server;
 mod target;
+mod whole;
 
 use std::ffi::{OsStr, OsString};
 use std::fs::Permissions;
@@ -32,6 +34,7 @@ use crate::workspace::{self, Run};
 use comparison::{Comparison, Unit};
 use conditions::Variants;
 use target::Target;
+pub use whole::OWN_TOOLCHAINS;
 
 type Measure = fn(&Bench) -> Result<Vec<Comparison>>;
 
@@ -43,6 +46,7 @@ const ROWS: &[(&str, Measure, Variants)] = &[
     ("holds", holds::holds, Variants::None),
     ("run", commands::run, Variants::None),
     ("daemon", daemon::crowd, Variants::None),
+    ("ready", daemon::meeting_a_crowd, Variants::Cores),
     ("bystanders", daemon::bystanders, Variants::Cores),
     ("tenfold", scaling::tenfold, Variants::None),
     ("hip", commands::hip, Variants::None),
@@ -51,6 +55,12 @@ const ROWS: &[(&str, Measure, Variants)] = &[
     ("signals", churn::signals, Variants::CoresAndUsers),
     ("dlopen", churn::libraries, Variants::CoresAndUsers),
     ("fork", churn::forks, Variants::CoresAndUsers),
+    ("make", whole::make, Variants::CoresAndUsers),
+    ("python", whole::python, Variants::CoresAndUsers),
+    ("go", whole::go, Variants::CoresAndUsers),
+    ("java", whole::java, Variants::CoresAndUsers),
+    ("node", whole::node, Variants::CoresAndUsers),
+    ("server", server::under_load, Variants::CoresAndUsers),
     ("report", report::beside_llvm, Variants::None),
     ("sample", sampling::overhead, Variants::None),
     ("symbolize", sampling::symbolize, Variants::None),
@@ -58,7 +68,11 @@ const ROWS: &[(&str, Measure, Variants)] = &[
 ];
 
 /// They get a third of the runs.
-const SLOW_ROWS: &[&str] = &["tenfold", "hip", "threads", "signals", "dlopen", "fork"];
+const SLOW_ROWS: &[&str] = &[
+    "tenfold", "hip", "threads", "signals", "dlopen", "fork", "server",
+];
+/// They get a seventh.
+const SLOWEST_ROWS: [&str; 5] = ["make", "python", "go", "java", "node"];
 /// They get five times the runs on idle cores, since their goals lie within the spread of single ones.
 const NOISY_ROWS: [&str; 2] = ["holds", "bystanders"];
 const GPU_ROWS: [&str; 3] = ["launch", "tenfold", "hip"];
@@ -223,7 +237,7 @@ pub fn run(options: &Options) -> Result<()> {
     fs::copy(&agent, &copy).with_context(|| format!("cannot copy {}", agent.display()))?;
     let load = fs::read_to_string("/proc/loadavg")?;
     println!(
-        "Medians of {} runs, a third as many in slow benchmarks and five times as many in noisy ones; the load average was {} at the start.\n\n{}",
+        "Medians of {} runs, a third or a seventh as many in slow benchmarks and five times as many in noisy ones; the load average was {} at the start.\n\n{}",
         options.runs,
         load.split(' ').next().unwrap_or_default(),
         comparison::HEADING
@@ -240,6 +254,7 @@ pub fn run(options: &Options) -> Result<()> {
                 user,
                 runs: match usize::from(options.runs) {
                     runs if SLOW_ROWS.contains(&name) => runs.div_ceil(3),
+                    runs if SLOWEST_ROWS.contains(&name) => runs.div_ceil(7),
                     runs if NOISY_ROWS.contains(&name) && !conditions.is_busy => 5 * runs,
                     runs => runs,
                 },

@@ -57,6 +57,16 @@ impl Size {
         })
     }
 
+    /// Writes a `0.so` that makes one pass as it is loaded.
+    pub fn library_that_passes(self, folder: &Path) -> Result<()> {
+        let library = Build::new(Compiler::Clang22, "bench/at_load.c")
+            .flags(INSTRUMENT)
+            .link(self.object(&[]))
+            .shared_library();
+        fs::copy(library, folder.join("0.so"))?;
+        Ok(())
+    }
+
     /// The files that start with `start` must add up to `times` runs of `passes` passes each.
     pub fn check(self, folder: &Path, start: &str, passes: u64, times: u64) -> Result<()> {
         let with_bit = |bit| (0..passes).filter(|pass| pass >> bit & 1 == 1).count() as u64;

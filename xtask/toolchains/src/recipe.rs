@@ -50,6 +50,11 @@ pub enum Toolchain {
     Cmake,
     Apptainer,
     Upx,
+    Make,
+    /// Its programs and the source of its library are in `go`.
+    Go,
+    /// A JDK, in `lib/jvm`.
+    Java,
     /// Debian 11's kernel as `vmlinuz`, and in `modules` what a guest loads.
     Linux510,
     /// Debian 12's kernel, likewise.
@@ -98,6 +103,9 @@ impl Toolchain {
         Self::Cmake,
         Self::Apptainer,
         Self::Upx,
+        Self::Make,
+        Self::Go,
+        Self::Java,
         Self::Linux510,
         Self::Linux61,
         Self::Linux612,
@@ -243,6 +251,9 @@ impl Toolchain {
             Self::Openmpi => &[Conda(&["openmpi=5.0.11"])],
             Self::Cmake => &[Conda(&["cmake=4", "ninja"])],
             Self::Apptainer => &[Conda(&["apptainer=1.4.5"])],
+            Self::Make => &[Conda(&["make=4.4.1"])],
+            Self::Go => &[Conda(&["go-nocgo=1.26.3"])],
+            Self::Java => &[Conda(&["openjdk=21.0.10"])],
             Self::Upx => &[
                 Backport("upx-ucl"),
                 Link {
