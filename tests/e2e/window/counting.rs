@@ -137,7 +137,7 @@ fn libraries_execs_and_resets_keep_what_ran_in_the_window() {
 
 #[test]
 fn a_reset_that_a_probe_and_a_killed_agents_patch_both_show_is_kept_once() {
-    require!(Need::Probes);
+    require!(Need::CheapProbes);
     let scratch = Scratch::new();
     let target = start_steps(
         &scratch,
@@ -147,7 +147,7 @@ fn a_reset_that_a_probe_and_a_killed_agents_patch_both_show_is_kept_once() {
     killed.signal(Signal::SIGKILL);
     killed.wait();
     fs::remove_dir_all(scratch.out()).unwrap();
-    let agent = scratch.attach(&["--since-now", "--mode", "probes"], target.pid());
+    let agent = scratch.attach(SINCE_NOW, target.pid());
     target.finish().assert_code(0);
     assert_clean(agent.wait());
     assert_eq!(calls(scratch.out(), "work"), 11);
