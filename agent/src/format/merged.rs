@@ -20,9 +20,11 @@ pub(crate) struct Merged {
     pub(crate) times: Option<[String; 2]>,
     /// For each compilation target. Windows have only the `runs` of each profile.
     pub(crate) processes: BTreeMap<String, u64>,
-    /// These two are marks of windows. Each profile has a seam of its own, unless that is zero.
+    /// These three are marks of windows. The first two are by the profile, if it has any.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) seams: BTreeMap<String, u64>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) clampings: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) new_flags_only: bool,
 }

@@ -20,6 +20,8 @@ pub(crate) struct Name {
 
 impl Name {
     pub(crate) const SUBFOLDERS: [&str; 4] = ["mappings", "objects", "state", Self::UPLOAD];
+    /// Starts the name of a folder that one run of `merge` has written.
+    pub(crate) const MERGE_FOLDER: &str = "merge.";
     pub(crate) const UPLOAD: &str = "upload";
 
     /// `owner` is a pid, or a word for counters that several processes share.

@@ -11,7 +11,8 @@ use super::counted::{Counted, Taken};
 use super::notes::Notes;
 use super::selection::Selection;
 use super::sharing::Sharing;
-use crate::format::{Manifest, Name, ProfileEntry, Shard, Stretch};
+use crate::format::bucket::Marks;
+use crate::format::{Manifest, Name, ProfileEntry, Shard, Stretch, Summands};
 use crate::store::Listing;
 use crate::text::Text;
 
@@ -45,12 +46,19 @@ impl Profile {
         self.file.parent().unwrap_or(&self.file)
     }
 
-    /// That of the windows that it is a sum of.
-    pub(super) fn seam(&self) -> u64 {
-        let merged = self.manifest.merged.as_ref();
-        merged
-            .and_then(|it| it.seams.get(&self.entry.file))
-            .map_or(0, |it| *it)
+    /// Of the windows that it is a sum of, those that its entry has no place for.
+    pub(super) fn marks(&self) -> Marks {
+        let (merged, file) = (self.manifest.merged.as_ref(), &self.entry.file);
+        Marks {
+            seam: merged.and_then(|it| it.seams.get(file)).map_or(0, |it| *it),
+            clamping: merged.and_then(|it| it.clampings.get(file)).cloned(),
+            ..Marks::default()
+        }
+    }
+
+    /// Whether its calls in flight make sense only together with those of its build's other windows.
+    pub(super) fn is_of_windows(&self) -> bool {
+        self.manifest.summands() == Summands::Windows && self.marks().clamping.is_none()
     }
 }
 

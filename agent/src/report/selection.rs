@@ -78,9 +78,9 @@ struct Time {
 
 impl Selection {
     pub(crate) fn is_set(&self) -> bool {
-        !(self.executable.is_empty() && self.build.is_empty() && self.is_by_module_alone())
-            || !self.node.is_empty()
-            || self.before.is_some()
+        let is_by_process =
+            !(self.executable.is_empty() && self.build.is_empty() && self.node.is_empty());
+        is_by_process || !self.is_by_module_alone() || self.before.is_some()
     }
 
     /// Whether one of the daemon's sums still has what the filters ask for.

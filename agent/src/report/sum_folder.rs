@@ -6,7 +6,8 @@ use std::path::Path;
 use anyhow::Context;
 
 use super::processes::file_name;
-use crate::format::{Manifest, Name, ProfileEntry, short_hash};
+use crate::format::bucket::Marks;
+use crate::format::{Manifest, Name, ProfileEntry, Summands, short_hash};
 use crate::store::{Access, Folder};
 use crate::text::Text;
 
@@ -60,7 +61,7 @@ impl SumFolder {
         &mut self,
         manifest: &mut Manifest,
         mut entry: ProfileEntry,
-        seam: u64,
+        marks: Marks,
         pieces: &[Cow<'_, [u8]>],
     ) -> anyhow::Result<()> {
         let module = &entry.module;
@@ -68,8 +69,10 @@ impl SumFolder {
         let name = Name::profile(&module.target, label.as_bytes(), "sum", &self.new_id());
         (entry.file, entry.since) = (name.to_string(), None);
         self.add_file(name, pieces)?;
-        if seam != 0 {
-            (manifest.merged.get_or_insert_default().seams).insert(entry.file.clone(), seam);
+        if let Some(merged) = (manifest.merged.as_mut()).filter(|it| it.of == Summands::Windows) {
+            let file = || entry.file.clone();
+            (merged.seams).extend((marks.seam != 0).then(|| (file(), marks.seam)));
+            (merged.clampings).extend(marks.clamping.map(|it| (file(), it)));
         }
         manifest.profiles.push(entry.into());
         self.profiles += 1;

@@ -40,6 +40,8 @@ pub(crate) enum ListingError {
         Text::of(.0)
     )]
     OnlyProfiles(PathBuf),
+    #[error("{} has a folder for each run of `profdrain merge`; give one of those", Text::of(.0))]
+    Merges(PathBuf),
 }
 
 /// What is wrong with a listed profile.
@@ -114,6 +116,12 @@ impl Listing {
         let present: HashSet<_> = files.map(Name::to_string).collect();
         if !names.iter().any(Name::is_manifest) {
             return Err(match present.is_empty() {
+                true if names
+                    .iter()
+                    .any(|it| it.file().starts_with(Name::MERGE_FOLDER)) =>
+                {
+                    ListingError::Merges(path.into())
+                }
                 true => ListingError::NotOurs(path.into()),
                 false => ListingError::OnlyProfiles(path.into()),
             });

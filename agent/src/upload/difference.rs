@@ -119,6 +119,7 @@ impl Reading<'_> {
             end,
             runs,
             marks: Marks {
+                clamping: None,
                 may_lag: entry.may_lag,
                 inherited_counts: entry.inherited_counts && runs != 0,
                 incomplete,

@@ -135,16 +135,15 @@ fn a_merge_keeps_lines_in_flight_and_the_counts_of_children_that_cannot_be_corre
     for _ in 0..5 {
         scratch.profdrain_run([&children]).succeed();
     }
-    let expected = formats(&scratch, "out", "--by-test");
+    let expected = formats(&scratch, "out", "");
     assert!(expected[0].contains("\"has_bounds\": true"));
     let merged = json(&scratch, "merge out -o merged");
     assert!(
         merged["written"]["sums"].as_u64().unwrap() * 5
             <= merged["read"]["profiles"].as_u64().unwrap()
     );
-    profdrain(&scratch, "merge merged -o again").succeed();
-    for output in ["merged", "again"] {
-        assert_eq!(formats(&scratch, output, "--by-test"), expected, "{output}");
+    for output in merges(&scratch) {
+        assert_eq!(formats(&scratch, output, ""), expected, "{output}");
     }
 }
 
@@ -317,6 +316,28 @@ fn a_merge_is_smaller_and_leaves_its_inputs_alone() {
     );
     let summary = profdrain(&scratch, "report merged").succeed().stdout;
     assert!(summary.contains("1 module in 30 processes"), "{summary}");
+    let inspection = profdrain(&scratch, "inspect merged").finish();
+    inspection.assert_stderr_has("has a folder for each run of `profdrain merge`");
+}
+
+#[test]
+fn the_daemons_sums_are_merged_and_still_chosen_by_their_module() {
+    require!(Need::HoldAtStart);
+    let machine = Machine::new();
+    let scratch = &machine.scratch;
+    scratch.copy(steps_program(), "steps");
+    let daemon = machine.daemon(&["--size-limit", "40kB"]);
+    let script = "for run in $(seq 40); do ./steps work 1; done";
+    machine.command(["sh", "-c", script]).succeed();
+    daemon.end(Signal::SIGTERM).assert_code(0);
+    assert!(profiles(scratch.out(), "").len() < 40);
+    for input in merges(scratch) {
+        assert_eq!(
+            work(scratch, &format!("{input} --executable steps")),
+            40,
+            "{input}"
+        );
+    }
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use serde::Serialize;
+
 use super::credit::Credit;
 use super::matching::{Functions, Match};
 use super::outline::Outline;
@@ -38,7 +40,7 @@ struct Findings {
 
 /// Where a profile's corrected counts had to be stopped at zero, which is the one step of a
 /// correction that depends on the counts.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Default, PartialEq, Eq, Serialize)]
 pub(crate) struct Clamping {
     lacks_starts: bool,
     /// Each function's index, whether it has bounds, and which of its counts are negative before

@@ -70,6 +70,10 @@ pub(crate) struct Marks {
     /// Where a process goes on into a later window, a random number is added here and subtracted
     /// there. So this is zero in a sum that has every window of each of its processes.
     pub(crate) seam: u64,
+    /// Only `merge` writes this, for whole processes whose corrected counts stop at zero. Such a
+    /// part may be added only to those that have the same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) clamping: Option<String>,
 }
 
 /// Executions that no part has.

@@ -42,10 +42,13 @@ pub(in crate::report) struct Origin {
 /// day, and what they forgot.
 type Shelf = (String, [String; 2], BTreeSet<Detail>);
 
+/// [`Part::kind`], and the clamping.
+type Kind = ((BuildId, String, String, Option<String>), Option<String>);
+
 struct Group {
     source: Source,
     origin: Origin,
-    parts: IndexMap<(BuildId, String, String, Option<String>), (Part, FlightSum)>,
+    parts: IndexMap<Kind, (Part, FlightSum)>,
     /// By the digest of the module.
     losses: IndexMap<Option<String>, Vec<Loss>>,
 }
@@ -138,7 +141,7 @@ impl WindowSums {
         part.source.clone_from(&group.source);
         let sum = group
             .parts
-            .entry(part.kind())
+            .entry((part.kind(), part.marks.clamping.clone()))
             .and_modify(|sum| sum.0.add(&part));
         sum.or_insert_with(|| (part, FlightSum::default()))
             .1
@@ -183,15 +186,14 @@ impl WindowSums {
                 new_flags_only: window.parts.iter().any(|it| it.marks.new_flags_only),
                 ..Merged::default()
             }));
-            for mut part in window.parts {
-                let (blank, seam) = (
-                    &builds.blanks[&part.build],
-                    std::mem::take(&mut part.marks.seam),
-                );
+            for part in window.parts {
+                let blank = &builds.blanks[&part.build];
                 let mut entry = blank.entry(&part, String::new());
+                // The seams of other sums may yet make up for its own.
+                entry.flight = part.marks.ended.clone();
                 entry.runs = Some(part.runs);
                 let file = blank.profile(&part.executions)?;
-                folder.add_profile(&mut manifest, entry, seam, &[file.into()])?;
+                folder.add_profile(&mut manifest, entry, part.marks, &[file.into()])?;
             }
             for Loss { module, cause, .. } in window.losses {
                 match module {

@@ -15,8 +15,6 @@ use crate::report::survey::record_in;
 use crate::store::{Access, Folder};
 use crate::text::Text;
 
-const SUBFOLDER: &str = "merge.";
-
 pub(super) struct FolderOutput {
     top: PathBuf,
     /// Of the subfolder, after the start that says whether it is a draft.
@@ -50,7 +48,7 @@ impl FolderOutput {
             (name, record.ok().flatten())
         };
         let earlier = Vec::from_iter(
-            subfolders(&self.top, SUBFOLDER)?
+            subfolders(&self.top, Name::MERGE_FOLDER)?
                 .into_iter()
                 .map(with_record),
         );
@@ -58,7 +56,7 @@ impl FolderOutput {
         let show = |name: &str| Text::of(&top.join(name)).to_string();
         let replaced = replaced(record, &earlier, show)?;
         (self.sums).add_file(Name::merge_record(), &[record.to_bytes().into()])?;
-        let name = format!("{SUBFOLDER}{}", self.name);
+        let name = format!("{}{}", Name::MERGE_FOLDER, self.name);
         fs::rename(self.draft(), top.join(&name))
             .and_then(|()| File::open(&top)?.sync_all())
             .with_context(|| format!("cannot write {}", show(&name)))?;

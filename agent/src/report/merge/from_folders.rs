@@ -46,9 +46,10 @@ impl FromFolders {
         let sums = Vec::from_iter(self.modules.iter().flat_map(|it| batches(it, &mut groups)));
         (self.folders.manifests.iter()).for_each(|it| groups.count(it));
         let mut groups = groups.into_manifests();
-        for (group, profiles) in sums {
-            progress.step(format!("adding up {}", Text::of(&profiles[0].file)));
-            if let Some(total) = Total::of(&profiles, provenance, read, notes) {
+        for batch in sums {
+            let group = batch.group;
+            progress.step(format!("adding up {}", Text::of(&batch.profiles[0].file)));
+            if let Some(total) = Total::of(batch, provenance, read, notes) {
                 output.add_sum(&mut groups[group], total)?;
             }
         }

@@ -84,6 +84,7 @@ impl Groups {
                 times: None,
                 processes: Default::default(),
                 seams: Default::default(),
+                clampings: Default::default(),
                 ..Merged::clone(earlier)
             },
             None => Merged {

@@ -72,11 +72,11 @@ impl<'a> Output<'a> {
             frame,
             counts,
             entry,
-            seam,
+            marks,
         } = total;
         if let Kind::Folder(folder) = &mut self.kind {
             let pieces = profraw::encode(&layout, &frame, &counts);
-            return folder.sums.add_profile(group, entry, seam, &pieces);
+            return folder.sums.add_profile(group, entry, marks, &pieces);
         }
         let (blank, executions) = Blank::split((layout, frame, counts))
             .with_context(|| format!("a bucket cannot hold {}", Text::of(&entry.file)))?;
@@ -99,7 +99,7 @@ impl<'a> Output<'a> {
                 incomplete: entry.incomplete,
                 new_flags_only: group.merged.as_ref().is_some_and(|it| it.new_flags_only),
                 ended: entry.flight,
-                seam,
+                ..marks
             },
             module: entry.module,
             executions,

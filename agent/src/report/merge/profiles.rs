@@ -5,8 +5,8 @@ use indexmap::IndexMap;
 
 use super::groups::Groups;
 use super::outcome::Read;
-use crate::format::{Counts, Frame, Layout, ProfileEntry, Provenance, Summands};
-use crate::report::build::Build;
+use crate::format::bucket::Marks;
+use crate::format::{Counts, Frame, Layout, ProfileEntry, Provenance};
 use crate::report::flight::clampings;
 use crate::report::flight_sum::FlightSum;
 use crate::report::folders::{Profile, stretch_of};
@@ -21,25 +21,20 @@ pub(super) struct Total {
     pub(super) frame: Frame,
     pub(super) counts: Counts,
     pub(super) entry: ProfileEntry,
-    pub(super) seam: u64,
+    /// Those that the entry has no place for.
+    pub(super) marks: Marks,
 }
 
-/// The sets of a module's profiles that each make one sum, with the index of their group.
-pub(super) fn batches<'a>(
-    module: &'a Module,
-    groups: &mut Groups,
-) -> Vec<(usize, Vec<&'a Profile>)> {
-    let may_be_clamped = |it: &Profile| {
-        it.manifest.summands() != Summands::Windows
-            && (it.entry.flight.unseen_start || !it.entry.flight.frames.is_empty())
-    };
-    // What keeps the mapping from being read will keep the report from it too, which then says so.
-    let clampings = (module.profiles.iter().any(may_be_clamped))
-        .then(|| Build::open(module, &[], &mut Notes::default()))
-        .and_then(|build| clampings(&build, &module.profiles));
+/// Profiles of one build that make one sum.
+pub(super) struct Batch<'a> {
+    pub(super) group: usize,
+    pub(super) profiles: Vec<&'a Profile>,
+    clamping: Option<String>,
+}
+
+pub(super) fn batches<'a>(module: &'a Module, groups: &mut Groups) -> Vec<Batch<'a>> {
     let mut batches = IndexMap::<_, Vec<_>>::new();
-    for (index, profile) in module.profiles.iter().enumerate() {
-        let clamping = clampings.as_ref().map(|it| &it[index]);
+    for (profile, clamping) in module.profiles.iter().zip(clampings(module)) {
         let key = (
             groups.of(&profile.manifest),
             clamping,
@@ -47,20 +42,25 @@ pub(super) fn batches<'a>(
         );
         batches.entry(key).or_default().push(profile);
     }
-    batches.into_iter().map(|it| (it.0.0, it.1)).collect()
+    let batch = |((group, clamping, _), profiles)| Batch {
+        group,
+        profiles,
+        clamping,
+    };
+    batches.into_iter().map(batch).collect()
 }
 
 impl Total {
     /// A profile that cannot be read is noted and left out. The others are put in `provenance`.
     pub(super) fn of(
-        profiles: &[&Profile],
+        batch: Batch<'_>,
         provenance: &mut Provenance,
         read: &mut Read,
         notes: &mut Notes,
     ) -> Option<Self> {
         let mut flight = FlightSum::default();
         let mut total = None;
-        for profile in profiles {
+        for profile in batch.profiles {
             match Self::add(&mut total, profile) {
                 Ok(()) => flight.add(&profile.entry.flight),
                 Err(cause) => {
@@ -76,6 +76,7 @@ impl Total {
             }
         }
         let mut total = total?;
+        total.marks.clamping = batch.clamping;
         total.entry.flight = flight.to_flight();
         Some(total)
     }
@@ -93,7 +94,7 @@ impl Total {
                 frame,
                 counts,
                 entry,
-                seam: profile.seam(),
+                marks: profile.marks(),
             });
             return Ok(());
         };
@@ -111,7 +112,7 @@ impl Total {
         counts.rebase(&frame, &total.frame, &total.layout);
         total.counts.add(&counts, &total.layout);
         total.entry.absorb(&entry);
-        total.seam = total.seam.wrapping_add(profile.seam());
+        total.marks.seam = total.marks.seam.wrapping_add(profile.marks().seam);
         Ok(())
     }
 }
