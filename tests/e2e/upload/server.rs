@@ -11,7 +11,8 @@ pub struct Request {
 }
 
 impl Request {
-    fn read(connection: &TcpStream) -> Option<Self> {
+    /// An answer has the same form.
+    fn read(connection: &TcpStream, has_body: bool) -> Option<Self> {
         let mut reader = BufReader::new(connection);
         let (head, body) = Default::default();
         let mut request = Self { head, body };
@@ -21,7 +22,7 @@ impl Request {
             reader.read_line(&mut line).ok().filter(|&len| len > 0)?;
         }
         let len = request.header("content-length").parse().unwrap_or(0);
-        request.body.resize(len, 0);
+        request.body.resize(if has_body { len } else { 0 }, 0);
         reader.read_exact(&mut request.body).ok()?;
         Some(request)
     }
@@ -51,9 +52,9 @@ impl Request {
         let mut server = TcpStream::connect(("127.0.0.1", port)).unwrap();
         write!(server, "{}connection: close\r\n\r\n", self.head).unwrap();
         server.write_all(&self.body).unwrap();
-        let mut answer = Vec::new();
-        server.read_to_end(&mut answer).unwrap();
-        answer
+        // SeaweedFS may leave the connection open all the same.
+        let answer = Self::read(&server, !self.head.starts_with("HEAD ")).unwrap();
+        [answer.head.as_bytes(), b"\r\n", &answer.body].concat()
     }
 }
 
@@ -71,7 +72,7 @@ pub fn serve(mut respond: impl FnMut(&Request) -> Vec<u8> + Send + 'static) -> u
     let port = listener.local_addr().unwrap().port();
     thread::spawn(move || {
         for mut connection in listener.incoming().flatten() {
-            if let Some(request) = Request::read(&connection) {
+            if let Some(request) = Request::read(&connection, true) {
                 let _ = connection.write_all(&respond(&request));
             }
         }
