@@ -225,7 +225,8 @@ fn a_snapshot_of_a_process_whose_pages_were_released_has_no_counts() {
         libc::close(process as i32);
         released
     };
-    require!(Need::CheapProbes);
+    // Every kernel that has probes has that call.
+    require!(Need::Probes);
     let scratch = Scratch::new();
     let mut target = scratch.command_line(steps("work 1 say up read")).start();
     target.wait_for_stdout("up");

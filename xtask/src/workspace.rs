@@ -33,6 +33,13 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
 pub fn cargo(subcommand: &str) -> Command {
     let mut cargo = command(env!("CARGO"));
     cargo.arg(subcommand);
+    // `cargo run` has described xtask in these. Build scripts that watch them would run again, and all
+    // that depends on them be built again, after each direct call of cargo.
+    let is_of_xtask =
+        |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_of_xtask)) {
+        cargo.env_remove(name);
+    }
     cargo
 }
 

@@ -9,7 +9,6 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 
 use procfs::process::{MemoryPageFlags, PageInfo, Stat, StatFlags};
 
@@ -35,12 +34,12 @@ pub(crate) fn check_unreaped(memory: &ImageMemory, thread: Thread, stage: Stage)
     if stage != Stage::Ending && !may_be_dying(thread, stage)? {
         return Ok(());
     }
-    let table = match thread.open("pagemap") {
-        // A sandbox's own kernel has neither the file nor a reaper.
-        Err(_) if !Path::new("/proc/self/pagemap").exists() => return Ok(()),
-        table => table?,
-    };
     let can_have = |page| memory.read(page, &mut [0]).is_ok();
+    // A sandbox has no such file, and a process that has changed its user may keep it closed. The
+    // stack then tells at least of a reaper that has finished.
+    let Ok(table) = thread.open("pagemap") else {
+        return verdict(!can_have(memory.stack_address()));
+    };
     let top = memory.stack_address().get() / PAGE * PAGE;
     let stack = Address::new(top.saturating_sub(PAGES_LOOKED_AT * PAGE))..Address::new(top);
     if absent_page(&table, &stack)?.is_some_and(can_have) {
@@ -55,7 +54,11 @@ pub(crate) fn check_unreaped(memory: &ImageMemory, thread: Thread, stage: Stage)
             None => {}
         }
     }
-    match is_refused {
+    verdict(is_refused)
+}
+
+fn verdict(is_reaped: bool) -> io::Result<()> {
+    match is_reaped {
         true => Err(io::Error::other(
             "the kernel took it away from the dying process, as it does two seconds after a kill for memory",
         )),

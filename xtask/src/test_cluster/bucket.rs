@@ -2,11 +2,10 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
 use anyhow::Result;
 use profdrain_tests::{Finished, S3, Start, source_path};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, json};
 
 use super::gateway;
 use super::node::{self, Node};
@@ -25,15 +24,9 @@ struct Reports<'a> {
 
 impl Reports<'_> {
     fn report(&self, selection: &str) -> Finished {
-        let mut report: Command = self.node.scratch.command(self.agent);
+        let mut report = self.node.scratch.command(self.agent);
         report
-            .args([
-                "report",
-                &self.s3.url("cluster"),
-                "--format=lcov",
-                "-o",
-                "report",
-            ])
+            .args(["report", &self.s3.url("cluster"), "--format=lcov"])
             .args(selection.split_whitespace())
             .envs(self.s3.environment())
             .finish()
@@ -41,8 +34,8 @@ impl Reports<'_> {
 
     /// The counts of [`LINES`], or `None` if nothing of the selection is in the bucket.
     fn lines(&self, selection: &str) -> Option<[u64; 3]> {
-        self.report(selection).status.success().then_some(())?;
-        let lcov = fs::read_to_string(self.node.scratch.join("report/host.info")).unwrap();
+        let report = self.report(selection);
+        let lcov = report.status.success().then_some(report.stdout)?;
         let source = fs::read_to_string(source_path("life/steps.c")).unwrap();
         Some(LINES.map(|text| {
             let number = source[..=source.find(text).unwrap()].lines().count();
@@ -69,7 +62,7 @@ fn create_secret(node: &Node, s3: &S3) -> Result<()> {
 }
 
 fn install<'a>(node: &'a Node, s3: &S3, window: &str) -> Release<'a> {
-    let values: Value = json!({
+    let values = json!({
         "upload": s3.url("cluster"),
         "window": window,
         "credentialsSecret": "bucket",
@@ -143,7 +136,7 @@ pub fn killed_pods_leave_their_lines(node: &Node, agent: &Path) -> Result<()> {
         );
         let found = reports.lines(&names);
         eprintln!("{names}: {found:?}");
-        assert_eq!(found, Some(lines), "{}", reports.report(&names));
+        assert_eq!(found, Some(lines), "{}", reports.report(&names).stderr);
     }
     // It still ran, so only its calls are exact.
     assert_eq!(reports.lines("--pod=last").map(|it| it[0]), Some(7000000));

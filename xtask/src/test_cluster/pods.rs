@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use profdrain_tests::{Build, Compiler, Start, plugin_build, steps_build, steps_program};
+use profdrain_tests::{Build, Compiler, Start, plugin_build, steps_build};
 use profdrain_toolchains::cache_dir;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -20,8 +20,10 @@ pub const CONTAINER: &str = "app";
 pub fn build_images(folder: &Path) -> Result<Vec<PathBuf>> {
     let plain = steps_build(Compiler::Clang22).flags(["-DNO_RUNTIME"]);
     let hip = Build::new(Compiler::Clang22, "devices/driver.hip").coverage();
+    // With its debug information, the lines of a killed process are exact.
+    let steps = steps_build(Compiler::Clang22).coverage().flags(["-g"]);
     let pause = [("steps", plain.executable())];
-    let programs = [("steps", steps_program()), ("hip", hip.executable())];
+    let programs = [("steps", steps.executable()), ("hip", hip.executable())];
     let build = |name: &str, files: &[(&str, PathBuf)], entry_point: &[&str]| {
         let work = TempDir::new()?;
         let image = Image::new(work.path())?;

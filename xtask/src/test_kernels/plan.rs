@@ -4,7 +4,13 @@ use super::Options;
 use super::kernel::Kernel;
 use super::pass::{Pass, User};
 
-const ALL: &[&str] = &["collection::", "safety::", "daemon::", "life::unseen::"];
+const ALL: &[&str] = &[
+    "collection::",
+    "safety::",
+    "daemon::",
+    "life::unseen::",
+    "container_ends::",
+];
 /// These bring their own filters and user, so one pass on the oldest kernel is enough.
 const FILTERS: &str = "old_kernel::";
 /// These need probes, and so root.
@@ -16,6 +22,8 @@ const CORE_OF_ROOT: &[&str] = &[
     "collection::hip::the_exit_and_unload_probes_fire",
     "collection::host::a_server_that_a_harness_kills",
     "safety::holds::a_target_that_is_held_when_the_agent_is_killed",
+    // Linux 6.12 reads zeros where later kernels refuse.
+    "container_ends::a_process_killed_for_memory",
     "daemon::starts::doctor_knows_whether_the_daemon_holds_starts",
     "daemon::starts::a_namespace_with_a_daemon_in_it_can_be_killed",
     "daemon::starts::many_short_processes_are_each_counted_once",
