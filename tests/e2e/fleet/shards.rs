@@ -186,6 +186,21 @@ fn a_missing_shard_is_named_even_if_it_would_be_empty() {
 }
 
 #[test]
+fn the_shards_of_more_inputs_replace_those_of_fewer() {
+    let scratch = Scratch::new();
+    run_many(&scratch, "one", 1);
+    run_many(&scratch, "two", 1);
+    for (output, folder) in OUTPUTS {
+        merge(&scratch, &format!("one -o {output}"), 3);
+        merge(&scratch, &format!("one two -o {output}"), 3);
+        assert_eq!(
+            (subfolders(&scratch, folder).len(), work(&scratch, output)),
+            (3, 2)
+        );
+    }
+}
+
+#[test]
 fn two_numbers_of_shards_are_not_added() {
     let scratch = Scratch::new();
     fleet(&scratch, 10);

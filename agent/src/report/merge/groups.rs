@@ -1,17 +1,20 @@
 //! Which processes of folders are summed together: those that no question would tell apart.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use indexmap::IndexMap;
 
 use crate::format::bucket::keys::service_of;
 use crate::format::{Detail, End, Manifest, Merged, Summands};
-
-use indexmap::IndexMap;
 
 pub(super) struct Groups {
     forget: BTreeSet<Detail>,
     is_by_day: bool,
     /// The manifests that the sums are to get, by what their processes have in common.
     all: IndexMap<Vec<u8>, Manifest>,
+    /// The group of each manifest so far, which takes as long to find as the manifest has modules.
+    known: HashMap<*const Manifest, usize>,
     /// Each process's id with each of its targets, since several folders may have one process.
     counted: HashSet<(String, String)>,
 }
@@ -22,12 +25,16 @@ impl Groups {
             forget,
             is_by_day,
             all: IndexMap::new(),
+            known: HashMap::new(),
             counted: HashSet::new(),
         }
     }
 
     /// The index of the group of this process.
-    pub(super) fn of(&mut self, run: &Manifest) -> usize {
+    pub(super) fn of(&mut self, run: &Arc<Manifest>) -> usize {
+        if let Some(&index) = self.known.get(&Arc::as_ptr(run)) {
+            return index;
+        }
         let mut blank = self.blank(run);
         let modules = run.modules().map(|it| (&it.digest, &it.mapping, &it.path));
         let refused = run.refused.iter().map(|it| (&it.module.digest, &it.cause));
@@ -49,11 +56,12 @@ impl Groups {
         if let Some(times) = times {
             group.merged.get_or_insert_default().widen(times);
         }
+        self.known.insert(Arc::as_ptr(run), index);
         index
     }
 
     /// Counts the process, or those that it stands for, in its group.
-    pub(super) fn count(&mut self, run: &Manifest) {
+    pub(super) fn count(&mut self, run: &Arc<Manifest>) {
         let index = self.of(run);
         let merged = self.all[index].merged.get_or_insert_default();
         let processes: Vec<_> = match &run.merged {

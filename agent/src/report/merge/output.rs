@@ -210,11 +210,11 @@ impl Kind {
 
 /// A process whose every module was refused has no time, and counts as read now.
 fn origin_of(group: &Manifest) -> Origin {
-    let merged = group.merged.clone().unwrap_or_default();
+    let merged = group.merged.as_ref().expect("a group is of merged runs");
     let now = || [SystemTime::now(); 2].map(timestamp);
     Origin {
-        service: merged.service,
-        times: merged.times.unwrap_or_else(now),
-        forgot: merged.forgot,
+        service: merged.service.clone(),
+        times: merged.times.clone().unwrap_or_else(now),
+        forgot: merged.forgot.clone(),
     }
 }

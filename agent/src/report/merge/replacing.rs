@@ -1,6 +1,8 @@
 //! What a merge does about the outputs of earlier ones. It replaces one only if it has all of its
 //! counts, so that neither a retry nor a slip loses any.
 
+use std::collections::HashSet;
+
 use anyhow::bail;
 
 use crate::format::{MergeRecord, short_hash};
@@ -25,7 +27,7 @@ pub(super) fn replaced<'a>(
     earlier: &'a [(String, Option<MergeRecord>)],
     show: impl Fn(&str) -> String,
 ) -> anyhow::Result<Vec<&'a str>> {
-    let mut names = Vec::new();
+    let (mut names, mut going) = (Vec::new(), HashSet::new());
     for (name, old) in earlier {
         let Some(old) = old else {
             names.extend(name.contains(&name_start(new)).then_some(&name[..]));
@@ -35,6 +37,7 @@ pub(super) fn replaced<'a>(
         let has_its_share = old.shard == new.shard || new.shard.count == 1;
         if has_its_share && new.covers(old) && (is_same_merge || !old.is_empty()) {
             names.push(name);
+            going.extend((!is_same_merge).then_some(&old.merge));
         } else if is_same_merge && !has_its_share && old.shard.count != new.shard.count {
             bail!(
                 "{} is of the same merge in {} shards; keep to that number, remove its shards, or \
@@ -51,16 +54,10 @@ pub(super) fn replaced<'a>(
         }
     }
     // The shards that had nothing go with the others.
-    let is_going = |merge: &String| {
-        (earlier.iter()).any(|(name, old)| {
-            old.as_ref().is_some_and(|it| it.merge == *merge) && names.contains(&&name[..])
-        })
-    };
-    let empty = earlier.iter().filter(|(_, old)| {
-        old.as_ref()
-            .is_some_and(|old| old.merge != new.merge && old.is_empty() && is_going(&old.merge))
-    });
-    let empty: Vec<_> = empty.map(|it| &it.0[..]).collect();
-    names.extend(empty);
+    let records = earlier
+        .iter()
+        .filter_map(|(name, old)| Some((name, old.as_ref()?)));
+    let empty = records.filter(|(_, old)| old.is_empty() && going.contains(&old.merge));
+    names.extend(empty.map(|it| &it.0[..]));
     Ok(names)
 }
