@@ -35,11 +35,6 @@ pub(crate) struct Bucket {
     runtime: Runtime,
 }
 
-pub(crate) struct Object {
-    pub(crate) key: String,
-    pub(crate) bytes: u64,
-}
-
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 struct Failure {
@@ -221,19 +216,16 @@ impl Bucket {
         }
     }
 
-    /// Every object below `folder`, in no certain order. Pages are fetched as they are needed.
+    /// The key of every object below `folder`, in no certain order. Pages are fetched as they are needed.
     pub(crate) fn list(
         &self,
         folder: &str,
-    ) -> anyhow::Result<impl Iterator<Item = anyhow::Result<Object>> + use<'_>> {
+    ) -> anyhow::Result<impl Iterator<Item = anyhow::Result<String>> + use<'_>> {
         let mut pages = Some(self.store.list(Some(&self.path(folder)?)));
         let folder = folder.to_owned();
         Ok(std::iter::from_fn(move || {
             Some(match self.runtime.block_on(pages.as_mut()?.next())? {
-                Ok(found) => Ok(Object {
-                    key: self.key(&found.location),
-                    bytes: found.size,
-                }),
+                Ok(found) => Ok(self.key(&found.location)),
                 Err(cause) => {
                     pages = None;
                     Err(self.failure("list", &folder, &cause))
@@ -245,7 +237,7 @@ impl Bucket {
     /// Deletes every object below `folder`.
     pub(crate) fn delete_folder(&self, folder: &str) -> anyhow::Result<()> {
         for object in self.list(folder)?.collect::<Vec<_>>() {
-            self.delete(&object?.key)?;
+            self.delete(&object?)?;
         }
         if let Some(top) = self.location.folder() {
             // With the drafts of killed writers, which no listing shows. An empty one does no harm.
@@ -281,15 +273,14 @@ mod tests {
         }
         assert_eq!(bucket.folders("v1").unwrap(), ["x", "y"]);
         assert_eq!(bucket.size_of("v1/x/22"), Some(7));
-        let listed = bucket.list("v1/x").unwrap().map(|it| it.unwrap());
-        let keys = listed.inspect(|it| assert_eq!(it.bytes, it.key.len() as u64));
+        let keys = bucket.list("v1/x").unwrap().map(Result::unwrap);
         let mut seen = 0;
         let visit = |key: &str, object: anyhow::Result<Option<Vec<u8>>>| {
             assert_eq!((object?, bucket.get("v1/none")?), (Some(key.into()), None));
             seen += 1;
             anyhow::Ok(())
         };
-        bucket.get_each(keys.map(|it| it.key), 4, visit).unwrap();
+        bucket.get_each(keys, 4, visit).unwrap();
         assert_eq!(seen, 2);
     }
 }

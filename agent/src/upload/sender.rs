@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use tracing::{debug, error};
 
-use super::bucket::Bucket;
+use super::bucket::{Bucket, is_refusal};
 use super::outbox::{Waiting, build_name};
 use crate::format::bucket::{Window, keys};
 use crate::format::{Name, timestamp};
@@ -56,6 +56,15 @@ fn remember(names: &Mutex<HashSet<Name>>, name: &Name) {
         names.clear();
     }
     names.insert(name.clone());
+}
+
+/// After a lost reply, a writer that may not replace objects is refused its own.
+fn put(bucket: &Bucket, key: &str, bytes: Vec<u8>) -> anyhow::Result<()> {
+    let size = bytes.len() as u64;
+    match bucket.put(key, bytes) {
+        Err(cause) if is_refusal(&cause) && bucket.size_of(key) == Some(size) => Ok(()),
+        result => result,
+    }
 }
 
 impl Sender {
@@ -146,9 +155,10 @@ impl Sender {
             }
         }
         let bytes = object.len() as u64;
-        bucket.put(&waiting.key.to_string(), object)?;
+        let key = waiting.key.to_string();
+        put(bucket, &key, object)?;
         folder.remove(&name)?;
-        debug!("sent {}", waiting.key);
+        debug!("sent {key}");
         let mut progress = self.progress();
         progress.windows_sent += 1;
         progress.bytes_sent += bytes;
@@ -174,7 +184,7 @@ impl Sender {
         };
         let size = bytes.len() as u64;
         if bucket.size_of(key) != Some(size) {
-            bucket.put(key, bytes)?;
+            put(bucket, key, bytes)?;
             debug!("sent {key}");
             self.progress().bytes_sent += size;
         }

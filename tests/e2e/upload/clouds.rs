@@ -1,5 +1,6 @@
 //! The three clouds' clients against servers that only play them. No real cloud is tried.
 
+use std::collections::HashMap;
 use std::fs;
 
 use super::server::{Request, answer, serve};
@@ -56,6 +57,26 @@ fn google_gets_a_token() {
     ];
     let finished = upload(&scratch, "gs://profiles/ci", &variables);
     assert_uploaded(&scratch, finished, "ya29");
+}
+
+#[test]
+fn a_writer_that_may_not_replace_objects_gets_over_a_lost_reply() {
+    let mut sizes = HashMap::new();
+    let port = serve(move |request| match sizes.get(&request.path()) {
+        None if request.is_put() => {
+            sizes.insert(request.path(), request.body.len());
+            Vec::new()
+        }
+        None => answer("404 Not Found", ""),
+        Some(_) if request.is_put() => answer("403 Forbidden", ""),
+        Some(&size) => answer("200 OK", &" ".repeat(size)),
+    });
+    let base = format!("http://127.0.0.1:{port}");
+    let variables = [("GOOGLE_BASE_URL", &*base), ("GOOGLE_BEARER_TOKEN", "t")];
+    let finished = upload(&Scratch::new(), "gs://profiles", &variables);
+    finished
+        .assert_code(0)
+        .assert_stderr_has("uploaded 1 window");
 }
 
 #[test]

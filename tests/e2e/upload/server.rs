@@ -63,7 +63,8 @@ pub fn answer(status: &str, body: &str) -> Vec<u8> {
         "connection: close\r\netag: \"1\"\r\ncontent-length: {}",
         body.len()
     );
-    format!("HTTP/1.1 {status}\r\n{headers}\r\n\r\n{body}").into()
+    let time = "last-modified: Thu, 01 Jan 2026 00:00:00 GMT";
+    format!("HTTP/1.1 {status}\r\n{time}\r\n{headers}\r\n\r\n{body}").into()
 }
 
 /// Returns the port. An empty answer hangs up.

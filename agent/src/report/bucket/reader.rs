@@ -164,7 +164,7 @@ impl<'a> Reader<'a> {
             let listed = bucket
                 .list(&folder)?
                 .map_while(|it| it.map_err(|it| failure = Some(it)).ok());
-            let keys = listed.map(|it| it.key).filter(|key| {
+            let keys = listed.filter(|key| {
                 let (reader, notes) = &mut *state.borrow_mut();
                 let key = reader.parse(home, key, notes);
                 key.is_some_and(|it| {

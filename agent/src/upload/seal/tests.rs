@@ -97,7 +97,7 @@ impl Node {
     /// Of all that the bucket has, none of which may ever change.
     fn sum(&mut self) -> Option<Part> {
         for object in self.bucket.list(keys::WINDOWS).unwrap() {
-            let key = object.unwrap().key;
+            let key = object.unwrap();
             assert!(WindowKey::parse(&key).is_some(), "{key}");
             let bytes = self.bucket.get(&key).unwrap().unwrap();
             assert_eq!(self.seen.entry(key).or_insert(bytes.clone()), &bytes);
