@@ -21,7 +21,7 @@ pub(crate) use manifest::{
     End, Manifest, ModuleEntry, NON_ATOMIC, ProfileEntry, Reason, RefusedModule, timestamp,
 };
 pub(crate) use mapping::{ModuleMapping, PackedMapping};
-pub(crate) use merge_record::{MergeRecord, MergedObject, Shard};
+pub(crate) use merge_record::{MergeRecord, MergeRecordError, MergedObject, Shard};
 pub(crate) use merged::{Detail, Merged, Summands};
 pub(crate) use names::{HOST, Name, short_hash};
 pub(crate) use profraw::{

@@ -136,14 +136,15 @@ fn a_damaged_merge_is_named_and_running_it_again_mends_it() {
             let [only] = subfolders(&scratch, folder).try_into().unwrap();
             only
         };
-        for (record, fault) in [
-            ("{", "it is damaged"),
-            (r#"{"version": 2}"#, "it has version 2"),
-        ] {
-            fs::write(merge().join("merge-record.json"), record).unwrap();
-            (lcov(&scratch, output).assert_code(1))
-                .assert_stderr_has(&format!("merge-record.json: {fault}"));
+        let record = merge().join("merge-record.json");
+        fs::write(&record, r#"{"version": 2}"#).unwrap();
+        for words in [format!("report {output}"), format!("merge out -o {output}")] {
+            let newer = profdrain(&scratch, &words).finish().assert_code(1);
+            newer.assert_stderr_has("merge-record.json: it has version 2");
         }
+        fs::write(&record, "{").unwrap();
+        let damaged = lcov(&scratch, output).assert_code(1);
+        damaged.assert_stderr_has("merge-record.json: it is damaged");
         let is_sum = |it: &PathBuf| {
             it.extension()
                 .is_some_and(|it| it == "window" || it == "profraw")

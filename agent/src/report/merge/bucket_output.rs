@@ -3,7 +3,7 @@
 use anyhow::{Context, ensure};
 
 use super::outcome::Written;
-use super::replacing::{name_start, replaced};
+use super::replacing::{name_start, replaced, unless_damaged};
 use crate::format::bucket::{ObjectError, Window, keys};
 use crate::format::{MergeRecord, MergedObject};
 use crate::report::bucket::Origin;
@@ -86,9 +86,8 @@ impl BucketOutput {
         let show = |name: &str| format!("{}/{}", bucket.location(), Text::of(&merge_folder(name)));
         let mut earlier = Vec::new();
         for (name, record) in records(bucket)? {
-            match record {
-                Ok(record) => earlier.extend(record.map(|it| (name, Some(it)))),
-                Err(_) => earlier.push((name, None)),
+            if !matches!(record, Ok(None)) {
+                earlier.push((name, unless_damaged(record)?));
             }
         }
         let replaced = replaced(record, &earlier, show).inspect_err(|_| {

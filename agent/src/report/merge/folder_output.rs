@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 
 use super::outcome::Written;
-use super::replacing::{name_start, replaced};
+use super::replacing::{name_start, replaced, unless_damaged};
 use crate::format::{MergeRecord, Name};
 use crate::report::folders::DRAFT_FOLDER;
 use crate::report::sum_folder::SumFolder;
@@ -43,15 +43,11 @@ impl FolderOutput {
 
     pub(super) fn commit(mut self, record: &mut MergeRecord) -> anyhow::Result<Written> {
         record.groups = self.sums.manifests;
-        let with_record = |name: String| {
-            let record = record_in(&self.top.join(&name));
-            (name, record.ok().flatten())
-        };
-        let earlier = Vec::from_iter(
-            subfolders(&self.top, Name::MERGE_FOLDER)?
-                .into_iter()
-                .map(with_record),
-        );
+        let mut earlier = Vec::new();
+        for name in subfolders(&self.top, Name::MERGE_FOLDER)? {
+            let record = unless_damaged(record_in(&self.top.join(&name)))?;
+            earlier.push((name, record));
+        }
         let top = self.top.clone();
         let show = |name: &str| Text::of(&top.join(name)).to_string();
         let replaced = replaced(record, &earlier, show)?;

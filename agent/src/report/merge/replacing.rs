@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use anyhow::bail;
 
-use crate::format::{MergeRecord, short_hash};
+use crate::format::{MergeRecord, MergeRecordError, short_hash};
 use crate::process::boot_id;
 
 /// The start of the name of each output of one shard of one merge.
@@ -20,7 +20,18 @@ pub(super) fn new_name(record: &MergeRecord) -> String {
     name_start(record) + &short_hash(&[run.as_bytes()])
 }
 
-/// The names among `earlier` that `new` replaces. One whose record cannot be read has None.
+/// None for a damaged record. One that could not be read, or is from a later release, may be that of
+/// counts which are nowhere else.
+pub(super) fn unless_damaged(
+    read: anyhow::Result<Option<MergeRecord>>,
+) -> anyhow::Result<Option<MergeRecord>> {
+    match read {
+        Err(cause) if matches!(cause.downcast_ref(), Some(MergeRecordError::Damaged)) => Ok(None),
+        other => other,
+    }
+}
+
+/// The names among `earlier` that `new` replaces. One whose record is damaged has None.
 /// `show` names one in a message.
 pub(super) fn replaced<'a>(
     new: &MergeRecord,
