@@ -17,7 +17,7 @@ const ENDED_UNSEEN: &str = "it ended while no agent followed it";
 /// What a folder tells of the windows that a profile has been in.
 pub(super) enum Past {
     Nothing,
-    Known(Baseline),
+    Known(Box<Baseline>),
     /// Some of it has been sent, and nothing tells how much.
     Forgotten,
 }

@@ -183,7 +183,7 @@ fn profiles_of<'a>(runs: impl Iterator<Item = &'a Run>) -> IndexMap<Name, Listed
 
 fn past_of(folder: &Folder, note: &Name, is_expected: bool) -> anyhow::Result<Past> {
     Ok(match folder.read(note)?.map(|it| Baseline::decode(&it)) {
-        Some(Ok(baseline)) => Past::Known(baseline),
+        Some(Ok(baseline)) => Past::Known(baseline.into()),
         Some(Err(cause @ ObjectError::TooNew(_))) => return Err(cause).context(note.to_string()),
         None if !is_expected => Past::Nothing,
         Some(Err(_)) | None => {
