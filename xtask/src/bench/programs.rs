@@ -57,6 +57,16 @@ impl Size {
         })
     }
 
+    /// Writes a `0.so` that makes one pass as it is loaded.
+    pub fn library_that_passes(self, folder: &Path) -> Result<()> {
+        let library = Build::new(Compiler::Clang22, "bench/at_load.c")
+            .flags(INSTRUMENT)
+            .link(self.object(&[]))
+            .shared_library();
+        fs::copy(library, folder.join("0.so"))?;
+        Ok(())
+    }
+
     /// The files that start with `start` must add up to `times` runs of `passes` passes each.
     pub fn check(self, folder: &Path, start: &str, passes: u64, times: u64) -> Result<()> {
         let with_bit = |bit| (0..passes).filter(|pass| pass >> bit & 1 == 1).count() as u64;
@@ -79,6 +89,18 @@ impl Size {
         }
         Ok(())
     }
+}
+
+/// The host's files must add up to this many calls of a function, which may be static.
+pub fn check_calls(folder: &Path, function: &str, expected: u64) -> Result<()> {
+    let all = counters(&profiles(folder, "host"));
+    let mut found = (all.iter()).filter(|(name, _)| name.rsplit(':').next() == Some(function));
+    let calls = found.next().map(|(_, counts)| counts[0]);
+    ensure!(
+        calls == Some(expected),
+        "{function} has {calls:?} calls, not {expected}"
+    );
+    Ok(())
 }
 
 pub fn launches(compiler: Compiler) -> PathBuf {

@@ -72,11 +72,11 @@ impl<'a> Output<'a> {
             frame,
             counts,
             entry,
-            seam,
+            marks,
         } = total;
         if let Kind::Folder(folder) = &mut self.kind {
             let pieces = profraw::encode(&layout, &frame, &counts);
-            return folder.sums.add_profile(group, entry, seam, &pieces);
+            return folder.sums.add_profile(group, entry, marks, &pieces);
         }
         let (blank, executions) = Blank::split((layout, frame, counts))
             .with_context(|| format!("a bucket cannot hold {}", Text::of(&entry.file)))?;
@@ -99,7 +99,7 @@ impl<'a> Output<'a> {
                 incomplete: entry.incomplete,
                 new_flags_only: group.merged.as_ref().is_some_and(|it| it.new_flags_only),
                 ended: entry.flight,
-                seam,
+                ..marks
             },
             module: entry.module,
             executions,
@@ -210,11 +210,11 @@ impl Kind {
 
 /// A process whose every module was refused has no time, and counts as read now.
 fn origin_of(group: &Manifest) -> Origin {
-    let merged = group.merged.clone().unwrap_or_default();
+    let merged = group.merged.as_ref().expect("a group is of merged runs");
     let now = || [SystemTime::now(); 2].map(timestamp);
     Origin {
-        service: merged.service,
-        times: merged.times.unwrap_or_else(now),
-        forgot: merged.forgot,
+        service: merged.service.clone(),
+        times: merged.times.clone().unwrap_or_else(now),
+        forgot: merged.forgot.clone(),
     }
 }
