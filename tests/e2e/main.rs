@@ -2,11 +2,13 @@
 
 mod clusters;
 mod collection;
+mod container_ends;
 mod containers;
 mod coverage;
 mod daemon;
 mod devices;
 mod events;
+mod fleet;
 mod formats;
 mod harness;
 mod life;
@@ -17,3 +19,5 @@ mod sample;
 mod softgpu;
 mod symbolize;
 mod tools;
+mod upload;
+mod window;

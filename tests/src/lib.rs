@@ -11,8 +11,10 @@
 
 mod both_users;
 mod browser;
+mod bucket;
 mod build;
 mod busy;
+mod cgroup;
 mod collatz;
 mod compiler;
 mod container;
@@ -24,19 +26,24 @@ mod llvm;
 mod machine;
 mod manifest;
 mod pace;
+mod prefork;
 mod process;
 mod raw;
+mod s3;
 mod scratch;
 mod skip;
 mod sqlite;
 mod steps;
 mod user;
 mod verdict;
+mod window_file;
 
 pub use both_users::{both_users, each_user};
 pub use browser::Browser;
+pub use bucket::Bucket;
 pub use build::{Build, source_path};
 pub use busy::BusyCores;
+pub use cgroup::Cgroup;
 pub use collatz::{assert_collatz_counted, check_collatz, collatz, collatz_source};
 pub use compiler::{Compiler, prefix, tool};
 pub use container::Container;
@@ -48,9 +55,11 @@ pub use machine::{Inside, Machine, child_of};
 pub use manifest::{forget_mappings, manifest, manifests, profile_entry};
 pub use nix::sys::signal::Signal;
 pub use pace::{SLOW_VARIABLE, deadline, is_slow, patience};
+pub use prefork::{Prefork, prefork_build};
 pub use process::{Finished, Process, Start};
 pub use profdrain_toolchains::Toolchain;
 pub use raw::{RawFunction, RawProfile};
+pub use s3::S3;
 pub use scratch::Scratch;
 pub use skip::{
     LACKS_VARIABLE, Need, START_PROBES_VARIABLE, has_pidfds, is_linux_from, ptrace_scope, skip,
@@ -60,3 +69,4 @@ pub use sqlite::sqlite;
 pub use steps::{calls, calls_by_file, plugin_build, steps, steps_build, steps_of, steps_program};
 pub use user::User;
 pub use verdict::{LOST, calls_so_far, judge};
+pub use window_file::{WindowFile, files_below};

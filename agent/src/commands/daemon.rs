@@ -9,9 +9,10 @@ use super::options::{DEFAULT_FOLDER, DEFAULT_HOLD_TIMEOUT, Versions};
 use super::session::{self, Session};
 use crate::daemon::{self, Config, Sources};
 use crate::hold::{HoldOptions, Mechanism};
-use crate::process::Description;
+use crate::process::{Description, expect_pods, set_host_name};
 use crate::store::{Access, finish_interrupted_sum};
 use crate::supervisor::Settings;
+use crate::upload::warn_of_unsent_windows;
 use crate::{events, logging};
 
 /// Follow every matching process on the machine
@@ -42,6 +43,8 @@ pub(super) fn run(args: Args, _: &Global) -> anyhow::Result<ExitCode> {
         logging::write_for_journal();
     }
     let config = args.flags.over(args.config.as_deref())?;
+    config.host_name.iter().cloned().for_each(set_host_name);
+    expect_pods(config.runtime_folder.clone());
     let settings = Settings {
         holds: HoldOptions {
             mechanism: Mechanism::Auto,
@@ -54,6 +57,7 @@ pub(super) fn run(args: Args, _: &Global) -> anyhow::Result<ExitCode> {
         interval: None,
         gpu_flush: config.gpu_flush().into(),
     };
+    let upload = config.upload()?;
     let folder = config.output.clone().unwrap_or(DEFAULT_FOLDER.into());
     let sources = Sources {
         flags: args.flags,
@@ -72,8 +76,14 @@ pub(super) fn run(args: Args, _: &Global) -> anyhow::Result<ExitCode> {
             settings,
             &args.events,
         )?;
-        finish_interrupted_sum(&session.supervisor().context().store().folder())?;
-        let served = daemon::serve(session.supervisor(), sources, config).await;
+        let folder = session.supervisor().context().store().folder();
+        finish_interrupted_sum(&folder)?;
+        if upload.is_none() {
+            warn_of_unsent_windows(&folder);
+        }
+        session.upload(upload)?;
+        let uploads = session.uploads();
+        let served = daemon::serve(session.supervisor(), sources, config, uploads).await;
         let outcome = session.finish().await;
         served.map(|()| {
             if outcome.has_errors() {

@@ -4,12 +4,13 @@ use std::fmt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use bytesize::ByteSize;
 use nix::unistd::Pid;
 use tracing::info;
 
 use super::{Global, options, print};
 use crate::daemon::{self, DEFAULT_SOCKET, Request, Status};
-use crate::table::table;
+use crate::table::{counted, table};
 use crate::text::Text;
 
 #[derive(clap::Args)]
@@ -70,12 +71,14 @@ impl fmt::Display for Status {
                 .map_or(time.into(), |(whole, _)| format!("{whole}Z"))
         };
         let (totals, health) = (&self.totals, &self.health);
+        let size = self.folder_bytes.map(|it| format!(" ({})", ByteSize(it)));
         writeln!(
             out,
-            "Daemon: pid {} since {}, writing to {}",
+            "Daemon: pid {} since {}, writing to {}{}",
             self.pid,
             to_seconds(&self.started),
-            Text::of(&self.folder)
+            Text::of(&self.folder),
+            size.unwrap_or_default()
         )?;
         let perhaps = match totals.perhaps_missed {
             0 => String::new(),
@@ -89,6 +92,29 @@ impl fmt::Display for Status {
             totals.missed,
             totals.errors
         )?;
+        if let Some(upload) = &self.upload {
+            let last = (upload.last_upload.as_deref())
+                .map(|it| format!(", the last at {}", to_seconds(it)));
+            let backlog = match &upload.backlog_since {
+                Some(since) => format!(
+                    "{} ({}) since {}",
+                    counted(upload.backlog_windows, "window", "windows"),
+                    ByteSize(upload.backlog_bytes),
+                    to_seconds(since)
+                ),
+                None => "none".into(),
+            };
+            writeln!(
+                out,
+                "Upload: {} sent to {}{}. Backlog: {backlog}",
+                counted(upload.windows_sent as usize, "window", "windows"),
+                Text::of(&upload.url),
+                last.unwrap_or_default()
+            )?;
+            for cause in upload.seal_error.iter().chain(&upload.send_error) {
+                writeln!(out, "The upload is failing: {}", Text::of(cause))?;
+            }
+        }
         if totals.perhaps_missed > 0 {
             writeln!(
                 out,
@@ -113,11 +139,15 @@ impl fmt::Display for Status {
             writeln!(out, "{} files were given up", health.files_lost)?;
         }
         if !self.followed.is_empty() {
-            let mut rows = table(&[">PID", "Name", ">User", "Traced", ">Files", "Last reading"]);
+            let mut columns = vec![">PID", "Name", ">User", "Traced", ">Files", "Last reading"];
+            let has_pods =
+                (self.followed.iter()).any(|it| it.manifest.process.kubernetes.is_some());
+            columns.extend(has_pods.then_some("Namespace/pod/container"));
+            let mut rows = table(&columns);
             for followed in &self.followed {
                 let (process, reading) =
                     (&followed.manifest.process, followed.last_reading.as_ref());
-                rows.add_row([
+                let cells = [
                     process.pid.to_string(),
                     Text::of(&process.name).to_string(),
                     process.uid.to_string(),
@@ -126,7 +156,10 @@ impl fmt::Display for Status {
                     reading.map_or("none yet".into(), |reading| {
                         format!("{} ({})", to_seconds(&reading.at), reading.reason)
                     }),
-                ]);
+                ];
+                let pod =
+                    (process.kubernetes.as_ref()).map(|it| Text::of(&it.full_name()).to_string());
+                rows.add_row(cells.into_iter().chain(pod));
             }
             writeln!(out, "\n{}", rows.trim_fmt())?;
         }

@@ -345,6 +345,12 @@ impl Collector {
         let (on_device, on_host): (Vec<_>, _) =
             keys.into_iter().partition(|key| key.is_on_device());
         let mut copies: Copies = copy_all(on_host);
+        if let Some(image) = self.image().filter(|_| !copies.is_empty())
+            && let Err(cause) = image.check_unreaped(thread, self.claim.stage())
+        {
+            let failure = || io::Error::new(cause.kind(), cause.to_string()).into();
+            copies.iter_mut().for_each(|it| it.1 = Err(failure()));
+        }
         if !on_device.is_empty() {
             let (flusher, copy) = (self.context().flusher(), || copy_all(on_device));
             copies.extend((self.flushing).copy(flusher, &self.process, self.profiles(), copy));
@@ -368,6 +374,11 @@ impl Collector {
             let files = self.recorder.context().code_files();
             (self.flights).copy(moment, standstill, (&program.image, thread), files);
         }
+    }
+
+    /// They are not those of the counters, since the hold has run out.
+    pub(super) fn forget_stacks(&mut self) {
+        self.flights.forget_copy();
     }
 
     pub(super) fn unwind_stacks(&mut self) {
@@ -443,10 +454,10 @@ impl Collector {
         is_same.then_some((thread, copies))
     }
 
-    pub(super) fn enter_running(&mut self, copies: Copies, moment: Reason) {
+    pub(super) fn enter_copies(&mut self, copies: Copies, moment: Reason, taken: Taken) {
         for (key, copied) in copies {
             self.note_refusal(key, &copied);
-            self.enter(key, copied.map_err(unreadable), moment, Taken::Running);
+            self.enter(key, copied.map_err(unreadable), moment, taken);
         }
     }
 
@@ -477,6 +488,13 @@ impl Collector {
     pub(super) fn note_gap(&mut self, gap: Gap) {
         if let Some(program) = &mut self.program {
             program.gaps.note(gap);
+        }
+    }
+
+    /// For a gap in which it may have had children.
+    pub(super) fn note_missed_processes(&self, gap: &Gap) {
+        if let Some(window) = self.context().window() {
+            window.note_loss(|| format!("{}: {gap}", self.who()));
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use collector_common::watch::{EVENT_SOURCE, GPU_RUNTIME, INSTRUMENTED};
 use indexmap::IndexSet;
 
 use super::shared::SharedPools;
+use super::window::Window;
 use crate::events::Events;
 use crate::hold::Flusher;
 use crate::image::{HostModules, Image};
@@ -35,6 +37,8 @@ pub(crate) struct Context {
     policy: OnceLock<Policy>,
     daemon_folder: OnceLock<Arc<Folder>>,
     flusher: OnceLock<Flusher>,
+    window: OnceLock<Arc<Window>>,
+    counts_through_resets: AtomicBool,
     first_gap: OnceLock<String>,
     files_run: Mutex<IndexSet<PathBuf>>,
 }
@@ -61,6 +65,8 @@ impl Context {
             policy: OnceLock::new(),
             daemon_folder: OnceLock::new(),
             flusher: OnceLock::new(),
+            window: OnceLock::new(),
+            counts_through_resets: AtomicBool::new(false),
             first_gap: OnceLock::new(),
             files_run: Mutex::default(),
         })
@@ -130,6 +136,24 @@ impl Context {
 
     pub(super) fn flusher(&self) -> Option<&Flusher> {
         self.flusher.get()
+    }
+
+    /// Call this before any process is followed.
+    pub(crate) fn count_only(&self, window: Arc<Window>) {
+        self.window.get_or_init(|| window);
+    }
+
+    /// From now on a profile keeps what its program clears, as that of a window does.
+    pub(crate) fn count_through_resets(&self) {
+        self.counts_through_resets.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn counts_through_resets(&self) -> bool {
+        self.counts_through_resets.load(Ordering::Relaxed) || self.window.get().is_some()
+    }
+
+    pub(super) fn window(&self) -> Option<Arc<Window>> {
+        self.window.get().cloned()
     }
 
     /// Why a finished process may have unloaded or replaced an instrumented module unseen.

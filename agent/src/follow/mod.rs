@@ -23,6 +23,7 @@ mod shared;
 mod sites;
 mod snapshot;
 mod untraced;
+mod window;
 
 pub(crate) use context::Context;
 pub(crate) use follower::{Followed, Follower, Request};
@@ -30,3 +31,4 @@ pub(crate) use job::Job;
 pub(crate) use life::Tracing;
 pub(crate) use moments::Admission;
 pub(crate) use snapshot::snapshot;
+pub(crate) use window::Window;

@@ -1,4 +1,4 @@
-//! The plan of a sum of finished runs, which lets a later agent finish one that was cut short.
+//! The plan of a sum of finished runs or of the end of a window, which lets a later agent finish one that was cut short.
 
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,7 @@ const VERSION: u32 = 1;
 pub(crate) struct SumPlan {
     version: u32,
     pub(crate) remove: Vec<String>,
-    /// Each is staged under its own name.
+    /// Each has been staged.
     pub(crate) install: Vec<String>,
 }
 

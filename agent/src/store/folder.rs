@@ -5,13 +5,16 @@ use std::io::{self, IoSlice, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
-use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, FcntlArg, RenameFlags, fcntl, renameat2};
 use nix::unistd::{AccessFlags, eaccess};
 use tempfile::NamedTempFile;
 
 use super::drafts;
 use crate::format::Name;
+use crate::process::boot_id;
 use crate::text::Text;
 
 /// The largest file that is read back.
@@ -236,13 +239,62 @@ impl Folder {
     }
 
     /// The bytes in one file, or 0.
-    pub(super) fn size_of(&self, name: &Name) -> u64 {
+    pub(crate) fn size_of(&self, name: &Name) -> u64 {
         self.in_parent(name, |parent| parent.join(name.file()).symlink_metadata())
             .map_or(0, |found| found.len())
     }
 
+    pub(super) fn modified(&self, name: &Name) -> Option<SystemTime> {
+        let found = self.in_parent(name, |parent| parent.join(name.file()).symlink_metadata());
+        found.ok()?.modified().ok()
+    }
+
+    /// An empty file to lock, which is made if need be. None where a lock may hang.
+    pub(super) fn open_lock(&self, name: &Name) -> io::Result<Option<File>> {
+        let subfolder = name.subfolder().unwrap_or_default();
+        (self.access).make_folder(&path_of(&self.handle).join(subfolder))?;
+        let file = self.in_parent(name, |parent| {
+            let mut options = OpenOptions::new();
+            options
+                .write(true)
+                .create(true)
+                .mode(self.access.mode(0o666));
+            options.custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY);
+            options.open(parent.join(name.file()))
+        })?;
+        Ok(self.can_lock.then_some(file))
+    }
+
+    /// Fails while another daemon of this machine has the file that this returns. Each boot locks a
+    /// byte of its own, with a lock that no child inherits.
+    pub(crate) fn lock_for_daemon(&self) -> io::Result<Option<File>> {
+        let Some(file) = self.open_lock(&Name::in_upload("daemon.lock"))? else {
+            return Ok(None);
+        };
+        let byte = libc::flock {
+            l_type: libc::F_WRLCK as _,
+            l_whence: libc::SEEK_SET as _,
+            l_start: (crc32fast::hash(boot_id().as_bytes()) / 2).into(),
+            l_len: 1,
+            l_pid: 0,
+        };
+        match fcntl(&file, FcntlArg::F_SETLK(&byte)) {
+            Err(Errno::EAGAIN | Errno::EACCES) => Err(io::Error::other(
+                "another daemon uploads from it; stop that one, or choose another folder with -o",
+            )),
+            locked => Ok(locked.ok().map(|_| file)),
+        }
+    }
+
+    /// Makes what was renamed or removed here and in `upload/` outlast a power cut.
+    pub(super) fn sync(&self) -> io::Result<()> {
+        self.handle.sync_all()?;
+        let sync = |parent: &Path| File::open(parent)?.sync_all();
+        self.in_parent(&Name::in_upload(""), sync)
+    }
+
     /// The bytes in all files, those of the subfolders included.
-    pub(super) fn size(&self) -> u64 {
+    pub(crate) fn size(&self) -> u64 {
         let entries = walkdir::WalkDir::new(path_of(&self.handle))
             .max_depth(2)
             .into_iter()
@@ -264,7 +316,7 @@ impl Folder {
     }
 
     /// Like [`Self::write`], and the file outlasts a power cut.
-    pub(super) fn write_durably(&self, name: &Name, pieces: &[impl AsRef<[u8]>]) -> io::Result<()> {
+    pub(crate) fn write_durably(&self, name: &Name, pieces: &[impl AsRef<[u8]>]) -> io::Result<()> {
         self.write_and(name, pieces, |draft, path| {
             draft.as_file().sync_all()?;
             draft.persist(path)?;
@@ -282,12 +334,27 @@ impl Folder {
 
     /// The files directly in the folder, sorted, without drafts.
     pub(crate) fn list(&self) -> io::Result<Vec<Name>> {
-        let mut names: Vec<Name> = std::fs::read_dir(path_of(&self.handle))?
-            .filter_map(|entry| Name::parse(entry.ok()?.file_name().to_str()?))
-            .collect();
-        names.sort_by(|a, b| a.file().cmp(b.file()));
-        Ok(names)
+        list(&self.handle, "")
     }
+
+    /// The same for one of [`Name::SUBFOLDERS`].
+    pub(crate) fn list_in(&self, subfolder: &str) -> io::Result<Vec<Name>> {
+        let path = path_of(&self.handle).join(subfolder);
+        match unless_missing(open_folder(&path, libc::O_NOFOLLOW))? {
+            Some(handle) => list(&handle, &format!("{subfolder}/")),
+            None => Ok(Vec::new()),
+        }
+    }
+}
+
+fn list(folder: &File, prefix: &str) -> io::Result<Vec<Name>> {
+    let mut names = Vec::new();
+    for entry in std::fs::read_dir(path_of(folder))? {
+        let file = entry?.file_name();
+        names.extend((file.to_str()).and_then(|file| Name::parse(&format!("{prefix}{file}"))));
+    }
+    names.sort_by(|a, b| a.file().cmp(b.file()));
+    Ok(names)
 }
 
 fn write_together(mut file: &File, pieces: &[impl AsRef<[u8]>]) -> io::Result<()> {

@@ -128,6 +128,15 @@ impl Mappings {
         Some(offer)
     }
 
+    /// Waits until what has been offered so far is with the writer, or for `patience`.
+    pub(super) fn settle(&self, patience: Duration) {
+        let queue = self.queue();
+        let all = queue.done + queue.waiting.len() as u64 + u64::from(queue.in_hand.is_some());
+        let is_busy =
+            |it: &mut Queue| it.done < all && (it.in_hand.is_some() || !it.waiting.is_empty());
+        drop(self.changed.wait_timeout_while(queue, patience, is_busy));
+    }
+
     /// Waits until all that was offered is with the writer, or until one file takes too long.
     pub(super) fn finish(&self) {
         let mut queue = self.queue();

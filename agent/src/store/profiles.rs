@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use tracing::{debug, warn};
 
 use super::Folder;
+use super::claims::Claim;
 use super::process_manifest::ProcessManifest;
 use super::publisher::{Publisher, Publishing};
 use super::resume;
@@ -34,12 +35,21 @@ pub(crate) struct Profiles {
     postponed: usize,
     /// When the last one came, and how many have without a lull.
     burst: (Instant, usize),
+    since: Option<String>,
+    claim: Arc<Claim>,
 }
 
 impl Profiles {
-    pub(crate) fn new(store: Arc<Store>, process: Identity) -> Self {
+    /// `since` is the start of the window, if there is one.
+    pub(crate) fn new(store: Arc<Store>, process: Identity, since: Option<String>) -> Self {
+        let mut ledger = Ledger::default();
+        if since.is_some() {
+            ledger.open_window();
+        }
         Self {
-            ledger: Ledger::default(),
+            ledger,
+            since,
+            claim: store.claims().claim(Name::manifest(&process)),
             manifest: ProcessManifest::new(process),
             publisher: Publisher::new(store),
             names_of_digest: HashMap::new(),
@@ -161,7 +171,12 @@ impl Profiles {
             if module.non_atomic {
                 warn!("{}: {NON_ATOMIC}", self.manifest.which(&module));
             }
+            let shared = name.is_shared_profile().then(|| name.to_string());
+            (self.claim).add(shared.into_iter().chain(module.mapping.clone()));
             self.publisher.add(name.clone(), module);
+            if let Some(since) = &self.since {
+                self.publisher.file_mut(name).set_since(since.clone());
+            }
         }
         self.ledger.load(key, name.clone(), layout);
         // The loads that an earlier agent read are gone, so its profile is what they ran.
@@ -182,6 +197,7 @@ impl Profiles {
     pub(crate) fn save_code_object(&mut self, name: &Name, is_first: bool, bytes: Option<Vec<u8>>) {
         let (module, store) = (self.publisher.file(name).module(), self.publisher.store());
         let copy = Name::code_object(&module.target, &module.digest);
+        self.claim.add([copy.to_string()]);
         match bytes {
             Some(bytes) if is_first || module.object.is_none() => {
                 store.put_if_missing(copy.clone(), Content::Bytes(bytes.into()));
@@ -217,11 +233,15 @@ impl Profiles {
     }
 
     /// A snapshot with `--since` replaces all that the output folder has of the process.
-    pub(crate) fn remove_earlier_files(&mut self) {
-        let saved = self.saved_in(self.publisher.store().folder());
-        for (name, _) in saved.ok().and_then(|it| it.entries).into_iter().flatten() {
+    pub(crate) fn remove_earlier_files(&mut self) -> anyhow::Result<()> {
+        let Ok(saved) = self.saved_in(self.publisher.store().folder()) else {
+            return Ok(());
+        };
+        saved.ensure_no_window(&self.manifest.who())?;
+        for (name, _) in saved.entries.into_iter().flatten() {
             self.publisher.store().put(name, Content::Nothing);
         }
+        Ok(())
     }
 
     /// Goes on where an earlier agent stopped, or with `as_baseline` takes its counts off.

@@ -11,11 +11,12 @@ use tokio::time::Instant;
 use tracing::warn;
 
 use super::job_control::{JobControl, Targets};
+use super::readings::{Readings, Requests, Token};
 use super::schedule::{Due, Queue, Schedule};
 use super::signals::Signals;
 use super::worker::{Outcome, Report, Worker};
 use super::workers::Workers;
-use crate::follow::{Admission, Context, Followed, Job, Request, Tracing};
+use crate::follow::{Admission, Context, Followed, Job, Request, Tracing, Window};
 use crate::format::End;
 use crate::hold::{
     Call, FlushRequests, Flusher, GpuFlush, Hold, HoldOptions, Mechanism, Mechanisms, ProcessKey,
@@ -57,6 +58,7 @@ pub(crate) struct Supervisor {
     flushes: FlushRequests,
     workers: Workers,
     schedule: Schedule,
+    requests: Requests,
     job_control: JobControl,
     /// Whether the tracer may have more to report.
     is_tracer_ready: bool,
@@ -86,6 +88,7 @@ impl Supervisor {
             stalls: Stalls::new(settings.holds.hold_timeout),
             flushes,
             schedule,
+            requests: Requests::new(),
             job_control: JobControl::default(),
             is_tracer_ready: true,
             is_leaving: false,
@@ -100,8 +103,19 @@ impl Supervisor {
         &self.mechanisms
     }
 
+    pub(crate) fn readings(&self) -> Readings {
+        self.requests.readings()
+    }
+
     pub(crate) fn set_interval(&mut self, period: Option<Duration>) {
         self.schedule.set_interval(period);
+    }
+
+    /// Only what runs from now on is counted. Call this before any process is followed.
+    pub(crate) fn open_window(&self) -> Arc<Window> {
+        let window = Arc::new(Window::new(self.tracer.pauser()));
+        self.context.count_only(window.clone());
+        window
     }
 
     /// Follows a running process, and what it starts from now on. [`Notification::Attached`] follows.
@@ -272,6 +286,7 @@ impl Supervisor {
                 () = self.job_control.next_look() => self.advance_suspension(),
                 (key, report) = self.workers.next_report() => self.on_report(key, report),
                 due = self.schedule.next(|| self.context.store().keeps_up()) => self.on_due(due),
+                token = self.requests.next() => self.read_all(Some(&token)),
                 stall = self.stalls.next() => {
                     stall.resolve(&mut self.tracer);
                     None
@@ -352,24 +367,34 @@ impl Supervisor {
         None
     }
 
+    /// Unless somebody waits for the readings, a process that is behind is passed over.
+    fn read_all(&mut self, token: Option<&Token>) -> Option<Notification> {
+        for worker in (self.workers.all()).filter(|worker| token.is_some() || !worker.is_behind()) {
+            let queue = match self.context.evicts_readings(self.workers.is_traced(worker)) {
+                true => Queue::ReadingToEvict,
+                false => Queue::Reading,
+            };
+            self.schedule.add(queue, worker.key());
+            (self.requests.tokens).extend(token.map(|token| (worker.key(), token.clone())));
+        }
+        None
+    }
+
     fn on_due(&mut self, due: Due) -> Option<Notification> {
-        match due {
-            Due::Interval => {
-                for worker in self.workers.all().filter(|worker| !worker.is_behind()) {
-                    let queue = match self.context.evicts_readings(self.workers.is_traced(worker)) {
-                        true => Queue::ReadingToEvict,
-                        false => Queue::Reading,
-                    };
-                    self.schedule.add(queue, worker.key());
-                }
+        let Due::Turn(queue, turn) = due else {
+            return self.read_all(None);
+        };
+        let token = match queue {
+            Queue::Publishing => None,
+            Queue::Reading | Queue::ReadingToEvict => self.requests.tokens.remove(&turn.key),
+        };
+        match self.workers.get(turn.key) {
+            Some(worker) => {
+                let is_awaited = turn.is_awaited || token.is_some();
+                let when_done = is_awaited.then_some(Report::TurnOver(queue, token));
+                worker.give_and_report(queue.job(), when_done);
             }
-            Due::Turn(queue, turn) => match self.workers.get(turn.key) {
-                Some(worker) => {
-                    let when_done = turn.is_awaited.then_some(Report::TurnOver(queue));
-                    worker.give_and_report(queue.job(), when_done);
-                }
-                None => self.schedule.end_turn(queue, turn.key),
-            },
+            None => self.schedule.end_turn(queue, turn.key),
         }
         None
     }
@@ -380,7 +405,7 @@ impl Supervisor {
         match report {
             Report::Attached => return Some(Notification::Attached(pid)),
             Report::CheckedIn => return Some(Notification::CheckedIn(pid)),
-            Report::TurnOver(queue) => self.schedule.end_turn(queue, key),
+            Report::TurnOver(queue, _token) => self.schedule.end_turn(queue, key),
             Report::Postponed => self.schedule.add(Queue::Publishing, key),
             Report::Request(request) if is_live => self.on_request(&worker, request),
             // The tracer reports the agent's children and its own tracees.

@@ -6,6 +6,7 @@
 mod event_loop;
 mod job_control;
 mod linger;
+mod readings;
 mod schedule;
 mod signals;
 mod turns;
@@ -13,4 +14,5 @@ mod worker;
 mod workers;
 
 pub(crate) use event_loop::{Notification, Settings, Supervisor};
+pub(crate) use readings::Readings;
 pub(crate) use signals::Signals;

@@ -8,6 +8,7 @@ use anyhow::anyhow;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::linger::linger_until;
+use super::readings::Token;
 use super::schedule::Queue;
 use super::turns::in_turn_of_ends;
 use crate::follow::{Context, Followed, Follower, Job, Request, Tracing};
@@ -23,7 +24,7 @@ pub(super) enum Report {
     /// Nothing can be missed from here on.
     Attached,
     CheckedIn,
-    TurnOver(Queue),
+    TurnOver(Queue, Option<Token>),
     Request(Request),
     /// Its follower has postponed publishing.
     Postponed,

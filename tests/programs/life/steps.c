@@ -13,7 +13,8 @@
 //   spin N          start N threads that count for ever, in spin()
 //   breed           for ever, fork children that live for a moment
 //   outlive         wait for a child to end, and leave it a zombie
-//   setsid, bad-exec, raise N, abort, _exit, exit N
+//   eat-memory      use memory until it is killed   pause   wait for a signal
+//   lock-memory, setsid, bad-exec, raise N, abort, _exit, exit N
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
@@ -22,6 +23,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -166,6 +168,14 @@ static void *live(void *steps) {
         usleep(2000);
       usleep(100000);
       _exit(0);
+    } else if (IS("eat-memory")) {
+      for (char *volatile block; (block = malloc(1 << 20));)
+        memset(block, 1, 1 << 20);
+    } else if (IS("lock-memory")) {
+      if (mlockall(MCL_CURRENT | MCL_FUTURE) != 0)
+        exit(92);
+    } else if (IS("pause")) {
+      pause();
     } else if (IS("setsid")) {
       setsid();
     } else if (IS("raise")) {

@@ -42,6 +42,11 @@ pub enum Toolchain {
     Sqlite,
     /// The glibc of RHEL 8, which released binaries are linked against, in `sysroot`.
     Glibc,
+    /// What the OCI image has of Debian 12.
+    Base,
+    Helm,
+    /// The servers, etcd and kubectl, and in `usr` Debian's containerd, runc, network plugins and skopeo.
+    Kubernetes,
     /// LLVM 22's OpenMP offloading runtime, and the device library of LLVM 19, since Debian
     /// packages none of 22. They are in `usr/lib/llvm-N/lib`, and need `Rocm7`'s libraries.
     Openmp,
@@ -50,6 +55,13 @@ pub enum Toolchain {
     Cmake,
     Apptainer,
     Upx,
+    /// `weed`, which serves S3.
+    Seaweedfs,
+    Make,
+    /// Its programs and the source of its library are in `go`.
+    Go,
+    /// A JDK, in `lib/jvm`.
+    Java,
     /// Debian 11's kernel as `vmlinuz`, and in `modules` what a guest loads.
     Linux510,
     /// Debian 12's kernel, likewise.
@@ -93,11 +105,18 @@ impl Toolchain {
         Self::Perf,
         Self::Sqlite,
         Self::Glibc,
+        Self::Base,
+        Self::Helm,
+        Self::Kubernetes,
         Self::Openmp,
         Self::Openmpi,
         Self::Cmake,
         Self::Apptainer,
         Self::Upx,
+        Self::Seaweedfs,
+        Self::Make,
+        Self::Go,
+        Self::Java,
         Self::Linux510,
         Self::Linux61,
         Self::Linux612,
@@ -243,6 +262,10 @@ impl Toolchain {
             Self::Openmpi => &[Conda(&["openmpi=5.0.11"])],
             Self::Cmake => &[Conda(&["cmake=4", "ninja"])],
             Self::Apptainer => &[Conda(&["apptainer=1.4.5"])],
+            Self::Seaweedfs => &[Conda(&["seaweedfs=4.18"])],
+            Self::Make => &[Conda(&["make=4.4.1"])],
+            Self::Go => &[Conda(&["go-nocgo=1.26.3"])],
+            Self::Java => &[Conda(&["openjdk=21.0.10"])],
             Self::Upx => &[
                 Backport("upx-ucl"),
                 Link {
@@ -271,6 +294,27 @@ impl Toolchain {
                     path: "sysroot",
                     to: "x86_64-conda-linux-gnu/sysroot",
                 },
+            ],
+            Self::Base => &[Debian(&[
+                "libc6=2.36-*",
+                "libgcc-s1",
+                "gcc-12-base",
+                "ca-certificates",
+            ])],
+            Self::Helm => &[Conda(&["kubernetes-helm=4.2.0"])],
+            Self::Kubernetes => &[
+                Conda(&[
+                    "kubernetes-server=1.34.3",
+                    "kubernetes-node=1.34.3",
+                    "kubernetes-client=1.34.3",
+                    "etcd=3.4.16",
+                ]),
+                Debian(&[
+                    "containerd",
+                    "runc",
+                    "containernetworking-plugins",
+                    "skopeo",
+                ]),
             ],
             Self::Sqlite => &[
                 CrateSource {

@@ -46,7 +46,7 @@ impl Tracer {
         }
     }
 
-    pub(in crate::hold) fn pauser(&self) -> Pauser {
+    pub(crate) fn pauser(&self) -> Pauser {
         self.pauses.pauser()
     }
 
