@@ -219,7 +219,7 @@ impl Worker {
                     }
                     when_done.into_iter().for_each(|report| self.report(report));
                     self.pass_on_news(&mut follower);
-                    if expects_more && std::env::var_os("NOLINGER").is_none() {
+                    if expects_more {
                         linger_until(|| self.is_behind());
                     }
                 }
