@@ -12,8 +12,8 @@ fn sysroot() -> Result<PathBuf> {
     Ok(Toolchain::Glibc.prefix()?.join("sysroot"))
 }
 
-/// No dependency has C code, so the last link alone decides which glibc is needed, and everything
-/// before it is shared with an ordinary release build.
+/// The only C code, that of ring, calls nothing new in glibc. So the last link alone decides which
+/// glibc is needed, and everything before it is shared with an ordinary release build.
 pub fn build() -> Result<PathBuf> {
     let sysroot = sysroot()?.display().to_string();
     let link_arguments = [
