@@ -57,6 +57,11 @@ pub enum Toolchain {
     Upx,
     /// `weed`, which serves S3.
     Seaweedfs,
+    Make,
+    /// Its programs and the source of its library are in `go`.
+    Go,
+    /// A JDK, in `lib/jvm`.
+    Java,
     /// Debian 11's kernel as `vmlinuz`, and in `modules` what a guest loads.
     Linux510,
     /// Debian 12's kernel, likewise.
@@ -109,6 +114,9 @@ impl Toolchain {
         Self::Apptainer,
         Self::Upx,
         Self::Seaweedfs,
+        Self::Make,
+        Self::Go,
+        Self::Java,
         Self::Linux510,
         Self::Linux61,
         Self::Linux612,
@@ -255,6 +263,9 @@ impl Toolchain {
             Self::Cmake => &[Conda(&["cmake=4", "ninja"])],
             Self::Apptainer => &[Conda(&["apptainer=1.4.5"])],
             Self::Seaweedfs => &[Conda(&["seaweedfs=4.18"])],
+            Self::Make => &[Conda(&["make=4.4.1"])],
+            Self::Go => &[Conda(&["go-nocgo=1.26.3"])],
+            Self::Java => &[Conda(&["openjdk=21.0.10"])],
             Self::Upx => &[
                 Backport("upx-ucl"),
                 Link {
