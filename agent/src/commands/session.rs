@@ -201,7 +201,14 @@ impl Session {
             );
             requests > 1
         };
-        let cut_short = || anyhow::anyhow!("stopped before every file was written");
+        let cut_short = match self.uploader {
+            Some(_) => {
+                "stopped before everything was written and uploaded; a window that is in the \
+                        folder stays for the next --upload from there"
+            }
+            None => "stopped before every file was written",
+        };
+        let cut_short = || anyhow::anyhow!(cut_short);
         let mut deadline = Instant::now() + LAST_READING_PATIENCE;
         while !self.supervisor.is_idle() {
             let Ok(notification) = tokio::time::timeout_at(deadline, self.next()).await else {

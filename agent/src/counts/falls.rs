@@ -3,33 +3,21 @@
 
 use crate::format::{Counts, Layout};
 
-/// A fall by more than this part of a counter is more likely a reset.
-const SMALL_FALL: u64 = 8;
-
-/// Which falls are taken for lost updates. None leaves a counter at zero.
-#[derive(Clone, Copy)]
-pub(super) enum Falls {
-    Small,
-    /// Where a reset would have been reported.
-    Any,
-}
-
 /// What ran after `earlier`, with nothing for a counter that has lost more updates than it has had
-/// since. `None` if one has fallen in another way.
+/// since. That is only for a load whose resets are reported. `None` if a counter is back at zero.
 pub(super) fn since_despite_losses(
     now: &Counts,
     earlier: &Counts,
-    falls: Falls,
     layout: &Layout,
 ) -> Option<Counts> {
     (now.since(earlier, layout)).or_else(|| {
         let mut raised = now.clone();
-        raised.counters = raise(&now.counters, &earlier.counters, falls)?;
+        raised.counters = raise(&now.counters, &earlier.counters)?;
         raised.since(earlier, layout)
     })
 }
 
-fn raise(now: &[u8], earlier: &[u8], falls: Falls) -> Option<Vec<u8>> {
+fn raise(now: &[u8], earlier: &[u8]) -> Option<Vec<u8>> {
     let mut raised = now.to_vec();
     for (counter, before) in raised
         .as_chunks_mut()
@@ -38,11 +26,7 @@ fn raise(now: &[u8], earlier: &[u8], falls: Falls) -> Option<Vec<u8>> {
         .zip(earlier.as_chunks().0)
     {
         let [value, before] = [*counter, *before].map(u64::from_le_bytes);
-        let is_explained = match falls {
-            Falls::Small => before.saturating_sub(value) <= before / SMALL_FALL,
-            Falls::Any => value != 0 || before == 0,
-        };
-        is_explained.then_some(())?;
+        (value != 0 || before == 0).then_some(())?;
         *counter = value.max(before).to_le_bytes();
     }
     Some(raised)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::cause::BadReading;
-use super::falls::{Falls, since_despite_losses};
+use super::falls::since_despite_losses;
 use super::flights::Flights;
 use super::packable::Packable;
 use super::total::Total;
@@ -100,12 +100,11 @@ impl Tally {
         }
         self.foreign.awaited = None;
         let foreign = self.foreign.counts.as_ref().map(Packable::unpacked);
-        let falls = match self.resets_are_seen && self.predates_window {
-            true => Falls::Any,
-            false => Falls::Small,
+        // A forked child starts with one thread, so no lost update goes below what it was given.
+        let since = |foreign: Arc<Counts>| match self.resets_are_seen && self.predates_window {
+            true => since_despite_losses(&counters, &foreign, &self.layout),
+            false => counters.since(&foreign, &self.layout),
         };
-        let since =
-            |foreign: Arc<Counts>| since_despite_losses(&counters, &foreign, falls, &self.layout);
         let mut own = match foreign.map(since) {
             None => counters,
             Some(Some(own)) => own,

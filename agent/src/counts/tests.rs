@@ -372,16 +372,14 @@ fn a_baseline_is_taken_off_and_its_refusal_is_not_saved() {
 }
 
 #[test]
-fn a_lost_update_counts_as_nothing_and_keeps_the_foreign_counts() {
+fn a_fall_is_a_lost_update_only_where_a_reset_would_have_been_seen() {
     let opened = || Event::WindowOpened {
         counters: counts([100; 4]).into(),
         is_flushed: false,
     };
     let seen = || Event::ResetsAreSeen;
     let at = |first| read([first, 100, 101, 105], Reason::End, Taken::Held);
-    let forked = Event::Forked(Some(counts([100; 4])));
-    assert_eq!(content(after([forked, at(90)])), Some([0, 0, 1, 5]));
-    assert_eq!(content(after([opened(), at(90)])), Some([0, 0, 1, 5]));
+    assert_eq!(content(after([opened(), at(99)])), None);
     assert_eq!(content(after([opened(), at(1)])), None);
     assert_eq!(
         content(after([opened(), seen(), at(1)])),

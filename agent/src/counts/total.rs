@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::falls::{Falls, since_despite_losses};
 use crate::format::{Counts, Frame, Layout};
 
 /// Counts, with the records of the load whose addresses their call targets are.
@@ -34,12 +33,12 @@ impl Total {
         self
     }
 
-    /// `None` if a counter fell by more than lost updates explain.
+    /// `None` if a counter fell.
     pub(super) fn since(&self, earlier: &Self, layout: &Layout) -> Option<Self> {
         let earlier = earlier.counts_in(&self.frame, layout);
         Some(Self {
             frame: self.frame.clone(),
-            counts: since_despite_losses(&self.counts, &earlier, Falls::Small, layout)?.into(),
+            counts: self.counts.since(&earlier, layout)?.into(),
         })
     }
 }

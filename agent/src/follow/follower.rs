@@ -139,6 +139,7 @@ impl Follower {
         warn!("{message}");
         self.collector.context().note_gap(|| message);
         self.collector.note_missed_processes(&gap);
+        self.collector.profiles().keep_shared_for_good();
     }
 
     /// For a process whose threads often stop for nothing.

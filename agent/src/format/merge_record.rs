@@ -29,6 +29,10 @@ pub(crate) struct MergeRecord {
     pub(crate) before: Option<String>,
     /// What was missing from the inputs.
     pub(crate) errors: Vec<String>,
+    /// What may be in it twice.
+    pub(crate) doubts: Vec<String>,
+    /// Stands for the outputs of other merges among the inputs, which the shards divide by name.
+    pub(crate) of_merges: String,
     /// The number of manifests, or of objects.
     pub(crate) groups: u64,
     /// Empty in a folder.

@@ -114,7 +114,7 @@ impl Counted {
             return false;
         }
         if self.partly.values().any(|it| record.partly.overlaps(it)) {
-            notes.remark(format!(
+            notes.doubt(format!(
                 "{shown} and another merge chose their runs from the same inputs, so a run that both \
                  chose counts twice"
             ));

@@ -13,7 +13,7 @@ use super::selection::Selection;
 use super::sharing::Sharing;
 use crate::format::bucket::Marks;
 use crate::format::{Manifest, Name, ProfileEntry, Shard, Stretch, Summands};
-use crate::store::Listing;
+use crate::store::{Folder, Listing};
 use crate::text::Text;
 
 /// How far below a given folder others are looked for.
@@ -72,6 +72,30 @@ impl Folders {
         }
     }
 
+    /// Takes in a merge's output, which should have so many `manifests`.
+    pub(super) fn read_merged(
+        &mut self,
+        folder: &Path,
+        manifests: u64,
+        selection: &Selection,
+        notes: &mut Notes,
+    ) -> Taken {
+        let names = Folder::open(folder)
+            .ok()
+            .and_then(|it| it.list().ok())
+            .unwrap_or_default();
+        let found = names.iter().filter(|it| it.is_manifest()).count() as u64;
+        if found != manifests {
+            notes.problem(format!(
+                "{} has {found} of the {manifests} manifests that its merge wrote; copy it again, or merge again",
+                Text::of(folder)
+            ));
+        }
+        let mut taken = self.read(folder, selection, Shard::ONLY, &Counted::default(), notes);
+        taken.all &= found == manifests;
+        taken
+    }
+
     /// Takes in `shard`'s part of one folder, but for what has been `counted`.
     pub(super) fn read(
         &mut self,
@@ -90,6 +114,7 @@ impl Folders {
             }
         };
         listing.problems.iter().for_each(|it| notes.problem(it));
+        taken.all = listing.problems.is_empty();
         let shown = Text::of(folder).to_string();
         // No tool can take an absolute path for an option.
         let folder = path::absolute(folder).unwrap_or(folder.into());

@@ -11,6 +11,9 @@ pub(crate) struct Notes {
     /// Something that was asked for is missing from the report.
     pub(crate) errors: IndexSet<String>,
     pub(crate) warnings: IndexSet<String>,
+    /// Those of the warnings that hold for any sum of these counts too.
+    #[serde(skip)]
+    pub(super) doubts: IndexSet<String>,
 }
 
 impl Notes {
@@ -20,6 +23,12 @@ impl Notes {
 
     pub(super) fn remark(&mut self, text: impl Display) {
         self.warnings.insert(text.to_string());
+    }
+
+    /// For something that may be counted twice.
+    pub(super) fn doubt(&mut self, text: impl Display) {
+        self.remark(&text);
+        self.doubts.insert(text.to_string());
     }
 
     pub(super) fn replace(&mut self, text: &str, with: &str) {

@@ -8,6 +8,7 @@ use globset::{Glob, GlobMatcher};
 use jiff::{Timestamp, civil, tz::TimeZone};
 
 use super::notes::Notes;
+use super::processes::file_name;
 use crate::format::bucket::keys::{service_folder, service_of};
 use crate::format::{
     Container, Detail, HOST, Identity, Manifest, ModuleEntry, ProfileEntry, Summands, short_hash,
@@ -163,11 +164,12 @@ impl Selection {
 
     /// Whether a bucket's folder of this name may have a chosen service.
     pub(super) fn has_service_folder(&self, folder: &str) -> bool {
+        // Such a name may stand for other characters, or for more of them.
+        let may_be_changed =
+            folder.contains('_') || service_folder(&format!("{folder}-")) == folder;
         self.has_service(folder)
-            || self
-                .service
-                .iter()
-                .any(|it| service_folder(&it.0) == folder)
+            || (self.service.iter()).any(|it| service_folder(&it.0) == folder)
+            || may_be_changed && self.named_services().is_none()
     }
 
     /// Whether runs like this one pass, as far as can be told without what a sum `forgot`.
@@ -183,7 +185,8 @@ impl Selection {
             && ((lacks(Detail::Pod) && run.kubernetes.is_some()) || in_pod(&self.pod, |it| &it.pod))
             && in_pod(&self.namespace, |it| &it.namespace)
             && in_pod(&self.container, |it| &it.container)
-            && in_pod(&self.image, |it| &it.image)
+            // As for the daemon, the last part of an image's name will do.
+            && (in_pod(&self.image, |it| &it.image) || in_pod(&self.image, |it| file_name(&it.image)))
     }
 
     /// Whether all the runs in one of `merge`'s sums pass the times and the filters on what it

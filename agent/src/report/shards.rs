@@ -1,7 +1,7 @@
 //! Which of the outputs of merges to count, and whether all their shards are there.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,7 +10,8 @@ use indexmap::IndexMap;
 use super::counted::Counted;
 use super::notes::Notes;
 use super::selection::Selection;
-use crate::format::{MergeRecord, Shard};
+use crate::format::bucket::keys::service_folder;
+use crate::format::{MergeRecord, Shard, short_hash};
 use crate::text::Text;
 
 const MAX_LISTED_SHARDS: usize = 10;
@@ -34,8 +35,18 @@ impl ShardOutput {
     /// When it is merged again, one shard takes all of it, since its record does not say which sum
     /// has which counts.
     pub(super) fn is_for(&self, shard: Shard) -> bool {
-        shard.has(&format!("{} {}", self.record.merge, self.record.shard))
+        shard.has(&self.name())
     }
+
+    fn name(&self) -> String {
+        format!("{} {}", self.record.merge, self.record.shard)
+    }
+}
+
+/// Shards that differ in this have not divided the same outputs among them.
+pub(super) fn id_of(outputs: &[ShardOutput]) -> String {
+    let names = BTreeSet::from_iter(outputs.iter().map(ShardOutput::name));
+    short_hash(&Vec::from_iter(names.iter().map(String::as_bytes)))
 }
 
 /// Those that have something for `selection`, and no count twice.
@@ -72,6 +83,9 @@ pub(super) fn admit(
         for error in record.errors.iter().filter(|_| is_admitted) {
             notes.problem(format!("when {within} was merged: {}", Text::of(error)));
         }
+        for doubt in record.doubts.iter().filter(|_| is_admitted) {
+            notes.doubt(format!("when {within} was merged: {}", Text::of(doubt)));
+        }
         is_admitted
     });
     found
@@ -82,7 +96,9 @@ fn may_concern(record: &MergeRecord, selection: &Selection) -> bool {
     let last = time(&record.before).and_then(|it| it.checked_sub(Duration::from_nanos(1)));
     selection.meets(time(&record.after), last)
         && (record.services.is_empty()
-            || record.services.iter().any(|it| selection.has_service(it)))
+            || (record.services.iter()).any(|it| {
+                selection.has_service(it) || selection.has_service_folder(&service_folder(it))
+            }))
 }
 
 /// Takes the outputs of one merge, the latest first. Returns the number of shards to go by.
@@ -112,7 +128,17 @@ fn check(outputs: &[&ShardOutput], notes: &mut Notes) -> u32 {
             other.record.shard.count, other.shown
         ));
     }
-
+    // Only the latest run of each shard counts.
+    let mut seen = HashSet::new();
+    let latest = (outputs.iter()).filter(|it| {
+        it.within == *within && it.record.shard.count == count && seen.insert(it.record.shard)
+    });
+    if HashSet::<&String>::from_iter(latest.map(|it| &it.record.of_merges)).len() > 1 {
+        notes.problem(format!(
+            "the shards in {within} have found different merges among their inputs, so one of those may \
+             be missing; run all the shards again"
+        ));
+    }
     if whole.is_none() {
         let present = present(&count);
         let missing = (0..count).filter(|it| !present.contains(it));

@@ -88,7 +88,7 @@ impl Survey {
         if !(self.buckets.is_empty() && self.merges.is_empty())
             && let Some(folder) = uploaded.next()
         {
-            notes.remark(format!(
+            notes.doubt(format!(
                 "counts of {} have been uploaded, and count twice if another input has those \
                  windows; give either the folders or their bucket",
                 Text::of(folder)
@@ -168,7 +168,7 @@ impl Survey {
             if let Place::Folder(folder) = &output.place
                 && output.record.groups != 0
             {
-                let all = into.read(folder, selection, Shard::ONLY, &Counted::default(), notes);
+                let all = into.read_merged(folder, output.record.groups, selection, notes);
                 taken(&output.record, all);
             }
         }

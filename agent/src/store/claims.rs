@@ -19,8 +19,8 @@ pub(crate) struct Claims(Mutex<Register>);
 struct Register {
     /// By the manifest.
     processes: HashMap<Name, Weak<Claim>>,
-    /// The profiles of pools (`%c` with `%m`), which a later process may count on in.
-    pools: HashSet<String>,
+    /// Shared profiles that an unknown process may count on in, as in a pool (`%c` with `%m`).
+    kept: HashSet<String>,
 }
 
 impl Claim {
@@ -42,7 +42,7 @@ impl Claims {
     }
 
     pub(crate) fn keep_for_good(&self, profile: &Name) {
-        self.register().pools.insert(profile.to_string());
+        self.register().kept.insert(profile.to_string());
     }
 
     pub(super) fn has_process(&self, manifest: &Name) -> bool {
@@ -54,7 +54,7 @@ impl Claims {
         let (claims, mut files) = {
             let register = self.register();
             let claims = register.processes.values().filter_map(Weak::upgrade);
-            (claims.collect::<Vec<_>>(), register.pools.clone())
+            (claims.collect::<Vec<_>>(), register.kept.clone())
         };
         for claim in claims {
             files.extend(claim.files.lock().expect("no holder panics").clone());

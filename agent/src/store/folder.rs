@@ -271,19 +271,22 @@ impl Folder {
         let Some(file) = self.open_lock(&Name::in_upload("daemon.lock"))? else {
             return Ok(None);
         };
-        let byte = libc::flock {
-            l_type: libc::F_WRLCK as _,
-            l_whence: libc::SEEK_SET as _,
-            l_start: (crc32fast::hash(boot_id().as_bytes()) / 2).into(),
-            l_len: 1,
-            l_pid: 0,
-        };
-        match fcntl(&file, FcntlArg::F_SETLK(&byte)) {
+        match fcntl(&file, FcntlArg::F_SETLK(&byte_of_this_boot())) {
             Err(Errno::EAGAIN | Errno::EACCES) => Err(io::Error::other(
                 "another daemon uploads from it; stop that one, or choose another folder with -o",
             )),
             locked => Ok(locked.ok().map(|_| file)),
         }
+    }
+
+    /// Whether a daemon of this machine has that lock.
+    pub(crate) fn has_uploading_daemon(&self) -> bool {
+        let (file, mut byte) = (
+            self.open_file(&Name::in_upload("daemon.lock")),
+            byte_of_this_boot(),
+        );
+        matches!(file, Ok(Some(file)) if fcntl(&file, FcntlArg::F_GETLK(&mut byte)).is_ok())
+            && i32::from(byte.l_type) != libc::F_UNLCK
     }
 
     /// Makes what was renamed or removed here and in `upload/` outlast a power cut.
@@ -344,6 +347,16 @@ impl Folder {
             Some(handle) => list(&handle, &format!("{subfolder}/")),
             None => Ok(Vec::new()),
         }
+    }
+}
+
+fn byte_of_this_boot() -> libc::flock {
+    libc::flock {
+        l_type: libc::F_WRLCK as _,
+        l_whence: libc::SEEK_SET as _,
+        l_start: (crc32fast::hash(boot_id().as_bytes()) / 2).into(),
+        l_len: 1,
+        l_pid: 0,
     }
 }
 

@@ -256,6 +256,14 @@ impl Profiles {
         self.update(|ledger| resume::consult(saved, ledger));
     }
 
+    /// A child that is not followed may go on with the counters that it shares. If an agent meets that
+    /// child later, it must find how much of them has been uploaded.
+    pub(crate) fn keep_shared_for_good(&self) {
+        for (name, _) in self.ledger.accounts().filter(|(_, it)| it.is_shared()) {
+            self.publisher.store().claims().keep_for_good(name);
+        }
+    }
+
     /// After a load or an unload, whether publishing had better wait for more of them.
     pub(crate) fn postpone_publishing(&mut self) -> bool {
         let has_news = self.ledger.has_changed() || self.manifest.has_changed();
@@ -291,6 +299,9 @@ impl Profiles {
     pub(crate) fn finish(&mut self, end: Option<End>) -> Manifest {
         (self.publisher).publish_last(&mut self.ledger, &mut self.manifest);
         self.manifest.set_end(end);
+        if end.is_none() {
+            self.keep_shared_for_good();
+        }
         self.publish(Publishing {
             is_near_end: end.is_some(),
             may_evict: false,

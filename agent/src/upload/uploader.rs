@@ -8,7 +8,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use tracing::{debug, error, info};
 
 use super::bucket::{Bucket, is_refusal};
@@ -97,6 +97,11 @@ impl Uploader {
         let store = supervisor.context().store().clone();
         let folder = store.folder();
         let in_folder = || format!("cannot upload from {}", Text::of(folder.path()));
+        ensure!(
+            settings.is_daemon || !folder.has_uploading_daemon(),
+            "{}: a daemon sends all its runs to a bucket of its own; choose another folder with -o",
+            in_folder()
+        );
         let daemon_lock = settings.is_daemon.then(|| folder.lock_for_daemon());
         let daemon_lock = daemon_lock.transpose().with_context(in_folder)?.flatten();
         let changes = Changes::begin(&folder).with_context(in_folder)?;

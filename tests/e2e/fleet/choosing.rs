@@ -257,3 +257,19 @@ fn windows_that_a_time_cannot_cut_exactly_are_pointed_out() {
         .assert_stderr_has("may be from long before --after")
         .assert_stderr_has("only in the first window in which it was set");
 }
+
+#[test]
+fn a_glob_finds_a_service_whose_folder_has_another_name() {
+    let scratch = Scratch::new();
+    run(
+        &scratch,
+        "-o node --upload @bucket --service c++filt",
+        "work 10",
+    );
+    run(
+        &scratch,
+        "-o node --upload @bucket --service c__other",
+        "work 100",
+    );
+    assert_eq!(work(&scratch, "@bucket --service c++*"), 10);
+}

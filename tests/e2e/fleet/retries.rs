@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 
 use profdrain_tests::*;
 
-use super::{OUTPUTS, contents, copy, fleet, json, profdrain, run, subfolders, work};
+use super::{OUTPUTS, contents, copy, fleet, json, lcov, profdrain, run, subfolders, work};
 
 #[test]
 fn a_merge_replaces_the_earlier_ones_that_it_has_all_counts_of() {
@@ -170,4 +170,65 @@ fn an_output_that_overlaps_an_input_is_refused() {
         [work(&scratch, "@bucket"), work(&scratch, "@bucket/daily")],
         [1, 1]
     );
+}
+
+#[test]
+fn a_merged_folder_that_has_lost_a_part_is_named_and_replaces_nothing() {
+    for lacks_manifest in [true, false] {
+        let scratch = Scratch::new();
+        run(&scratch, "-o runs --label a", "work 10");
+        run(&scratch, "-o runs --label b", "work 10");
+        profdrain(&scratch, "merge runs -o day").succeed();
+        profdrain(&scratch, "merge day -o year").succeed();
+        let day = &subfolders(&scratch, "day")[0];
+        let manifest = &manifests(day)[0];
+        let id = manifest["process"]["id"].as_str().unwrap();
+        fs::remove_file(day.join(manifest["profiles"][0]["file"].as_str().unwrap())).unwrap();
+        if lacks_manifest {
+            fs::remove_file(day.join(format!("manifest.0.{id}.json"))).unwrap();
+        }
+        lcov(&scratch, "day").assert_code(1);
+        let again = profdrain(&scratch, "merge day -o year").finish();
+        (again.assert_code(1)).assert_stderr_has("has counts that this one lacks");
+        assert_eq!(work(&scratch, "year"), 20);
+    }
+}
+
+#[test]
+fn a_replaced_output_leaves_its_mappings_and_the_users_copy() {
+    let scratch = Scratch::new();
+    fleet(&scratch, 1);
+    profdrain(&scratch, "merge @bucket -o merged").succeed();
+    let first = subfolders(&scratch, "merged").remove(0);
+    copy(&scratch, first.to_str().unwrap(), "merged/merge.backup");
+    fs::remove_dir_all(scratch.join("bucket/v1/builds/mappings")).unwrap();
+    profdrain(&scratch, "merge @bucket -o merged").succeed();
+    let outputs = subfolders(&scratch, "merged");
+    assert!(
+        outputs.len() == 2 && !outputs.contains(&first),
+        "{outputs:?}"
+    );
+    for output in outputs {
+        assert_eq!(files_below(output.join("mappings")).len(), 1, "{output:?}");
+    }
+}
+
+#[test]
+fn a_merge_keeps_the_warning_that_it_may_count_twice() {
+    let scratch = Scratch::new();
+    run(&scratch, "-o node --upload @bucket", "work 1");
+    profdrain(&scratch, "merge node @bucket -o day").succeed();
+    profdrain(&scratch, "merge day -o @year").succeed();
+    lcov(&scratch, "@year").assert_stderr_has("count twice");
+}
+
+#[test]
+fn shards_that_found_different_merges_are_to_be_run_again() {
+    let scratch = Scratch::new();
+    fleet(&scratch, 1);
+    profdrain(&scratch, "merge @bucket --before 2026-03-02T00:00Z -o day").succeed();
+    profdrain(&scratch, "merge day -o year --shard 0/2").succeed();
+    profdrain(&scratch, "merge @bucket -o day").succeed();
+    profdrain(&scratch, "merge day -o year --shard 1/2").succeed();
+    (lcov(&scratch, "year").assert_code(1)).assert_stderr_has("run all the shards again");
 }

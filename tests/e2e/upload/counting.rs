@@ -191,3 +191,32 @@ fn a_kernel_s_counts_and_its_code_object_go_into_the_bucket() {
         );
     }
 }
+
+#[test]
+fn shared_counters_that_an_unfollowed_child_goes_on_with_are_sent_once() {
+    require!(Need::Probes);
+    require!(Need::HoldAtStart);
+    let machine = Machine::new();
+    let bucket = Bucket::in_folder(&machine.scratch, "bucket");
+    let first = daemon(&machine, &bucket, &[&WINDOW[..], &["--no-trace"]].concat());
+    let build = steps_build(Compiler::Clang22).coverage();
+    let program = build
+        .flags(["-mllvm", "-runtime-counter-relocation"])
+        .executable();
+    let mut command = machine.command(steps_of(
+        program,
+        "work 100 fork read work 5 say done read end",
+    ));
+    let mut target = command.env("LLVM_PROFILE_FILE", "%c%p.profraw").start();
+    target.wait_for_exit();
+    await_value(100, || bucket.calls("work", &[]));
+    await_value(false, || {
+        (files_in(&machine.scratch.out()).iter()).any(|it| it.starts_with("manifest."))
+    });
+    first.end(Signal::SIGTERM).assert_code(0);
+    let second = daemon(&machine, &bucket, &WINDOW);
+    target.write_line("");
+    target.wait_for_stdout("done");
+    second.end(Signal::SIGTERM).assert_code(0);
+    assert_eq!(bucket.calls("work", &[]), 105);
+}

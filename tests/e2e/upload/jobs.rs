@@ -93,3 +93,18 @@ fn a_password_in_the_url_is_refused_and_never_repeated() {
         );
     }
 }
+
+#[test]
+fn a_job_keeps_out_of_the_folder_that_a_daemon_uploads_from() {
+    require!(Need::Ebpf);
+    let machine = Machine::new();
+    let bucket = Bucket::in_folder(&machine.scratch, "bucket");
+    let daemon = daemon(&machine, &bucket, &[]);
+    let refused = run(&machine.scratch, &bucket, &[], &steps("work 1")).finish();
+    refused
+        .assert_code(125)
+        .assert_stderr_has("choose another folder");
+    stop(daemon);
+    run(&machine.scratch, &bucket, &[], &steps("work 10")).succeed();
+    assert_eq!(bucket.calls("work", &[]), 10);
+}

@@ -167,7 +167,7 @@ fn a_reset_that_nothing_holds_at_is_reported() {
 fn a_lost_update_is_neither_a_reset_nor_a_huge_count() {
     let build = Build::new(Compiler::Clang22, "life/lost_update.c");
     let program = build.coverage().executable();
-    for (lost, is_small) in [("3", true), ("900", false)] {
+    for lost in ["3", "900"] {
         let scratch = Scratch::new();
         let mut target = scratch.command(&program).arg(lost).start();
         target.wait_for_stdout("up");
@@ -178,11 +178,9 @@ fn a_lost_update_is_neither_a_reset_nor_a_huge_count() {
         let mut since = scratch.snapshot("since", target.pid());
         let since = since.args(["--since", "warm"]).finish();
         // Nothing has watched for a reset between the snapshots.
-        since.assert_code(i32::from(!is_small));
-        for folder in ["out"].into_iter().chain(is_small.then_some("since")) {
-            let found = ["contended", "work"].map(|it| calls(scratch.join(folder), it));
-            assert_eq!(found, [0, 7], "{folder}");
-        }
+        since.assert_code(1);
+        let found = ["contended", "work"].map(|it| calls(scratch.out(), it));
+        assert_eq!(found, [0, 7]);
     }
 }
 

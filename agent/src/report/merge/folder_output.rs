@@ -41,6 +41,19 @@ impl FolderOutput {
         self.top.join(format!("{DRAFT_FOLDER}{}", self.name))
     }
 
+    /// An output that is to be replaced may have the last copy of a mapping or a code object.
+    fn take_files_of(&mut self, earlier: &Path) -> anyhow::Result<()> {
+        let (earlier, own) = (Folder::open(earlier)?, Folder::open(&self.draft())?);
+        for name in [earlier.list_in("mappings")?, earlier.list_in("objects")?].concat() {
+            if !own.contains(&name)
+                && let Some(bytes) = earlier.read(&name)?
+            {
+                self.sums.add_file(name, &[bytes.into()])?;
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn commit(mut self, record: &mut MergeRecord) -> anyhow::Result<Written> {
         record.groups = self.sums.manifests;
         let mut earlier = Vec::new();
@@ -51,6 +64,7 @@ impl FolderOutput {
         let top = self.top.clone();
         let show = |name: &str| Text::of(&top.join(name)).to_string();
         let replaced = replaced(record, &earlier, show)?;
+        (replaced.iter()).try_for_each(|old| self.take_files_of(&top.join(old)))?;
         (self.sums).add_file(Name::merge_record(), &[record.to_bytes().into()])?;
         let name = format!("{}{}", Name::MERGE_FOLDER, self.name);
         fs::rename(self.draft(), top.join(&name))

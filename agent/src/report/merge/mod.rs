@@ -24,6 +24,7 @@ use super::bucket::{Grain, Reader};
 use super::counted::Held;
 use super::folders::Folders;
 use super::notes::Notes;
+use super::shards;
 use super::survey::{Input, Survey};
 use super::tools::Progress;
 use crate::format::Detail;
@@ -112,6 +113,7 @@ fn run(
     }
 
     let (mut record, mut held) = (request.record(inputs), std::mem::take(&mut windows.held));
+    record.of_merges = shards::id_of(&survey.merges);
     let mut output = Output::start(place, &record, &new_name(&record), windows)?;
     let groups = Groups::new(forget, is_by_day);
     profiles.write(

@@ -164,7 +164,7 @@ impl<'a> Output<'a> {
         folder.sums.add_manifest(manifest.clone())
     }
 
-    /// `record` gets the errors of `notes`.
+    /// `record` gets the errors and the doubts of `notes`.
     pub(super) fn commit(
         self,
         record: &mut MergeRecord,
@@ -181,6 +181,7 @@ impl<'a> Output<'a> {
         };
         windows.builds.each_file(copy, notes)?;
         record.errors = notes.errors.iter().cloned().collect();
+        record.doubts = notes.doubts.iter().cloned().collect();
         match kind {
             Kind::Folder(mut folder) => {
                 windows.sums.write(&windows.builds, &mut folder.sums)?;

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use anyhow::bail;
 
-use crate::format::{MergeRecord, MergeRecordError, short_hash};
+use crate::format::{MergeRecord, MergeRecordError, Name, short_hash};
 use crate::process::boot_id;
 
 /// The start of the name of each output of one shard of one merge.
@@ -18,6 +18,13 @@ pub(super) fn name_start(record: &MergeRecord) -> String {
 pub(super) fn new_name(record: &MergeRecord) -> String {
     let run = format!("{} {} {}", record.made_at, boot_id(), std::process::id());
     name_start(record) + &short_hash(&[run.as_bytes()])
+}
+
+fn is_named_after(name: &str, record: &MergeRecord) -> bool {
+    let run = name
+        .trim_start_matches(Name::MERGE_FOLDER)
+        .strip_prefix(&name_start(record));
+    run.is_some_and(|it| it.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
 /// None for a damaged record. One that could not be read, or is from a later release, may be that of
@@ -41,9 +48,13 @@ pub(super) fn replaced<'a>(
     let (mut names, mut going) = (Vec::new(), HashSet::new());
     for (name, old) in earlier {
         let Some(old) = old else {
-            names.extend(name.contains(&name_start(new)).then_some(&name[..]));
+            names.extend(is_named_after(name, new).then_some(&name[..]));
             continue;
         };
+        // It is the user's own copy.
+        if !is_named_after(name, old) {
+            continue;
+        }
         let is_same_merge = old.merge == new.merge;
         let has_its_share = old.shard == new.shard || new.shard.count == 1;
         if has_its_share && new.covers(old) && (is_same_merge || !old.is_empty()) {
@@ -68,7 +79,9 @@ pub(super) fn replaced<'a>(
     let records = earlier
         .iter()
         .filter_map(|(name, old)| Some((name, old.as_ref()?)));
-    let empty = records.filter(|(_, old)| old.is_empty() && going.contains(&old.merge));
+    let empty = records.filter(|(name, old)| {
+        old.is_empty() && is_named_after(name, old) && going.contains(&old.merge)
+    });
     names.extend(empty.map(|it| &it.0[..]));
     Ok(names)
 }

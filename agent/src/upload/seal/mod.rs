@@ -5,6 +5,7 @@
 mod tests;
 
 use std::collections::{BTreeMap, HashSet};
+use std::io;
 use std::time::SystemTime;
 
 use anyhow::Context;
@@ -37,6 +38,8 @@ pub(super) struct Sealer {
     /// The baselines that should be there. Without this, a profile that is written again after the
     /// folder was emptied would be sent whole.
     baselines: HashSet<Name>,
+    /// The profiles that could not be read at an earlier seal.
+    unreadable: HashSet<Name>,
 }
 
 /// One seal, as it is put together.
@@ -74,6 +77,7 @@ impl Sealer {
             start: SystemTime::now(),
             follows_gap: true,
             baselines: HashSet::new(),
+            unreadable: HashSet::new(),
         }
     }
 
@@ -116,7 +120,15 @@ impl Sealer {
             let past = past_of(folder, &note, self.baselines.contains(&note))?;
             let is_leaving = removes && listed.run.is_over && !name.is_shared_profile();
             let note = (!is_leaving).then_some(note);
-            seal.add_profile(&name, &listed, past, note, is_final)?;
+            let file = match folder.read(&name) {
+                Ok(file) => file.unwrap_or_default(),
+                // One that fails twice counts as damaged, or it would hold up every window for good.
+                Err(cause) if !is_shortage(&cause) && !self.unreadable.insert(name.clone()) => {
+                    Vec::new()
+                }
+                Err(cause) => return Err(cause).context(name.to_string()),
+            };
+            seal.add_profile(&file, &listed, past, note, is_final)?;
         }
         for run in runs.iter().filter(is_ours) {
             seal.add_losses(run, removes && run.is_over)?;
@@ -149,6 +161,7 @@ impl Sealer {
         self.baselines.extend(baselines);
         for name in &removed {
             self.baselines.remove(name);
+            self.unreadable.remove(name);
         }
         if let Scope::Own(manifests) = &mut self.scope {
             for run in runs.iter().filter(|it| it.is_over) {
@@ -181,6 +194,11 @@ fn profiles_of<'a>(runs: impl Iterator<Item = &'a Run>) -> IndexMap<Name, Listed
     profiles
 }
 
+fn is_shortage(cause: &io::Error) -> bool {
+    matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+        || cause.kind() == io::ErrorKind::OutOfMemory
+}
+
 fn past_of(folder: &Folder, note: &Name, is_expected: bool) -> anyhow::Result<Past> {
     Ok(match folder.read(note)?.map(|it| Baseline::decode(&it)) {
         Some(Ok(baseline)) => Past::Known(baseline.into()),
@@ -202,16 +220,15 @@ impl Seal<'_> {
     /// Its new baseline goes to `note`, if it needs one.
     fn add_profile(
         &mut self,
-        name: &Name,
+        file: &[u8],
         listed: &Listed,
         past: Past,
         note: Option<Name>,
         is_final: bool,
     ) -> anyhow::Result<()> {
         let (manifest, entry) = (&listed.run.manifest, listed.entry);
-        let file = self.folder.read(name).with_context(|| name.to_string())?;
         let reading = Reading {
-            file: file.as_deref().unwrap_or_default(),
+            file,
             entry,
             source: (&manifest.process).into(),
             // No later agent goes on with what `--since-now` has counted.
