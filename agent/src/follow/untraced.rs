@@ -25,7 +25,7 @@ const LOOK_AGAIN: Duration = Duration::from_micros(50);
 #[derive(Default)]
 pub(super) struct Untraced {
     /// From when the probes were first armed for it.
-    watch: Option<UntracedThreads>,
+    watch: Option<Box<dyn UntracedThreads>>,
     /// The C library that has the probes, while the tracer may let threads go.
     libc: Option<LoadKey>,
     search: Option<JoinHandle<()>>,
@@ -131,7 +131,7 @@ impl Untraced {
 
     /// Adds where the untraced threads were, to where the traced ones are.
     pub(super) fn complete(&self, standstill: &mut Standstill) {
-        if let Some(cut_short) = self.watch.as_ref().map(UntracedThreads::take_cut_short) {
+        if let Some(cut_short) = self.watch.as_ref().map(|it| it.take_cut_short()) {
             standstill.is_partial |= cut_short.is_partial;
             (cut_short.threads.into_iter()).for_each(|thread| standstill.add(Some(thread)));
         }

@@ -5,8 +5,7 @@ use std::io;
 
 use collector_common::SiteKind;
 
-use super::probes::untraced::UntracedThreads;
-use crate::process::{Address, FileId, Registers};
+use crate::process::{Address, FileId, Registers, Standstill};
 
 /// Names a followed process. Unlike a pid, it is never used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -52,6 +51,15 @@ pub(super) fn can_be_probed(site: &Site) -> bool {
     site.kind != SiteKind::RawExec
 }
 
+/// The kernel reports on the untraced threads of a process until this is dropped.
+pub(crate) trait UntracedThreads: Send {
+    /// Whether the process has made another that the tracer has not heard of.
+    fn has_unseen_child(&self) -> bool;
+
+    /// Where those were that the end of the process has cut short. Ask once they are gone.
+    fn take_cut_short(&self) -> Standstill;
+}
+
 /// What makes the threads of one process wait at sites. Once it is disarmed and dropped, they
 /// hold nobody.
 pub(crate) trait Traps: Send {
@@ -73,7 +81,7 @@ pub(crate) trait Traps: Send {
     }
 
     /// None if the kernel cannot report on such threads, or not yet.
-    fn watch_untraced_threads(&self) -> Option<UntracedThreads> {
+    fn watch_untraced_threads(&self) -> Option<Box<dyn UntracedThreads>> {
         None
     }
 

@@ -8,7 +8,6 @@ use globset::{Glob, GlobMatcher};
 use jiff::{Timestamp, civil, tz::TimeZone};
 
 use super::notes::Notes;
-use super::processes::file_name;
 use crate::format::bucket::keys::{service_folder, service_of};
 use crate::format::{
     Container, Detail, HOST, Identity, Manifest, ModuleEntry, ProfileEntry, Summands, short_hash,
@@ -186,7 +185,7 @@ impl Selection {
             && in_pod(&self.namespace, |it| &it.namespace)
             && in_pod(&self.container, |it| &it.container)
             // As for the daemon, the last part of an image's name will do.
-            && (in_pod(&self.image, |it| &it.image) || in_pod(&self.image, |it| file_name(&it.image)))
+            && (in_pod(&self.image, |it| &it.image) || in_pod(&self.image, |it| it.image.rsplit('/').next().unwrap_or_default()))
     }
 
     /// Whether all the runs in one of `merge`'s sums pass the times and the filters on what it

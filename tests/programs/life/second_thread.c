@@ -1,9 +1,10 @@
-// Linked with untrace.c. A second thread says whether it is traced, works three times, and does what
-// the first argument says. The second argument is a program or a library.
+// Linked with untrace.c. A second thread says whether it is traced, works three times, and does
+// what the first argument says. The second argument is a program or a library.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
 #include <sched.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -21,6 +22,7 @@ void work(void) {}
 
 static char **words;
 static pthread_t first;
+static sem_t has_said;
 // No search of the code finds these.
 static volatile long clone_call = SYS_clone, exec_call = SYS_execve;
 
@@ -60,6 +62,7 @@ static void *act(void *unused) {
   char *next[] = {words[2], NULL};
   pid_t pid;
   say_if_traced();
+  sem_post(&has_said);
   work(), work(), work();
   WAY("fork") { fork() || child(NULL); }
   WAY("forks") {
@@ -117,8 +120,12 @@ int main(int count, char **arguments) {
   pthread_t thread;
   words = arguments;
   first = pthread_self();
+  sem_init(&has_said, 0, 0);
   if (count < 2 || pthread_create(&thread, NULL, act, NULL))
     abort();
-  WAY("outlast") { pthread_exit(NULL); }
+  WAY("outlast") {
+    sem_wait(&has_said);
+    pthread_exit(NULL);
+  }
   pthread_join(thread, NULL);
 }

@@ -1,6 +1,7 @@
 //! What threads, signals, libraries and forks cost a followed target.
 
 use std::cell::Cell;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
@@ -8,6 +9,9 @@ use super::following::{BATCHES, batches};
 use super::programs::{Size, check_calls};
 use super::target::Target;
 use super::{Bench, Comparison};
+
+/// The agent takes a moment to find out that it can let busy threads go.
+const WARM_UP: Duration = Duration::from_millis(200);
 
 /// It has made 100 passes, which no child's file may have.
 fn start(bench: &Bench) -> Result<Target> {
@@ -27,8 +31,15 @@ fn compare(
     let times = Cell::new(0);
     let followed = |_| {
         bench.let_settle();
-        times.set(times.get() + BATCHES as u64 * number);
-        batches(target, order, number)
+        let began = Instant::now();
+        loop {
+            let is_warm = began.elapsed() > WARM_UP;
+            times.set(times.get() + BATCHES as u64 * number);
+            let measured = batches(target, order, number)?;
+            if is_warm {
+                return Ok(measured);
+            }
+        }
     };
     let [followed, alone] = bench
         .interleave([&|| bench.attached(target, &[], followed), &|| {

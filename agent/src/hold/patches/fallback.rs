@@ -128,7 +128,7 @@ impl Traps for PatchesFirst {
         matches!(&self.fallback, Fallback::Probes(it) if it.can_hold_untraced_threads(wanted, open))
     }
 
-    fn watch_untraced_threads(&self) -> Option<UntracedThreads> {
+    fn watch_untraced_threads(&self) -> Option<Box<dyn UntracedThreads>> {
         let (Fallback::Probes(fallback) | Fallback::Breakpoints(fallback)) = &self.fallback;
         fallback.watch_untraced_threads()
     }

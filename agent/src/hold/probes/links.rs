@@ -14,10 +14,10 @@ use procfs::process::StatFlags;
 use super::keeper::{Keeper, LinkId};
 use super::lock;
 use super::movable::ensure_code_stays;
-use super::untraced::{ThreadWatch, UntracedThreads};
+use super::untraced::{Listing, ThreadWatch};
 use super::uprobe::Uprobe;
 use crate::hold::traps::can_be_probed;
-use crate::hold::{ProcessKey, Site, SiteKind, Traps};
+use crate::hold::{ProcessKey, Site, SiteKind, Traps, UntracedThreads};
 use crate::module::FileCache;
 use crate::process::{FileId, Process, Thread};
 use crate::sys::Plain;
@@ -265,11 +265,9 @@ impl Traps for Links {
         wanted.iter().all(can_be_probed) && by_file.values().all(|sites| stays(sites).is_ok())
     }
 
-    fn watch_untraced_threads(&self) -> Option<UntracedThreads> {
-        UntracedThreads::list(
-            self.loaded.thread_watch.get()?.as_ref()?,
-            self.process.pid(),
-        )
+    fn watch_untraced_threads(&self) -> Option<Box<dyn UntracedThreads>> {
+        let watch = self.loaded.thread_watch.get()?.as_ref()?;
+        Some(Box::new(Listing::new(watch, self.process.pid())?))
     }
 
     fn arm_for_untraced_threads(

@@ -15,7 +15,7 @@ pub(super) mod stalls;
 pub(super) mod starts;
 mod trial;
 mod truce;
-pub(super) mod untraced;
+mod untraced;
 mod uprobe;
 mod wait;
 pub(super) mod watch;

@@ -12,6 +12,7 @@ use super::keeper::Keeper;
 use super::kernel_types::KernelTypes;
 use super::lock;
 use super::object::Object;
+use crate::hold::traps::UntracedThreads;
 use crate::process::{Address, Registers, Standstill};
 use crate::sys::bpf::{self, Hook};
 use crate::sys::{Plain, read_record};
@@ -64,15 +65,15 @@ impl ThreadWatch {
     }
 }
 
-/// The kernel reports on the untraced threads of a process until this is dropped.
-pub(crate) struct UntracedThreads {
+/// A process's place in the kernel's map.
+pub(super) struct Listing {
     watch: Arc<Mutex<ThreadWatch>>,
     pid: u32,
     serial: u64,
 }
 
-impl UntracedThreads {
-    pub(super) fn list(shared: &Arc<Mutex<ThreadWatch>>, pid: Pid) -> Option<Self> {
+impl Listing {
+    pub(super) fn new(shared: &Arc<Mutex<ThreadWatch>>, pid: Pid) -> Option<Self> {
         let mut watch = lock(shared);
         watch.next_serial += 1;
         let (pid, serial) = (pid.as_raw().cast_unsigned(), watch.next_serial);
@@ -90,31 +91,31 @@ impl UntracedThreads {
     }
 
     /// None once the pid is another's.
-    fn listing(&self, watch: &ThreadWatch) -> Option<Listed> {
+    fn entry(&self, watch: &ThreadWatch) -> Option<Listed> {
         let Plain(listed) = watch.listed.get(&self.pid, 0).ok()?;
         (listed.serial == self.serial).then_some(listed)
     }
+}
 
-    /// Whether the process has made another that the tracer has not heard of.
-    pub(crate) fn has_unseen_child(&self) -> bool {
-        (self.listing(&lock(&self.watch))).is_some_and(|it| it.has_unseen_child != 0)
+impl UntracedThreads for Listing {
+    fn has_unseen_child(&self) -> bool {
+        (self.entry(&lock(&self.watch))).is_some_and(|it| it.has_unseen_child != 0)
     }
 
-    /// Where those were that the end of the process has cut short. Ask once they are gone.
-    pub(crate) fn take_cut_short(&self) -> Standstill {
+    fn take_cut_short(&self) -> Standstill {
         let mut watch = lock(&self.watch);
         watch.empty_ring();
         Standstill {
-            is_partial: self.listing(&watch).is_none_or(|it| it.overflowed != 0),
+            is_partial: self.entry(&watch).is_none_or(|it| it.overflowed != 0),
             threads: std::mem::take(watch.cut_short.entry(self.serial).or_default()),
         }
     }
 }
 
-impl Drop for UntracedThreads {
+impl Drop for Listing {
     fn drop(&mut self) {
         let mut watch = lock(&self.watch);
-        if self.listing(&watch).is_some() {
+        if self.entry(&watch).is_some() {
             let _ = watch.listed.remove(&self.pid);
         }
         watch.cut_short.remove(&self.serial);
