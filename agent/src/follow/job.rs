@@ -102,11 +102,6 @@ impl Job {
         Ok(())
     }
 
-    /// Whether another job is likely to follow at once.
-    pub(crate) fn is_one_of_a_run(&self) -> bool {
-        self.publishing() == When::MayWait || matches!(self, Self::Born { .. })
-    }
-
     fn reader(&self) -> Reader {
         match self {
             Self::Ending(ending) => Reader::Ending(ending.hold.downgrade()),

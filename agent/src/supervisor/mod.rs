@@ -5,7 +5,6 @@
 
 mod event_loop;
 mod job_control;
-mod linger;
 mod readings;
 mod schedule;
 mod signals;

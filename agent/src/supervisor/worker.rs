@@ -7,7 +7,6 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use anyhow::anyhow;
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::linger::linger_until;
 use super::readings::Token;
 use super::schedule::Queue;
 use super::turns::in_turn_of_ends;
@@ -213,15 +212,11 @@ impl Worker {
             drop(mailbox);
             match message {
                 Message::Do(job, when_done) => {
-                    let expects_more = job.is_one_of_a_run();
                     if let Err(cause) = job.run(&mut follower) {
                         return Some(Err(cause));
                     }
                     when_done.into_iter().for_each(|report| self.report(report));
                     self.pass_on_news(&mut follower);
-                    if expects_more {
-                        linger_until(|| self.is_behind());
-                    }
                 }
                 Message::CheckIn => self.report(Report::CheckedIn),
                 Message::Finish(end, hold) => break (end, hold),
