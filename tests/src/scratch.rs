@@ -178,10 +178,11 @@ impl Drop for Scratch {
     }
 }
 
-/// A product of `cargo build` in the profile of this test, which is in its `deps` folder.
+/// A product of `cargo build` in the profile of this program. A test is in its `deps` folder.
 pub(crate) fn built(name: &str) -> PathBuf {
-    let test = env::current_exe().unwrap();
-    let path = test.ancestors().nth(2).unwrap().join(name);
+    let program = env::current_exe().unwrap();
+    let folder = program.ancestors().skip(1).find(|it| !it.ends_with("deps"));
+    let path = folder.unwrap().join(name);
     assert!(
         path.exists(),
         "{} is not built; run `cargo xtask test`, or `cargo build -p profdrain -p softgpu` first",
