@@ -92,9 +92,9 @@ static void *act(void *unused) {
     fork() || child(NULL);
   }
   WAY("ignore") {
-    kill(getpid(), SIGWINCH);
-    while (!is_traced()) {
-    }
+    // While the first thread is in a stop, this one takes the signal, and the tracer hears nothing.
+    while (!is_traced())
+      kill(getpid(), SIGWINCH);
     setenv("SIGNALS", "5000", 1);
     take_signals(NULL);
     say_if_traced();
