@@ -1,7 +1,6 @@
 //! Arming the sites that a process needs, and saying what is at stake where that fails.
 
 use std::collections::HashSet;
-use std::io;
 
 use tracing::warn;
 
@@ -128,10 +127,7 @@ impl Arming {
             false => sites::wanted(image, thread, collector.ledger(), is_traced),
         };
         wanted.retain(|site| site.kind != SiteKind::Sandbox || traps.minds_sandbox());
-        let lacking = traps.arm(&wanted, &|site| {
-            let module = image.host().at(site.address);
-            thread.open_mapped(&module.ok_or(io::ErrorKind::NotFound)?.mapping)
-        });
+        let lacking = traps.arm(&wanted, &|site| sites::open(site, image.host(), thread));
         let lacking_addresses: HashSet<_> = lacking.iter().map(|(site, _)| site.address).collect();
         wanted.retain(|site| !lacking_addresses.contains(&site.address));
         let armed = Armed::new(wanted, lacking.iter().any(|(site, _)| site.needed));

@@ -1,5 +1,8 @@
 //! Which functions of a process are worth a hold.
 
+use std::fs::File;
+use std::io;
+
 use crate::counts::Ledger;
 use crate::hold::{Site, SiteKind, tracing_drops_privileges};
 use crate::image::{HostModule, HostModules, Image};
@@ -120,6 +123,12 @@ pub(super) fn wanted_without_tracer(
         (spawners.iter().chain(execs)).filter_map(|it| site_in(libc, it.kind, it.address, true)),
     );
     sites
+}
+
+/// The file that has a site.
+pub(super) fn open(site: &Site, host: &HostModules, thread: Thread) -> io::Result<File> {
+    let module = host.at(site.address).ok_or(io::ErrorKind::NotFound)?;
+    thread.open_mapped(&module.mapping)
 }
 
 /// The site at a link-time address, if that is in the module's code.

@@ -3,7 +3,6 @@
 //! A thread that is not traced is held by probes alone. One at a function that makes a process or
 //! calls exec is traced again, so those functions must be the only ways to that.
 
-use std::io;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -67,10 +66,7 @@ impl Untraced {
             return false;
         };
         let wanted = sites::wanted_without_tracer(image, thread, collector.ledger(), libc);
-        let open = |site: &Site| {
-            let module = host.at(site.address).ok_or(io::ErrorKind::NotFound)?;
-            thread.open_mapped(&module.mapping)
-        };
+        let open = |site: &Site| sites::open(site, host, thread);
         if !traps.can_hold_untraced_threads(&wanted, &open) {
             self.failed_attempts += 1;
             return false;
@@ -152,10 +148,7 @@ fn needs_no_tracer(host: &HostModules, libc: LoadKey) -> bool {
 /// The tracer's last stop can come while threads that it does not see still count.
 pub(super) fn await_others(process: &Process, held: Thread, may_be_exec: bool) -> Others {
     let began = Instant::now();
-    let is_in_exec = |thread: &Thread| {
-        (thread.system_call())
-            .is_some_and(|it| matches!(it.number, libc::SYS_execve | libc::SYS_execveat))
-    };
+    let is_in_exec = |thread: &Thread| thread.system_call().is_some_and(|it| it.is_exec());
     while began.elapsed() < LONGEST_END {
         if let Ok(Ok(mut others)) = shortage::or_fail(|| process.threads()) {
             others.retain(|&it| it != held && it != process.leader());

@@ -16,6 +16,12 @@ pub(crate) struct SystemCall {
     pub(crate) instruction: Address,
 }
 
+impl SystemCall {
+    pub(crate) fn is_exec(&self) -> bool {
+        matches!(self.number, libc::SYS_execve | libc::SYS_execveat)
+    }
+}
+
 impl Thread {
     /// None if it is gone, or rests outside any system call.
     pub(crate) fn activity(self) -> Option<Activity> {

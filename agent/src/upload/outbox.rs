@@ -94,11 +94,7 @@ impl Stream {
         };
         let object = match window.encode() {
             Err(ObjectError::TooLarge(_)) if window.parts.len() > 1 => {
-                let half = Window {
-                    service: window.service.clone(),
-                    parts: window.parts.split_off(window.parts.len() / 2),
-                    losses: Vec::new(),
-                };
+                let half = window.split_off_half();
                 return [window, half]
                     .into_iter()
                     .try_for_each(|it| self.add(it, changes));

@@ -97,8 +97,7 @@ fn is_calling_exec(process: &Process, hold: &Hold) -> bool {
     while !(is_found || running.is_empty()) && hold.is_waiting() {
         running.retain(|thread| {
             let activity = thread.activity();
-            is_found |= matches!(activity, Some(Activity::InCall(call))
-                if matches!(call.number, libc::SYS_execve | libc::SYS_execveat));
+            is_found |= matches!(activity, Some(Activity::InCall(call)) if call.is_exec());
             activity == Some(Activity::Running)
         });
         std::thread::yield_now();

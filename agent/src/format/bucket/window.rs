@@ -176,6 +176,15 @@ impl Part {
 }
 
 impl Window {
+    /// Takes half of its parts into another, for one that is too large for an object.
+    pub(crate) fn split_off_half(&mut self) -> Self {
+        Self {
+            service: self.service.clone(),
+            parts: self.parts.split_off(self.parts.len() / 2),
+            losses: Vec::new(),
+        }
+    }
+
     /// The time in its key. None if it is empty.
     pub(crate) fn end(&self) -> Option<SystemTime> {
         let losses = self.losses.iter().map(|it| it.end);

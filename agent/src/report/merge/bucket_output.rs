@@ -53,11 +53,7 @@ impl BucketOutput {
     pub(super) fn add_window(&mut self, origin: &Origin, mut window: Window) -> anyhow::Result<()> {
         let bytes = match window.encode() {
             Err(ObjectError::TooLarge(_)) if window.parts.len() > 1 => {
-                let rest = Window {
-                    service: window.service.clone(),
-                    parts: window.parts.split_off(window.parts.len() / 2),
-                    losses: Vec::new(),
-                };
+                let rest = window.split_off_half();
                 return self
                     .add_window(origin, window)
                     .and_then(|()| self.add_window(origin, rest));
