@@ -3,6 +3,7 @@
 #![no_std]
 
 pub mod events;
+pub mod linker;
 pub mod untraced;
 pub mod watch;
 
@@ -120,12 +121,20 @@ pub struct Followed {
 }
 
 /// Names one wait. The thread goes on when the agent deletes it from the map of waits.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct Ticket {
     pub thread: u64,
     /// CLOCK_MONOTONIC, in nanoseconds.
     pub since: u64,
+}
+
+impl Ticket {
+    /// For a thread that does not wait.
+    pub const NONE: Self = Self {
+        thread: 0,
+        since: 0,
+    };
 }
 
 /// A ticket's value in the map of waits, while its thread runs on towards the place where it will wait.
@@ -138,6 +147,7 @@ pub const WAIT_HAS_BEGUN: u8 = 1;
 #[repr(C)]
 pub struct Arrival {
     pub cookie: Cookie,
+    /// [`Ticket::NONE`] at [the end of a removal](linker::Step::EndOfRemoval).
     pub ticket: Ticket,
     /// In the process's own pid namespace.
     pub tid: u64,

@@ -3,7 +3,7 @@
 use core::ffi::c_void;
 
 use aya_ebpf::EbpfContext;
-use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, bpf_pidns_info};
+use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, bpf_pidns_info};
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::helpers::generated::{
     bpf_copy_from_user, bpf_copy_from_user_task, bpf_get_attach_cookie, bpf_get_current_task_btf,
@@ -12,6 +12,7 @@ use aya_ebpf::helpers::generated::{
 use aya_ebpf::macros::{map, uprobe};
 use aya_ebpf::maps::{Array, HashMap, RingBuf};
 use aya_ebpf::programs::ProbeContext;
+use collector_common::linker::{LinkerSteps, MAX_LINKERS, Step};
 use collector_common::{
     Arrival, Cookie, Followed, MAX_FOLLOWED, MAX_WAITING, POOL_MODE, SiteKind, Ticket,
     WAIT_HAS_BEGUN,
@@ -29,6 +30,10 @@ static PATIENCE: Array<u64> = Array::with_max_entries(1, 0);
 #[map]
 pub(crate) static FOLLOWED: HashMap<u64, Followed> =
     HashMap::with_max_entries(MAX_FOLLOWED, BPF_F_NO_PREALLOC);
+/// By the same key. The linker's own lock keeps two threads from changing an entry at once.
+#[map]
+static LINKERS: HashMap<u64, LinkerSteps> =
+    HashMap::with_max_entries(MAX_LINKERS, BPF_F_NO_PREALLOC);
 #[map]
 pub(crate) static WAITING: HashMap<Ticket, u8> = HashMap::with_max_entries(MAX_WAITING, 0);
 #[map]
@@ -54,12 +59,12 @@ fn report_and_wait(context: &ProbeContext) -> Option<()> {
     let tid = tid_in(unsafe { &*followed })?;
     // SAFETY: a uprobe's context is the thread's registers.
     let registers = unsafe { &*context.regs };
-    if cookie.is_at(SiteKind::PoolOpen) && !is_pool_mode(registers.rsi)
+    if cookie.is_at(SiteKind::PoolOpen) && word_at(registers.rsi) != Some(u32::from_ne_bytes(POOL_MODE))
         || cookie.is_at(SiteKind::Clone) && registers.rdx & CLONE_THREAD != 0
     {
         return None;
     }
-    let report = |ticket| {
+    let report = |ticket, wakeup: u32| {
         let arrival = Arrival {
             cookie,
             ticket,
@@ -69,13 +74,37 @@ fn report_and_wait(context: &ProbeContext) -> Option<()> {
             frame_pointer: registers.rbp,
             arguments: [registers.rdi, registers.rsi],
         };
-        ARRIVALS.output::<Arrival>(&arrival, 0).is_ok()
+        ARRIVALS.output::<Arrival>(&arrival, wakeup.into()).is_ok()
     };
-    if wait_after(report, registers.rsp) == Waited::NoRoom {
+    let has_room = match step_at(cookie, registers.rip) {
+        Step::Pass => true,
+        Step::EndOfRemoval => patience() == 0 || report(Ticket::NONE, BPF_RB_NO_WAKEUP),
+        // Left to itself, the ring wakes nobody while it has a record that is unread.
+        Step::Hold => {
+            wait_after(|ticket| report(ticket, BPF_RB_FORCE_WAKEUP), registers.rsp) != Waited::NoRoom
+        }
+    };
+    if !has_room {
         // SAFETY: as above.
         unsafe { (*followed).overflowed = 1 };
     }
     Some(())
+}
+
+#[inline(always)]
+fn step_at(cookie: Cookie, address: u64) -> Step {
+    // SAFETY: a map's value stays allocated while a program runs.
+    let linker = (LINKERS.get_ptr_mut(cookie.process())).map(|it| unsafe { &mut *it });
+    match linker {
+        Some(linker) if cookie.is_at(SiteKind::HostLoader) && address == linker.notifier => {
+            word_at(linker.state).map_or(Step::Hold, |state| linker.take(state))
+        }
+        Some(linker) if cookie.is_at(SiteKind::Unmap) => {
+            linker.note_unmap();
+            Step::Hold
+        }
+        _ => Step::Hold,
+    }
 }
 
 #[derive(PartialEq, Eq)]
@@ -143,11 +172,12 @@ pub(crate) fn tid_in(process: &Followed) -> Option<u32> {
     (failed == 0 && ids.tgid == process.pid).then_some(ids.pid)
 }
 
-fn is_pool_mode(address: u64) -> bool {
-    let mut mode = 0_u32;
+#[inline(always)]
+fn word_at(address: u64) -> Option<u32> {
+    let mut word = 0_u32;
     // SAFETY: the helper writes at most the size given, and checks the source.
-    unsafe { bpf_copy_from_user((&raw mut mode).cast(), 4, address as *const c_void) };
-    mode == u32::from_ne_bytes(POOL_MODE)
+    let failed = unsafe { bpf_copy_from_user((&raw mut word).cast(), 4, address as *const c_void) };
+    (failed == 0).then_some(word)
 }
 
 fn patience() -> u64 {

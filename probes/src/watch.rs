@@ -39,10 +39,6 @@ const MAX_LEVEL: u32 = 32;
 /// `struct upid` is a number and, after padding, its namespace.
 const UPID_BYTES: u64 = 16;
 const UPID_NAMESPACE: u32 = 8;
-const NO_TICKET: Ticket = Ticket {
-    thread: 0,
-    since: 0,
-};
 
 #[map]
 pub(crate) static WATCHING: Array<Watching> = Array::with_max_entries(1, 0);
@@ -123,7 +119,7 @@ fn report_and_defer(mut sighting: Sighting) -> i32 {
         send(&sighting)
     };
     if !(may_wait && start::defer(descriptor, report)) {
-        sighting.ticket = NO_TICKET;
+        sighting.ticket = Ticket::NONE;
         report_only(&sighting);
     }
     0
@@ -262,7 +258,7 @@ fn sight_file(descriptor: i64) -> Option<Sighting> {
         || WATCH_PROGRAMS.get_ptr(program).is_some()
         || WATCH_CGROUPS.get_ptr(cgroup).is_some();
     (!is_kept_out).then_some(Sighting {
-        ticket: NO_TICKET,
+        ticket: Ticket::NONE,
         file: key,
         program,
         cgroup,

@@ -18,7 +18,7 @@ use crate::hold::Mechanism;
 use crate::module::StatedVersion;
 use crate::process::{AccessError, Description, budget};
 use crate::store::{Access, Content, Folder, Writer};
-use crate::supervisor::{Notification, Settings, Signals, Supervisor};
+use crate::supervisor::{Notification, Settings, Signals, Supervisor, at_leisure, make_urgent};
 use crate::sys::Inherited;
 use crate::upload::{self, Unfinished, Uploader, Uploads};
 
@@ -33,9 +33,11 @@ const LAST_READING_PATIENCE: Duration = Duration::from_secs(60);
 pub(super) fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let affordable = budget::address_space().map(|bytes| bytes / ADDRESSES_A_WORKER);
     let workers = affordable.map_or(MAX_WORKERS, |it| it.clamp(8, MAX_WORKERS));
+    make_urgent();
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(workers as usize)
+        .on_thread_start(make_urgent)
         .build()?;
     let result = runtime.block_on(work);
     // A worker may be stuck in a target's file system for good.
@@ -228,11 +230,12 @@ impl Session {
         if let Some(cause) = self.supervisor.context().first_gap() {
             self.outcome.note_gap(cause);
         }
-        let mut written = tokio::task::spawn_blocking(move || {
+        let finish = move || {
             let unwritten = self.writer.finish();
             self.events.into_iter().for_each(Stream::finish);
             (unwritten, self.uploader.map_or(Ok(()), Uploader::finish))
-        });
+        };
+        let mut written = tokio::task::spawn_blocking(|| at_leisure(finish));
         let is_daemon = self.supervisor.context().is_daemon();
         loop {
             tokio::select! {

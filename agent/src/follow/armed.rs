@@ -56,15 +56,17 @@ impl Armed {
         self.may_miss_merges = true;
     }
 
+    /// Whether other sites are due once the module is gone. A probe must not outlive its module.
+    pub(super) fn depend_on(&self, module: &HostModule, ledger: &Ledger) -> bool {
+        sites::are_shaped_by(module, ledger)
+            || self.sites.iter().any(|site| module.contains(site.address))
+    }
+
     /// Call it before the ledger hears of the change.
     pub(super) fn note(&mut self, change: &Change, ledger: &Ledger) {
         self.is_stale |= match change {
             Change::FileLoaded(module) => sites::are_shaped_by(module, ledger),
-            // A probe must not outlive its module.
-            Change::FileUnloaded(module) => {
-                sites::are_shaped_by(module, ledger)
-                    || self.sites.iter().any(|site| module.contains(site.address))
-            }
+            Change::FileUnloaded(module) => self.depend_on(module, ledger),
             Change::NewNotifiers => true,
             Change::CountsInFile { .. } | Change::Overwritten(_) | Change::SecondFile(_) => false,
         };

@@ -9,8 +9,9 @@ use super::collector::{Collector, Program};
 use super::gaps::Gap;
 use super::sites;
 use crate::counts::{Event, LoadKey, Refusal};
-use crate::hold::{Site, SiteKind, Traps};
-use crate::process::{Thread, to_trace_anything};
+use crate::hold::{Hold, LinkerSteps, Site, SiteKind, Traps};
+use crate::image::{Image, Unmapping};
+use crate::process::{LoaderList, Thread, to_trace_anything};
 
 /// What announces a leak check, before which the tracer must let go.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -106,7 +107,7 @@ impl Arming {
     pub(super) fn arm(
         &mut self,
         collector: &mut Collector,
-        thread: Thread,
+        (thread, hold): (Thread, Option<&Hold>),
         is_traced: bool,
     ) -> LeakChecks {
         let Some(image) = collector.image() else {
@@ -127,7 +128,7 @@ impl Arming {
             false => sites::wanted(image, thread, collector.ledger(), is_traced),
         };
         wanted.retain(|site| site.kind != SiteKind::Sandbox || traps.minds_sandbox());
-        let lacking = traps.arm(&wanted, &|site| sites::open(site, image.host(), thread));
+        let lacking = traps.arm(&wanted, &sites::Files(image.host(), thread), hold);
         let lacking_addresses: HashSet<_> = lacking.iter().map(|(site, _)| site.address).collect();
         wanted.retain(|site| !lacking_addresses.contains(&site.address));
         let armed = Armed::new(wanted, lacking.iter().any(|(site, _)| site.needed));
@@ -137,6 +138,7 @@ impl Arming {
             collector.apply(key, Event::ResetsAreSeen);
         }
         collector.program_mut().expect("it has an image").armed = armed;
+        self.renew_linker_steps(collector);
         // What has gone meanwhile cannot be armed either.
         if unwatched(collector).next().is_some() && !is_gone(collector) {
             refuse_unwatched_merges(collector);
@@ -148,6 +150,39 @@ impl Arming {
             }
         }
         self.report_lack(collector, &lacking)
+    }
+
+    /// [`Self::arm`] must follow.
+    pub(super) fn arm_for_children(
+        &mut self,
+        collector: &mut Collector,
+        thread: Thread,
+        hold: &Hold,
+    ) {
+        (collector.image_mut().into_iter()).for_each(Image::note_forks_often);
+        if let Some(image) = collector.image().filter(|it| !it.is_under_valgrind()) {
+            let wanted = sites::wanted(image, thread, collector.ledger(), true);
+            let files = sites::Files(image.host(), thread);
+            self.with_traps(|traps| traps.arm_for_children(&wanted, &files, hold));
+        }
+    }
+
+    pub(super) fn renew_linker_steps(&mut self, collector: &Collector) {
+        // A library's probes for events must go before it can come again.
+        let may_pass_removals = collector.context().events().is_none();
+        let steps = collector
+            .program()
+            .and_then(|Program { image, armed, .. }| {
+                let notifier = armed.addresses_of(SiteKind::HostLoader).next()?;
+                let state = LoaderList::state_in(image.host().host_list(notifier)?);
+                let sees_unmaps = may_pass_removals
+                    && image.linker().unmapping() == Unmapping::ByOwnFunction
+                    && image.unmaps_at(notifier, armed.unmap());
+                Some(LinkerSteps::new(notifier.get(), state.get(), sees_unmaps))
+            });
+        if let Some(steps) = steps {
+            self.with_traps(|traps| traps.pass_linker_steps(steps));
+        }
     }
 
     fn report_lack(&mut self, collector: &mut Collector, lacking: &[(Site, String)]) -> LeakChecks {

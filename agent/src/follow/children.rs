@@ -45,7 +45,9 @@ impl Children {
         let has_news = |known: &mut Known| {
             let faults = || Some(thread.stat().ok()?.cminflt);
             let before = faults();
-            known.take_in(process.children(), [before, faults()])
+            let living = process.children();
+            let after = (living.len() < known.living.len()).then(faults).flatten();
+            known.take_in(living, [before, after])
         };
         self.known.take_if(has_news).is_some()
     }

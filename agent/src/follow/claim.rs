@@ -53,6 +53,11 @@ pub(super) fn bytes_to_read(layout: &Layout) -> u64 {
     3 * (sections.counters.len + sections.bitmap.len + sections.uniform.len) + sections.records.len
 }
 
+/// Whether nobody would miss the memory of such a reading.
+pub(super) fn is_little(bytes: u64) -> bool {
+    bytes < LARGE && !budget::is_tight()
+}
+
 /// Whether a reading of this size that could be left out should be.
 pub(super) fn is_in_the_way(bytes: u64) -> bool {
     let claimed = claims().bytes;

@@ -52,6 +52,8 @@ pub(super) struct Collector {
     late_searches: LateSearches,
     flights: Flights,
     flushing: Flushing,
+    /// The process was identified for this very job.
+    is_identity_fresh: bool,
 }
 
 impl Collector {
@@ -67,6 +69,7 @@ impl Collector {
             late_searches: LateSearches::default(),
             flights: Flights::default(),
             flushing: Flushing::default(),
+            is_identity_fresh: false,
         })
     }
 
@@ -76,6 +79,10 @@ impl Collector {
 
     pub(super) fn context(&self) -> &Context {
         self.recorder.context()
+    }
+
+    pub(super) fn set_identity_is_fresh(&mut self, is_fresh: bool) {
+        self.is_identity_fresh = is_fresh;
     }
 
     /// How messages name the process.
@@ -282,7 +289,10 @@ impl Collector {
     pub(super) fn look(&mut self, thread: Thread) -> bool {
         if self.image().is_none_or(|it| it.is_gone_for(thread)) {
             let image = Image::open(thread, self.context().files());
-            let identity = self.context().description().identify(&self.process, thread);
+            let identity = match self.is_identity_fresh {
+                true => Ok(self.profiles().manifest().process().clone()),
+                false => self.context().description().identify(&self.process, thread),
+            };
             let (Ok(image), Ok(identity)) = (image, identity) else {
                 return false;
             };
@@ -323,6 +333,10 @@ impl Collector {
         layouts.map(|layout| claim::bytes_to_read(layout)).sum()
     }
 
+    pub(super) fn reads_little(&self) -> bool {
+        claim::is_little(self.bytes_to_read(self.ledger().loads()))
+    }
+
     /// Whether a reading of the host's loads, if it can be left out, should be.
     pub(super) fn is_host_in_the_way(&self) -> bool {
         let on_host = self.ledger().loads().filter(|key| !key.is_on_device());
@@ -359,7 +373,8 @@ impl Collector {
     }
 
     pub(super) fn copy_where(&self, thread: Thread, is_wanted: impl Fn(LoadKey) -> bool) -> Copies {
-        let keys = self.ledger().loads().filter(|&key| is_wanted(key));
+        let is_leaving = |key| self.image().is_some_and(|it| it.host().is_leaving(key));
+        let keys = (self.ledger().loads()).filter(|&key| is_wanted(key) && !is_leaving(key));
         self.copy_these(keys.collect(), thread)
     }
 
@@ -414,8 +429,14 @@ impl Collector {
         );
     }
 
-    /// Releases the hold, and enters what was copied if it lasted.
-    pub(super) fn enter_held(&mut self, copies: Copies, hold: Hold, moment: Reason, taken: Taken) {
+    /// Releases the hold, and enters what was copied if it lasted. Returns whether it did.
+    pub(super) fn enter_held(
+        &mut self,
+        copies: Copies,
+        hold: Hold,
+        moment: Reason,
+        taken: Taken,
+    ) -> bool {
         let was_held = self.release(hold, &moment);
         for (key, copied) in copies {
             self.note_refusal(key, &copied);
@@ -425,6 +446,7 @@ impl Collector {
             };
             self.enter(key, reading, moment, taken);
         }
+        was_held
     }
 
     /// Tells whether the hold lasted, and reports one that did not.

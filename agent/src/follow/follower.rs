@@ -16,7 +16,7 @@ use super::life::{Life, Step, Tracing};
 use super::untraced::Untraced;
 use crate::counts::{Event, Ledger, LoadKey, Refusal, Taken};
 use crate::format::{End, Manifest, Reason, timestamp};
-use crate::hold::{Call, Hold, Traps};
+use crate::hold::{Call, Hold, Traps, is_leader_in_probe};
 use crate::process::shortage::{self, Shortage};
 use crate::process::{AccessError, Address, Process, Standstill, Thread, budget};
 use crate::stacks::Moment;
@@ -35,6 +35,14 @@ pub(crate) enum Request {
     KeepLeaderAlone,
     /// Undo that, before this hold is released.
     KeepAllThreads(Option<Hold>),
+}
+
+/// What publishing waits for.
+#[derive(Clone, Copy)]
+pub(crate) enum Postponed {
+    /// More loads and unloads, or a search.
+    ForMore,
+    ForEnd,
 }
 
 /// A followed process, as `status` shows it.
@@ -65,6 +73,8 @@ pub(crate) struct Follower {
     doubt: Doubt,
     request: Option<Request>,
     last_reset: Option<(Address, TypeId)>,
+    /// While publishing waits for an end, whether that is near.
+    postponed_for_end: Option<bool>,
 }
 
 impl Follower {
@@ -85,6 +95,7 @@ impl Follower {
             doubt: Doubt::None,
             request: None,
             last_reset: None,
+            postponed_for_end: None,
         })
     }
 
@@ -160,6 +171,17 @@ impl Follower {
         }
     }
 
+    /// For a process that forks often. Its children then inherit the patches that they need, and each
+    /// is spared the writing.
+    pub(super) fn arm_for_children(&mut self, hold: &Hold) {
+        let is_fit = self.life == Life::Running && self.is_traced() && !self.untraced.has_probes();
+        if let Some(thread) = hold.thread().filter(|_| is_fit) {
+            self.arming
+                .arm_for_children(&mut self.collector, thread, hold);
+            self.arm_during(thread, Some(hold));
+        }
+    }
+
     /// After each job, and while a `hold` keeps a new library from running.
     pub(super) fn check_untraced_threads(&mut self, hold: Option<&Hold>) {
         if self.untraced.take_missed_child() {
@@ -191,7 +213,8 @@ impl Follower {
     /// The held thread, or else any through which the process can be seen.
     pub(super) fn thread_of(&self, hold: &Hold) -> Thread {
         let process = self.process();
-        (hold.thread().or_else(|| process.live_thread().ok())).unwrap_or(process.leader())
+        let held = (hold.thread()).or(is_leader_in_probe(hold).then_some(process.leader()));
+        (held.or_else(|| process.live_thread().ok())).unwrap_or(process.leader())
     }
 
     pub(super) fn ask_to_let_go(&mut self, hold: Hold) {
@@ -211,18 +234,31 @@ impl Follower {
 
     /// Counts come first, in case the hold runs out meanwhile.
     pub(super) fn arm(&mut self, thread: Thread) {
+        self.arm_during(thread, None);
+    }
+
+    pub(super) fn arm_during(&mut self, thread: Thread, hold: Option<&Hold>) {
         let is_traced = self.is_traced();
-        if self.arming.arm(&mut self.collector, thread, is_traced) == LeakChecks::Unguarded {
+        if self
+            .arming
+            .arm(&mut self.collector, (thread, hold), is_traced)
+            == LeakChecks::Unguarded
+        {
             self.request.get_or_insert(Request::TraceSystemCalls(None));
         }
         self.collector.arm_events(thread);
     }
 
-    pub(super) fn arm_if_due(&mut self, thread: Thread) {
+    pub(super) fn arm_if_due(&mut self, thread: Thread, hold: Option<&Hold>) {
         match self.arming.is_due(&self.collector) {
-            true => self.arm(thread),
+            true => self.arm_during(thread, hold),
             false => self.collector.arm_events(thread),
         }
+    }
+
+    /// The rest of the linker's change is held, if one is under way.
+    pub(super) fn renew_linker_steps(&mut self) {
+        self.arming.renew_linker_steps(&self.collector);
     }
 
     pub(super) fn note_sandbox(&mut self, thread: Thread) {
@@ -393,12 +429,28 @@ impl Follower {
             || (self.collector.image()).is_some_and(|image| image.linker().is_removing())
     }
 
-    /// Whether a [`Job::Publish`](super::Job::Publish) is needed before long.
-    pub(crate) fn has_postponed(&self) -> bool {
-        self.collector.profiles().has_postponed() || self.collector.awaits_searches()
+    /// Whether publishing had better wait for the end of the process, which would replace or remove
+    /// the files. Large readings do not wait, since others may need their memory.
+    pub(super) fn postpone_for_end(&mut self, is_near_end: bool) -> bool {
+        let is_worth_it = self.collector.ledger().has_changed() && self.collector.reads_little();
+        self.postponed_for_end = is_worth_it.then_some(is_near_end);
+        is_worth_it
+    }
+
+    pub(super) fn has_postponed_near_end(&self) -> bool {
+        self.postponed_for_end == Some(true)
+    }
+
+    /// Why a [`Job::Publish`](super::Job::Publish) is needed before long.
+    pub(crate) fn postponed(&self) -> Option<Postponed> {
+        let awaits_more =
+            self.collector.profiles().has_postponed() || self.collector.awaits_searches();
+        (self.postponed_for_end.map(|_| Postponed::ForEnd))
+            .or(awaits_more.then_some(Postponed::ForMore))
     }
 
     pub(super) fn publish(&mut self, is_near_end: bool) {
+        self.postponed_for_end = None;
         self.collector.hear_searches();
         if self.collector.awaits_searches() {
             return;

@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use super::claim::Reader;
 use super::follower::Follower;
 use super::gaps::{Doubt, Gap};
-use super::life::Tracing;
+use super::life::{Step, Tracing};
 use super::moments::{self, Admission};
 use crate::counts::Ledger;
 use crate::format::{End, Manifest, Reason};
 use crate::hold::{Call, Ending, Hold, SiteKind};
+use crate::image::Image;
 use crate::process::shortage;
 
 pub(crate) enum Job {
@@ -20,10 +21,9 @@ pub(crate) enum Job {
     /// A first job: the daemon takes it on. With what holds all its threads meanwhile.
     Admit(Admission, Option<Hold>),
     /// A first job: a followed process has made this one.
-    Born {
-        borrows_memory: bool,
-        hold: Hold,
-    },
+    Born(Hold),
+    /// The same, but it runs in that one's memory. This comes only with the next job.
+    Borrow,
     /// The answer to a request to be traced.
     SetTracing(Tracing),
     Exec {
@@ -32,8 +32,12 @@ pub(crate) enum Job {
     },
     /// A thread is at a site.
     Call(Call, Hold),
+    /// The dynamic linker has finished a removal, and its thread has gone on.
+    AfterRemoval,
     /// Its threads often stop for the tracer, and for nothing.
     StopsOften,
+    /// Its only thread has forked once more.
+    ForksOften(Hold),
     /// Its first thread is ending, and others go on.
     LeaderEnding,
     /// The tracer has let it go, for LeakSanitizer to trace it.
@@ -60,7 +64,11 @@ pub(crate) enum Job {
 #[derive(PartialEq, Eq)]
 enum When {
     Now,
-    /// Now, and with no state for a later agent.
+    /// With no state for a later agent.
+    NowNearEnd,
+    /// Its end may be about to come.
+    Soon,
+    /// The same, and with no state for a later agent.
     NearEnd,
     /// More loads or unloads may follow.
     MayWait,
@@ -83,7 +91,8 @@ impl Job {
         if !follower.life().is_followed() {
             return Ok(());
         }
-        let (doubt, publishing) = (self.doubt(), self.publishing());
+        let (doubt, publishing) = (self.doubt(), self.publishing(follower));
+        let keeps_identity = matches!(self, Self::Borrow);
         follower.collector().read_for(self.reader());
         let (is_settling, shortage) = shortage::during(|| self.work(follower));
         if let Some(shortage) = shortage.filter(|_| doubt != Doubt::None) {
@@ -91,21 +100,37 @@ impl Job {
         }
         if is_settling? {
             follower.settle();
-            if !(publishing == When::MayWait && follower.postpone_publishing()) {
-                follower.publish(publishing == When::NearEnd);
+            let is_near_end = matches!(publishing, When::NearEnd | When::NowNearEnd);
+            let is_postponed = match publishing {
+                When::Now | When::NowNearEnd => false,
+                When::Soon | When::NearEnd => follower.postpone_for_end(is_near_end),
+                When::MayWait => follower.postpone_publishing(),
+            };
+            if !is_postponed {
+                follower.publish(is_near_end);
             }
             if !follower.collector().is_on_trial() {
                 follower.collector().offer_mappings();
             }
         }
         follower.collector().read_for(Reader::Running);
+        follower.collector().set_identity_is_fresh(keeps_identity);
         Ok(())
+    }
+
+    /// Whether a target waits for it as a rule, now or at its next hold.
+    pub(crate) fn is_awaited(&self) -> bool {
+        match self {
+            Self::Attach | Self::Read(_) | Self::Publish => false,
+            Self::Admit(admission, _) => admission.inode.is_some(),
+            _ => true,
+        }
     }
 
     fn reader(&self) -> Reader {
         match self {
             Self::Ending(ending) => Reader::Ending(ending.hold.downgrade()),
-            Self::Born { hold, .. }
+            Self::Born(hold)
             | Self::Exec { hold, .. }
             | Self::Call(_, hold)
             | Self::EndedBySibling(hold)
@@ -117,14 +142,14 @@ impl Job {
     /// What is in doubt if the agent runs short in it.
     fn doubt(&self) -> Doubt {
         match self {
-            Self::Attach | Self::Admit(..) | Self::Born { .. } => Doubt::Everything,
+            Self::Attach | Self::Admit(..) | Self::Born(_) => Doubt::Everything,
             // The next reading makes up for it.
             Self::Read(Reason::Interval) => Doubt::None,
             _ => Doubt::Merges,
         }
     }
 
-    fn publishing(&self) -> When {
+    fn publishing(&self, follower: &Follower) -> When {
         use SiteKind::{DeviceLoader, Exit, HostLoader, HsaFreeze, Unmap};
         match self {
             Self::Call(call, _) => match call.kind {
@@ -132,7 +157,10 @@ impl Job {
                 Exit => When::NearEnd,
                 _ => When::Now,
             },
+            Self::AfterRemoval => When::MayWait,
+            Self::Born(_) => When::Soon,
             Self::Ending(_) => When::NearEnd,
+            Self::Publish if follower.has_postponed_near_end() => When::NowNearEnd,
             _ => When::Now,
         }
     }
@@ -162,12 +190,14 @@ impl Job {
                 return moments::admit(follower, admission, pause);
             }
             Self::SetTracing(tracing) => follower.set_tracing(tracing),
-            Self::Born {
-                borrows_memory,
-                hold,
-            } => {
+            Self::Borrow => {
                 follower.children().watch_from_birth();
-                moments::on_birth(follower, borrows_memory, hold.clone());
+                follower.take_step(Step::Borrow);
+                return Ok(false);
+            }
+            Self::Born(hold) => {
+                follower.children().watch_from_birth();
+                moments::on_birth(follower, hold.clone());
                 follower.keep_for_request(hold);
             }
             Self::Exec { by_leader, hold } => {
@@ -175,10 +205,12 @@ impl Job {
                 follower.keep_for_request(hold);
             }
             Self::Call(call, hold) => moments::on_call(follower, call, hold),
+            Self::AfterRemoval => moments::after_removal(follower),
             Self::StopsOften => {
                 follower.try_to_untrace_threads();
                 return Ok(false);
             }
+            Self::ForksOften(hold) => follower.arm_for_children(&hold),
             Self::LeaderEnding => _ = follower.arming().with_traps(|it| it.note_leader_gone()),
             Self::LeakCheck { has_probes, hold } => {
                 moments::on_leak_check(follower, has_probes, hold);
@@ -193,6 +225,9 @@ impl Job {
             Self::Disarm => _ = follower.arming().with_traps(|it| it.disarm()),
             Self::Unfollowed => {
                 follower.children().stop_watching();
+                (follower.collector().image_mut())
+                    .into_iter()
+                    .for_each(Image::doubt_removal);
                 follower.collector().note_gap(Gap::Suspended);
                 follower.collector().note_missed_processes(&Gap::Suspended);
             }

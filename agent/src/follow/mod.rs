@@ -26,7 +26,7 @@ mod untraced;
 mod window;
 
 pub(crate) use context::Context;
-pub(crate) use follower::{Followed, Follower, Request};
+pub(crate) use follower::{Followed, Follower, Postponed, Request};
 pub(crate) use job::Job;
 pub(crate) use life::Tracing;
 pub(crate) use moments::Admission;

@@ -2,11 +2,12 @@
 
 use std::fs::File;
 use std::io;
+use std::sync::Arc;
 
 use crate::counts::Ledger;
-use crate::hold::{Site, SiteKind, tracing_drops_privileges};
+use crate::hold::{Site, SiteFiles, SiteKind, tracing_drops_privileges};
 use crate::image::{HostModule, HostModules, Image};
-use crate::module::{Function, Spawning};
+use crate::module::{Function, HostFile, Spawning};
 use crate::process::Thread;
 
 /// For a mechanism that cannot arm them all: what loses the most comes first.
@@ -44,14 +45,26 @@ pub(super) fn wanted(image: &Image, thread: Thread, ledger: &Ledger, is_traced: 
 
     let mut sites = Vec::new();
     for module in host.iter() {
-        let minds_reset = ledger.minds_reset(module.key);
+        // A child's counters have foreign counts.
+        let minds_reset = ledger.minds_reset(module.key) || image.forks_often();
         let mut functions = [&module.file.functions[..], module.file.raw_execs()].concat();
         // Finding these in a stripped file takes a search of its code.
-        if module.layout().is_some()
-            && (minds_reset || !has_libc || module.file.merges_by_itself())
-            && let Ok(file) = thread.open_mapped(&module.mapping)
+        if module.layout().is_some() && (minds_reset || !has_libc || module.file.merges_by_itself())
         {
-            functions.extend(module.file.runtime_functions(&file));
+            let search = || {
+                Some(
+                    module
+                        .file
+                        .runtime_functions(&thread.open_mapped(&module.mapping).ok()?),
+                )
+            };
+            functions.extend(
+                module
+                    .file
+                    .known_runtime_functions()
+                    .or_else(search)
+                    .unwrap_or_default(),
+            );
         }
         for Function { mut kind, address } in functions {
             let (wanted, needed) = match kind {
@@ -125,10 +138,18 @@ pub(super) fn wanted_without_tracer(
     sites
 }
 
-/// The file that has a site.
-pub(super) fn open(site: &Site, host: &HostModules, thread: Thread) -> io::Result<File> {
-    let module = host.at(site.address).ok_or(io::ErrorKind::NotFound)?;
-    thread.open_mapped(&module.mapping)
+/// The files that a process has loaded, and a thread through which they can be opened.
+pub(super) struct Files<'a>(pub(super) &'a HostModules, pub(super) Thread);
+
+impl SiteFiles for Files<'_> {
+    fn open(&self, site: &Site) -> io::Result<File> {
+        let module = self.0.at(site.address).ok_or(io::ErrorKind::NotFound)?;
+        self.1.open_mapped(&module.mapping)
+    }
+
+    fn analysed(&self, site: &Site) -> Option<Arc<HostFile>> {
+        Some(self.0.at(site.address)?.file.clone())
+    }
 }
 
 /// The site at a link-time address, if that is in the module's code.

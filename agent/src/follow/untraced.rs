@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::collector::Collector;
 use super::sites;
 use crate::counts::LoadKey;
-use crate::hold::{Site, Traps, UntracedThreads};
+use crate::hold::{Traps, UntracedThreads};
 use crate::image::{HostModule, HostModules};
 use crate::module::Spawning;
 use crate::process::{Process, Standstill, Thread, shortage};
@@ -66,8 +66,8 @@ impl Untraced {
             return false;
         };
         let wanted = sites::wanted_without_tracer(image, thread, collector.ledger(), libc);
-        let open = |site: &Site| sites::open(site, host, thread);
-        if !traps.can_hold_untraced_threads(&wanted, &open) {
+        let files = sites::Files(host, thread);
+        if !traps.can_hold_untraced_threads(&wanted, &files) {
             self.failed_attempts += 1;
             return false;
         }
@@ -75,11 +75,16 @@ impl Untraced {
         let Some(watch) = self.watch.take().or_else(|| traps.watch_untraced_threads()) else {
             return false;
         };
-        let is_armed = traps.arm_for_untraced_threads(&wanted, &open);
+        let is_armed = traps.arm_for_untraced_threads(&wanted, &files);
         self.failed_attempts += u8::from(!is_armed);
         self.watch = (is_armed || is_watched).then_some(watch);
         self.libc = is_armed.then_some(libc.key);
         is_armed
+    }
+
+    /// Whether probes have been armed for threads that are not traced.
+    pub(super) fn has_probes(&self) -> bool {
+        self.watch.is_some()
     }
 
     /// Otherwise the search is under way, on a thread that nothing waits for.

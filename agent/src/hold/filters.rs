@@ -27,7 +27,7 @@ pub(super) fn thread_has_filter_of_its_own(thread: Thread) -> bool {
 }
 
 fn is_filtered_apart(thread: Thread) -> bool {
-    static AGENTS: LazyLock<Option<Vec<String>>> = LazyLock::new(|| seccomp_of(Thread(getpid())));
+    static AGENTS: LazyLock<Option<Vec<u32>>> = LazyLock::new(|| seccomp_of(Thread(getpid())));
     let cgroup_of = |thread: Thread| thread.read("cgroup").ok();
     let is_beside_agent = |thread| cgroup_of(thread) == cgroup_of(Thread(getpid()));
     let filtered = seccomp_of(thread).filter(|state| !state.is_empty());
@@ -35,10 +35,8 @@ fn is_filtered_apart(thread: Thread) -> bool {
 }
 
 /// The mode and, from Linux 5.9, the number of filters. Empty without a filter.
-fn seccomp_of(thread: Thread) -> Option<Vec<String>> {
-    let status = thread.read("status").ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let lines = status.lines().filter(|line| line.starts_with("Seccomp"));
-    let values = lines.filter_map(|line| line.split_whitespace().nth(1));
-    Some(values.filter(|&it| it != "0").map(String::from).collect())
+fn seccomp_of(thread: Thread) -> Option<Vec<u32>> {
+    let status = thread.status_text().ok()?;
+    let values = (status.numbers("Seccomp")).chain(status.numbers("Seccomp_filters"));
+    Some(values.filter(|&it| it != 0).collect())
 }

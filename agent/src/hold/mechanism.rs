@@ -1,7 +1,9 @@
 //! Choosing what catches a program's own calls, by trying each way. `doctor` shares this.
 
 use std::future::pending;
+use std::io;
 use std::sync::Arc;
+use std::thread::{self, ScopedJoinHandle};
 use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
@@ -10,7 +12,7 @@ use tracing::{debug, warn};
 use super::breakpoints::check_breakpoints;
 use super::patches::{Fallback, Patches, PatchesFirst, TrialError, try_patches};
 use super::probes::Probes;
-use super::{Call, Hold, ProcessKey, Tracer, Traps};
+use super::{ProcessKey, Tracer, Trapped, Traps};
 use crate::module::FileCache;
 use crate::process::Process;
 
@@ -85,8 +87,17 @@ impl Mechanisms {
         };
         match mechanism {
             Mechanism::Auto if trace => {
-                let probes = Probes::load(hold_timeout).inspect_err(|it| debug!("no probes: {it}"));
-                let patches = patch.then(try_patches);
+                let (probes, patches) = thread::scope(|scope| {
+                    let trial =
+                        patch.then(|| thread::Builder::new().spawn_scoped(scope, try_patches));
+                    let probes =
+                        Probes::load(hold_timeout).inspect_err(|it| debug!("no probes: {it}"));
+                    let outcome = |trial: io::Result<ScopedJoinHandle<'_, _>>| match trial {
+                        Ok(trial) => trial.join().expect("the trial does not panic"),
+                        Err(_) => try_patches(),
+                    };
+                    (probes, trial.map(outcome))
+                });
                 (choice.probes, choice.has_patches) =
                     (probes.ok(), matches!(patches, Some(Ok(()))));
                 choice.main = Mechanism::best_of(choice.probes.as_ref(), choice.has_patches);
@@ -160,14 +171,14 @@ impl Mechanisms {
     }
 
     /// The next thread that comes to a probe. Nothing is lost if the future is dropped.
-    pub(crate) async fn next_probe(&mut self) -> (ProcessKey, Call, Hold) {
+    pub(crate) async fn next_probe(&mut self) -> (ProcessKey, Trapped) {
         match &mut self.probes {
             Some(probes) => probes.next().await.expect("the runtime outlives its loop"),
             None => pending().await,
         }
     }
 
-    pub(crate) fn try_next_probe(&mut self) -> Option<(ProcessKey, Call, Hold)> {
+    pub(crate) fn try_next_probe(&mut self) -> Option<(ProcessKey, Trapped)> {
         self.probes.as_mut()?.try_next()
     }
 
@@ -198,7 +209,7 @@ impl Mechanisms {
             let has_breakpoints = self.main == Mechanism::Breakpoints;
             return probes.or_else(|| has_breakpoints.then(|| tracer.breakpoints(process.pid())));
         }
-        let patches = Patches::new(process.clone(), files.clone(), tracer.pauser());
+        let patches = Patches::new(process.clone(), tracer.pauser());
         if self.options.mechanism == Mechanism::Patches {
             return Some(Box::new(patches));
         }

@@ -2,9 +2,13 @@
 
 use std::fs::File;
 use std::io;
+use std::sync::Arc;
 
 use collector_common::SiteKind;
+use collector_common::linker::LinkerSteps;
 
+use super::waiting::Hold;
+use crate::module::HostFile;
 use crate::process::{Address, FileId, Registers, Standstill};
 
 /// Names a followed process. Unlike a pid, it is never used again.
@@ -44,6 +48,32 @@ pub(crate) struct Site {
     pub(crate) needed: bool,
 }
 
+/// The way from a site to its file.
+pub(crate) trait SiteFiles {
+    fn open(&self, site: &Site) -> io::Result<File>;
+
+    /// `None` for a file that is not loaded.
+    fn analysed(&self, site: &Site) -> Option<Arc<HostFile>>;
+}
+
+/// For sites that are all in this file.
+impl SiteFiles for File {
+    fn open(&self, _: &Site) -> io::Result<File> {
+        self.try_clone()
+    }
+
+    fn analysed(&self, _: &Site) -> Option<Arc<HostFile>> {
+        None
+    }
+}
+
+/// What a mechanism tells of a thread.
+pub(crate) enum Trapped {
+    Held(Call, Hold),
+    /// It has gone on from [the end of a removal](collector_common::linker::Step::EndOfRemoval).
+    AfterRemoval,
+}
+
 /// A raw exec's patch starts at the site's own address, so a probe that came and went would leave a
 /// broken instruction there. And it lies in the program's own code, which may be copied with the
 /// probe's breakpoint in it.
@@ -64,19 +94,27 @@ pub(crate) trait UntracedThreads: Send {
 /// hold nobody.
 pub(crate) trait Traps: Send {
     /// Arms `wanted`, which is all that is wanted now, most important first. Returns the sites
-    /// that could not be armed, each with the cause.
+    /// that could not be armed, each with the cause. A `hold` of the process may save a pause.
     fn arm(
         &mut self,
         wanted: &[Site],
-        open: &dyn Fn(&Site) -> io::Result<File>,
+        files: &dyn SiteFiles,
+        hold: Option<&Hold>,
     ) -> Vec<(Site, String)>;
 
+    /// Lets threads pass the linker's steps that need no hold, where the mechanism can tell those by
+    /// itself. The rest of a change that is under way is held. An exec ends this.
+    fn pass_linker_steps(&mut self, _steps: LinkerSteps) {}
+
+    /// Puts patches in the place of probes, if all of `wanted` can have one, since a forked child
+    /// inherits only those. `hold` is of the only thread.
+    fn arm_for_children(&mut self, _wanted: &[Site], _files: &dyn SiteFiles, _hold: &Hold) {}
+
+    /// Holds nobody from now on, until it is armed again.
+    fn withdraw(&mut self) {}
+
     /// Whether [`Self::arm_for_untraced_threads`] is worth a try, which may pause the process.
-    fn can_hold_untraced_threads(
-        &self,
-        _wanted: &[Site],
-        _open: &dyn Fn(&Site) -> io::Result<File>,
-    ) -> bool {
+    fn can_hold_untraced_threads(&self, _wanted: &[Site], _files: &dyn SiteFiles) -> bool {
         false
     }
 
@@ -86,11 +124,7 @@ pub(crate) trait Traps: Send {
     }
 
     /// Arms all of `wanted` so that it holds a thread which is not traced, or else changes nothing.
-    fn arm_for_untraced_threads(
-        &mut self,
-        _wanted: &[Site],
-        _open: &dyn Fn(&Site) -> io::Result<File>,
-    ) -> bool {
+    fn arm_for_untraced_threads(&mut self, _wanted: &[Site], _files: &dyn SiteFiles) -> bool {
         false
     }
 

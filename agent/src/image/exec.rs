@@ -10,7 +10,7 @@ use super::continuous::CounterFiles;
 use super::host::HostModules;
 use super::host_module::HostModule;
 use super::launch::Launch;
-use super::linker::{Linker, Touched};
+use super::linker::{Linker, Touched, Unmapping};
 use super::listed::ListedObject;
 use super::loads::Loads;
 use crate::counts::{LoadKey, Reading};
@@ -55,26 +55,29 @@ pub(crate) struct Image {
     /// From when a load has come whose runtime could map such a file.
     counter_files: Option<CounterFiles>,
     changes: Vec<Change>,
+    forks_often: bool,
 }
 
 impl Image {
     /// It knows of no module until it is updated.
     pub(crate) fn open(thread: Thread, files: &Arc<FileCache>) -> io::Result<Self> {
-        let (id, (launch, memory)) = thread.within_one_image(|| {
+        let (vector, (launch, memory)) = thread.within_one_image(|vector| {
             let launch = shortage::or_fail(|| Launch::of(thread))?;
-            Ok((launch, ImageMemory::open(thread)?))
+            Ok((launch, ImageMemory::open(thread, vector)?))
         })?;
+        let (id, entry) = (vector.image_id(), vector.value(libc::AT_ENTRY));
         Ok(Self {
             id,
             memory,
             launch,
             stated: files.stated(),
-            host: HostModules::new(id, thread, files.clone()),
+            host: HostModules::new(id, entry.map(Address::new), files.clone()),
             linker: Linker::default(),
             code_objects: CodeObjects::default(),
             loads: Loads::default(),
             counter_files: None,
             changes: Vec::new(),
+            forks_often: false,
         })
     }
 
@@ -103,6 +106,14 @@ impl Image {
 
     pub(crate) fn is_under_valgrind(&self) -> bool {
         self.launch.is_under_valgrind()
+    }
+
+    pub(crate) fn forks_often(&self) -> bool {
+        self.forks_often
+    }
+
+    pub(crate) fn note_forks_often(&mut self) {
+        self.forks_often = true;
     }
 
     pub(crate) fn host(&self) -> &HostModules {
@@ -185,6 +196,9 @@ impl Image {
 
     /// The same for a few of them. `None` if that needs a look at everything.
     pub(crate) fn update_host_in(&mut self, thread: Thread, touched: &Touched) -> Option<()> {
+        if touched.ranges.is_empty() && touched.entries.is_empty() && self.counter_files.is_none() {
+            return Some(());
+        }
         let query = MappingQuery::open(thread).ok()?;
         let parts = touched.mappings(&query).ok()?;
         // A load must have one name, so a file system's number is first taken from the listing.
@@ -208,7 +222,36 @@ impl Image {
     /// static executable may have loaded a dynamic linker, and still does its own unmapping.
     pub(crate) fn unmaps_at(&self, notifier: Address, unmap: Option<Address>) -> bool {
         let both = self.host.at(notifier).zip(unmap);
-        both.is_some_and(|(linker, unmap)| linker.contains(unmap)) && !self.linker.has_other_unmap()
+        both.is_some_and(|(linker, unmap)| linker.contains(unmap))
+            && self.linker.unmapping() != Unmapping::Otherwise
+    }
+
+    /// Whether a look would find what is known of the library that starts here.
+    pub(crate) fn knows_library_at(&self, start: Address) -> bool {
+        self.linker.knows_list()
+            && self
+                .host
+                .at(start)
+                .is_some_and(|it| it.mapping.start == start)
+    }
+
+    /// For the libraries at whose `munmap` a thread was held until they had been read. They are not
+    /// read again, since new loads of the same files may be in their place before the agent hears.
+    pub(crate) fn mark_leaving(&mut self, range: Range<Address>) {
+        self.linker.note_sure_to_go(&range);
+        self.host.mark_leaving(range);
+    }
+
+    /// The linker has called its notifier since, so those are gone.
+    pub(crate) fn drop_leaving(&mut self) {
+        let modules = self.host.take_leaving();
+        self.remove_files(modules);
+    }
+
+    /// The agent may never hear of that call.
+    pub(crate) fn doubt_removal(&mut self) {
+        self.host.forget_leaving();
+        self.linker.forget_list();
     }
 
     /// Takes in the change that the linker has finished. `None` if that needs a look at everything.
@@ -239,12 +282,16 @@ impl Image {
     /// `mappings` are all that there are in `range`.
     fn update_range(&mut self, thread: Thread, range: Range<Address>, mappings: &[Mapping]) {
         let changes = self.host.update(thread, range, mappings);
-        for module in changes.unloaded {
+        self.remove_files(changes.unloaded);
+        self.add_files(changes.loaded);
+    }
+
+    fn remove_files(&mut self, modules: Vec<HostModule>) {
+        for module in modules {
             self.loads.remove(module.key);
             (self.counter_files.iter_mut()).for_each(|files| files.forget(module.key));
             self.changes.push(Change::FileUnloaded(module));
         }
-        self.add_files(changes.loaded);
     }
 
     fn add_files(&mut self, modules: Vec<HostModule>) {

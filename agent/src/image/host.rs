@@ -1,7 +1,7 @@
 //! Finding the ELF files that a process has loaded. Its mappings are the kernel's word, and cover
 //! static executables and every `dlmopen` namespace.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -25,6 +25,8 @@ pub(crate) struct HostModules {
     files: Arc<FileCache>,
     /// By the address of their first byte.
     loaded: BTreeMap<Address, HostModule>,
+    /// Those of them that the linker is sure to have unmapped by its next call of its notifier.
+    leaving: HashMap<LoadKey, Address>,
     /// Mappings of files that are not ELF, or that cannot be opened.
     passed_over: HashSet<(Address, FileId)>,
 }
@@ -36,15 +38,13 @@ pub(super) struct HostChanges {
 }
 
 impl HostModules {
-    pub(super) fn new(image: u64, thread: Thread, files: Arc<FileCache>) -> Self {
+    pub(super) fn new(image: u64, entry: Option<Address>, files: Arc<FileCache>) -> Self {
         Self {
             image,
-            entry: thread
-                .auxiliary_value(libc::AT_ENTRY)
-                .ok()
-                .map(Address::new),
+            entry,
             files,
             loaded: BTreeMap::new(),
+            leaving: HashMap::new(),
             passed_over: HashSet::new(),
         }
     }
@@ -88,6 +88,25 @@ impl HostModules {
         (self.iter()).any(|module| module.mapping.file.device == device)
     }
 
+    pub(super) fn mark_leaving(&mut self, range: Range<Address>) {
+        let onwards = self.loaded.range(range.start..);
+        let modules = onwards.take_while(|&(&start, _)| start < range.end);
+        (self.leaving).extend(modules.map(|(&start, module)| (module.key, start)));
+    }
+
+    pub(crate) fn is_leaving(&self, key: LoadKey) -> bool {
+        self.leaving.contains_key(&key)
+    }
+
+    pub(super) fn take_leaving(&mut self) -> Vec<HostModule> {
+        let starts = self.leaving.drain().map(|(_, start)| start);
+        starts.filter_map(|it| self.loaded.remove(&it)).collect()
+    }
+
+    pub(super) fn forget_leaving(&mut self) {
+        self.leaving.clear();
+    }
+
     pub(super) fn make_permanent(&mut self) {
         (self.loaded.values_mut()).for_each(|module| module.is_permanent = true);
     }
@@ -113,7 +132,10 @@ impl HostModules {
                 || may_have_moved()
                     && is_in_memory(&module.file, module.key.bias, thread) != Some(false))
         });
-        let unloaded = unloaded.map(|(_, module)| module).collect();
+        let unloaded: Vec<_> = unloaded.map(|(_, module)| module).collect();
+        for module in &unloaded {
+            self.leaving.remove(&module.key);
+        }
 
         let private = || mappings.iter().filter(|it| !it.shared && !is_anonymous(it));
         let in_use: HashSet<FileId> = private()
@@ -213,7 +235,10 @@ impl HostModules {
         }
         let is_code = |it: &Mapping| it.file == mapping.file && it.executable && !it.shared;
         let was_unmapped = || !thread.mappings().is_ok_and(|now| now.contains(mapping));
-        let analyse = || self.files.get(&thread.open_mapped(mapping)?);
+        let analyse = || match self.files.known(&thread.stat_mapped(mapping)?) {
+            Some(known) => Ok(known),
+            None => self.files.get(&thread.open_mapped(mapping)?),
+        };
         let (analysed, shortage) = shortage::during(analyse);
         match analysed {
             Ok(Some(file)) => return Some(file),

@@ -15,15 +15,26 @@ pub(crate) struct Linker {
     is_starting: bool,
     /// The end of the first namespace's list, if every library has been seen. New ones follow it.
     last: Option<ListEntry>,
-    /// What stood before it when an addition began. A filter (`DT_AUXILIARY`) can have it moved.
+    /// What stands before it. In an addition, a filter (`DT_AUXILIARY`) can have it moved.
     before_last: Option<ListEntry>,
     is_removing: bool,
-    /// What the removal under way has unmapped, or is about to.
+    /// The removal under way has come to `munmap`.
+    has_unmapped: bool,
+    /// What that was for, where only a look can tell whether it has happened.
     leaving: Vec<Range<Address>>,
-    /// It has removed a library without passing its own `munmap`.
-    has_other_unmap: bool,
+    unmapping: Unmapping,
     /// A change of its list has been seen at a hold.
     is_followed: bool,
+}
+
+/// How a linker has been seen to unmap the libraries that it removes.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Unmapping {
+    #[default]
+    Unknown,
+    ByOwnFunction,
+    /// Once at least, it has not passed its own `munmap`.
+    Otherwise,
 }
 
 /// The parts of the address space that a change has touched.
@@ -49,8 +60,13 @@ impl Linker {
         self.is_followed
     }
 
-    pub(super) fn has_other_unmap(&self) -> bool {
-        self.has_other_unmap
+    pub(crate) fn unmapping(&self) -> Unmapping {
+        self.unmapping
+    }
+
+    /// Whether each change has been seen since a look at everything.
+    pub(super) fn knows_list(&self) -> bool {
+        self.last.is_some()
     }
 
     /// A change may have passed unseen.
@@ -62,12 +78,9 @@ impl Linker {
     pub(crate) fn find_end_of_list(&mut self, list: Option<Address>, memory: HostMemory) {
         if MappingQuery::is_offered() {
             let entries = |list| LoaderList::read(&memory, list)?.entries(&memory);
-            self.last = list.and_then(|list| entries(list).ok()?.pop());
+            let mut entries = list.and_then(|it| entries(it).ok()).unwrap_or_default();
+            (self.last, self.before_last) = (entries.pop(), entries.pop());
         }
-    }
-
-    pub(crate) fn begin_addition(&mut self, memory: HostMemory) {
-        self.before_last = self.last.and_then(|last| last.predecessor(&memory));
     }
 
     pub(crate) fn begin_removal(&mut self) {
@@ -75,18 +88,41 @@ impl Linker {
     }
 
     pub(crate) fn note_unmap(&mut self, range: Range<Address>, memory: HostMemory) {
-        if let Some(last) = self.last.take_if(|last| range.contains(&last.dynamic)) {
-            self.last = last.predecessor(&memory);
+        let goes = |entry: Option<ListEntry>| entry.is_some_and(|it| range.contains(&it.dynamic));
+        if goes(self.last) || goes(self.before_last) {
+            self.last = if goes(self.last) {
+                self.before_last
+            } else {
+                self.last
+            };
+            self.before_last = self.before_last.and_then(|it| it.predecessor(&memory));
         }
+        self.has_unmapped = true;
         self.leaving.push(range);
+    }
+
+    /// The thread was held at the `munmap` of this range until all in it had been read.
+    pub(super) fn note_sure_to_go(&mut self, range: &Range<Address>) {
+        self.leaving.retain(|it| it != range);
+    }
+
+    /// Returns false if only a look can tell what has gone.
+    pub(crate) fn end_removal(&mut self) -> bool {
+        (self.is_removing, self.has_unmapped) = (false, false);
+        std::mem::take(&mut self.leaving).is_empty()
     }
 
     /// The linker has finished a change. `None` if that needs a look at everything.
     pub(super) fn end_change(&mut self, sees_unmaps: bool, memory: HostMemory) -> Option<Touched> {
         self.is_followed = true;
         let ranges = std::mem::take(&mut self.leaving);
-        let has_removed = std::mem::take(&mut self.is_removing);
-        self.has_other_unmap |= has_removed && ranges.is_empty() && sees_unmaps;
+        let has_unmapped = std::mem::take(&mut self.has_unmapped);
+        if std::mem::take(&mut self.is_removing) && sees_unmaps {
+            self.unmapping = match has_unmapped {
+                true => Unmapping::ByOwnFunction,
+                false => Unmapping::Otherwise,
+            };
+        }
         let last = self.last.take()?;
         let mut entries = last.followers(&memory)?;
         if entries.len() + ranges.len() > MOST_LIBRARIES {
@@ -94,11 +130,14 @@ impl Linker {
         }
         if let Some(&newest) = entries.last() {
             (last.predecessor(&memory) == self.before_last).then_some(())?;
+            self.before_last = entries.iter().rev().nth(1).copied().or(Some(last));
             // Its node may have been freed unseen, and given to the first of them.
-            entries.push(last);
+            entries.extend(
+                (!sees_unmaps || self.unmapping != Unmapping::ByOwnFunction).then_some(last),
+            );
             self.last = Some(newest);
         } else {
-            ranges.first()?;
+            has_unmapped.then_some(())?;
             self.last = Some(last);
         }
         Some(Touched { ranges, entries })

@@ -18,7 +18,7 @@ mod view;
 pub(crate) use exec::{Change, Image};
 pub(crate) use host::HostModules;
 pub(crate) use host_module::HostModule;
-pub(crate) use linker::Touched;
+pub(crate) use linker::{Touched, Unmapping};
 pub(crate) use listed::ListedObject;
 pub(crate) use unsupported::{HOW_TO_INSTRUMENT, Unsupported, not_instrumented};
 pub(crate) use view::{View, ViewedLoad};

@@ -1,7 +1,7 @@
 //! Analysing each file once, however many processes map it.
 
 use std::cell::RefCell;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -22,6 +22,18 @@ struct Identity {
     len: u64,
     modified: (i64, i64),
     changed: (i64, i64),
+}
+
+impl Identity {
+    fn of(metadata: &Metadata) -> Self {
+        Self {
+            device: metadata.dev(),
+            inode: metadata.ino(),
+            len: metadata.len(),
+            modified: (metadata.mtime(), metadata.mtime_nsec()),
+            changed: (metadata.ctime(), metadata.ctime_nsec()),
+        }
+    }
 }
 
 pub(crate) struct FileCache {
@@ -55,18 +67,17 @@ impl FileCache {
         if !metadata.is_file() {
             return Ok(None);
         }
-        let identity = Identity {
-            device: metadata.dev(),
-            inode: metadata.ino(),
-            len: metadata.len(),
-            modified: (metadata.mtime(), metadata.mtime_nsec()),
-            changed: (metadata.ctime(), metadata.ctime_nsec()),
-        };
-        if let Some(known) = self.entries().files.get(&identity) {
-            return Ok(known.clone());
+        if let Some(known) = self.known(&metadata) {
+            return Ok(known);
         }
+        let identity = Identity::of(&metadata);
         let analysed = self.analyse(file, &identity)?.map(Arc::new);
         Ok(self.entries().insert(identity, analysed))
+    }
+
+    /// What [`Self::get`] has given for this file before. It saves opening it.
+    pub(crate) fn known(&self, metadata: &Metadata) -> Option<Option<Arc<HostFile>>> {
+        self.entries().files.get(&Identity::of(metadata)).cloned()
     }
 
     /// A failed read must not pass for a file without instrumentation, nor be remembered.

@@ -213,14 +213,16 @@ impl HostFile {
 
     /// The patches for each of its functions. Only a process knows the HSA runtime's `notifier`.
     pub(crate) fn patch_plan(&self, file: &File, notifier: Option<u64>) -> Option<Arc<PatchPlan>> {
-        let kept = &self.patch_plans[usize::from(notifier.is_some())];
-        if let Some((_, plan)) = kept.get().filter(|(known, _)| *known == notifier) {
-            return Some(plan.clone());
-        }
         // One that was made from a part of the file would differ from the plan of the next agent.
         let plan = Arc::new(shortage::or_fail(|| self.make_plan(file, notifier)).ok()??);
-        kept.get_or_init(|| (notifier, plan.clone()));
-        Some(plan)
+        self.patch_plans[usize::from(notifier.is_some())].get_or_init(|| (notifier, plan.clone()));
+        self.known_patch_plan(notifier).or(Some(plan))
+    }
+
+    /// What [`Self::patch_plan`] has given before.
+    pub(crate) fn known_patch_plan(&self, notifier: Option<u64>) -> Option<Arc<PatchPlan>> {
+        let (known, plan) = self.patch_plans[usize::from(notifier.is_some())].get()?;
+        (*known == notifier).then(|| plan.clone())
     }
 
     fn make_plan(&self, file: &File, notifier: Option<u64>) -> Option<PatchPlan> {
@@ -250,6 +252,11 @@ impl HostFile {
     pub(crate) fn runtime_functions(&self, file: &File) -> Vec<Function> {
         let search = || self.examine(file, |elf, _| runtime::functions(elf));
         shortage::once(&self.runtime_functions, || search().unwrap_or_default())
+    }
+
+    /// What [`Self::runtime_functions`] gives, if that needs no search.
+    pub(crate) fn known_runtime_functions(&self) -> Option<Vec<Function>> {
+        self.runtime_functions.get().cloned()
     }
 
     /// None until [`Self::find_runtime_use`] has been called.

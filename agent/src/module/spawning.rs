@@ -1,5 +1,7 @@
 //! How a file's code can make a process or call exec, which a thread must be traced for.
 
+use std::cell::LazyCell;
+
 use collector_common::SiteKind;
 use object::{LittleEndian as LE, elf};
 
@@ -74,7 +76,7 @@ fn spawners(dynamic: &Dynamic<'_>) -> Vec<Function> {
 }
 
 fn makes_calls(elf: &Elf<'_>, dynamic: &Dynamic<'_>) -> bool {
-    let slots = dynamic.slots_of("syscall");
+    let slots = LazyCell::new(|| dynamic.slots_of("syscall"));
     let numbers = CALLS.map(|it| (it as u32).to_le_bytes());
     code::windows(elf, |it| it.executable, 4).any(|(start, bytes)| {
         let places = (numbers.iter()).flat_map(|it| memchr::memmem::find_iter(&bytes, it));

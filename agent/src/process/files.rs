@@ -1,10 +1,10 @@
 //! Opening a target's files, whose paths and kinds are the target's to choose.
 
-use std::fs::{File, OpenOptions};
+use std::fs::{File, Metadata, OpenOptions};
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
@@ -48,19 +48,27 @@ impl Thread {
         open_located(&self.locate_mapped(mapping)?)
     }
 
+    /// That file's metadata, in one call where the agent is privileged.
+    pub(crate) fn stat_mapped(self, mapping: &Mapping) -> io::Result<Metadata> {
+        match self.link_to(mapping).metadata() {
+            Ok(found) if found.ino() == mapping.file.inode => Ok(found),
+            _ => self.locate_mapped(mapping)?.metadata(),
+        }
+    }
+
+    /// Only a privileged agent may follow these links.
+    fn link_to(self, mapping: &Mapping) -> PathBuf {
+        let (start, end) = (mapping.start.get(), mapping.end.get());
+        self.path(&format!("map_files/{start:x}-{end:x}"))
+    }
+
     fn locate_mapped(self, mapping: &Mapping) -> io::Result<File> {
-        // Only a privileged agent may follow these links.
-        let link = format!(
-            "map_files/{:x}-{:x}",
-            mapping.start.get(),
-            mapping.end.get()
-        );
         let is_it = |located: &File| {
             located
                 .metadata()
                 .is_ok_and(|found| found.ino() == mapping.file.inode)
         };
-        locate(&self.path(&link))
+        locate(&self.link_to(mapping))
             .ok()
             .filter(is_it)
             .or_else(|| self.locate_in_root(&mapping.path).ok().filter(is_it))

@@ -61,7 +61,7 @@ pub(crate) fn host_name() -> io::Result<String> {
 /// The identity as it is now; an exec changes the name, but not the id.
 pub(crate) fn identity_of(process: &Process, thread: Thread) -> io::Result<Identity> {
     let stat = process.leader().stat()?;
-    let status = process.leader().status()?;
+    let status = process.leader().status_text()?;
     let serial = process.serial()?;
     let environment = thread.environment();
     let cgroups = thread.cgroups().unwrap_or_default();
@@ -78,16 +78,13 @@ pub(crate) fn identity_of(process: &Process, thread: Thread) -> io::Result<Ident
             &serial.to_le_bytes(),
         ]),
         pid: stat.pid,
-        namespace_pid: status
-            .nspid
-            .and_then(|pids| pids.last().copied())
-            .unwrap_or(stat.pid),
+        namespace_pid: (status.numbers("NSpid").last()).map_or(stat.pid, u32::cast_signed),
         parent_pid: stat.ppid,
         name: stat.comm,
         executable: fs::read_link(thread.path("exe"))
             .ok()
             .map(|path| path.to_string_lossy().into_owned()),
-        uid: status.ruid,
+        uid: status.numbers("Uid").next().ok_or(nix::Error::ESRCH)?,
         host: host_name()?,
         space: PID_SPACE.clone(),
         cgroup: cgroups.iter().min_by_key(|&path| path == "/").cloned(),

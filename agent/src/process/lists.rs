@@ -61,6 +61,11 @@ impl LoaderList {
         })
     }
 
+    /// The address of `r_state`.
+    pub(crate) fn state_in(list: Address) -> Address {
+        list + 24
+    }
+
     /// What the dynamic linker is doing, in whichever `dlmopen` namespace.
     pub(crate) fn host_state(memory: &dyn Memory, mut address: Address) -> io::Result<ListState> {
         const NEXT_NAMESPACE: u64 = 40;

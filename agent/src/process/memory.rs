@@ -8,6 +8,7 @@ use nix::errno::Errno;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 
 use super::shortage::noted;
+use super::thread::AuxiliaryVector;
 use super::{Address, Thread};
 use crate::sys::offered;
 
@@ -100,21 +101,17 @@ impl HostMemory {
     /// They seed the stack protector, so only a hash of them may leave the agent.
     pub(crate) fn image_seed(self) -> io::Result<[u8; 16]> {
         let mut seed = [0; 16];
-        self.read(seed_address(self.0)?, &mut seed)?;
+        let address = self.0.auxiliary_value(libc::AT_RANDOM)?;
+        self.read(Address::new(address), &mut seed)?;
         Ok(seed)
     }
-}
-
-/// It is on the first thread's stack.
-fn seed_address(thread: Thread) -> io::Result<Address> {
-    thread.auxiliary_value(libc::AT_RANDOM).map(Address::new)
 }
 
 /// /proc/PID/mem. It is slower, but it alone reaches GPU memory, which is mapped without rights or
 /// pages. It stays tied to the image that it was opened for.
 pub(crate) struct ImageMemory {
     file: File,
-    /// That of the random bytes which the kernel gave the image.
+    /// That of the random bytes which the kernel gave the image, on the first thread's stack.
     ///
     /// At an unmapped address the kernel tries to grow the stack. The write lock that it takes for
     /// that is tens of milliseconds in coming while a thread waits in a probe.
@@ -122,10 +119,10 @@ pub(crate) struct ImageMemory {
 }
 
 impl ImageMemory {
-    pub(crate) fn open(thread: Thread) -> io::Result<Self> {
+    pub(crate) fn open(thread: Thread, vector: &AuxiliaryVector) -> io::Result<Self> {
         Ok(Self {
             file: thread.open("mem")?,
-            mapped: seed_address(thread).unwrap_or_default(),
+            mapped: Address::new(vector.value(libc::AT_RANDOM).unwrap_or(0)),
         })
     }
 

@@ -44,6 +44,10 @@ impl Thread {
         self.parse("status")
     }
 
+    pub(crate) fn status_text(self) -> io::Result<StatusText> {
+        self.read("status").map(StatusText)
+    }
+
     /// All threads of its process, itself included.
     pub(super) fn siblings(self) -> io::Result<Vec<Self>> {
         Ok(noted(fs::read_dir(self.path("task")))?
@@ -56,26 +60,29 @@ impl Thread {
         parse(&self.read(entry)?)
     }
 
-    /// Tells this image from the others that the process has had, by the addresses it was given.
-    pub(crate) fn image_id(self) -> io::Result<u64> {
-        let hash = Sha256::digest(self.read("auxv")?);
-        Ok(bytemuck::pod_read_unaligned(&hash[..8]))
+    fn auxiliary_vector(self) -> io::Result<AuxiliaryVector> {
+        self.read("auxv").map(AuxiliaryVector)
     }
 
-    /// The id of the image that `look` has looked at. An exec gives the thread its new memory well
+    pub(crate) fn image_id(self) -> io::Result<u64> {
+        Ok(self.auxiliary_vector()?.image_id())
+    }
+
+    /// The vector of the image that `look` has looked at. An exec gives the thread its new memory well
     /// before the rest. An id from that time would make one image seem two, and count it twice.
     pub(crate) fn within_one_image<T>(
         self,
-        look: impl Fn() -> io::Result<T>,
-    ) -> io::Result<(u64, T)> {
+        look: impl Fn(&AuxiliaryVector) -> io::Result<T>,
+    ) -> io::Result<(AuxiliaryVector, T)> {
         let began = Instant::now();
         loop {
-            let (id, seen) = (self.image_id()?, look()?);
+            let vector = self.auxiliary_vector()?;
+            let seen = look(&vector)?;
             // The kernel notes the code's end once the auxiliary vector is whole.
             let stat = self.stat()?;
             let is_in_exec = stat.vsize != 0 && stat.endcode == 0;
-            if !is_in_exec && self.image_id()? == id {
-                return Ok((id, seen));
+            if !is_in_exec && self.auxiliary_vector()? == vector {
+                return Ok((vector, seen));
             }
             if began.elapsed() > LONGEST_EXEC {
                 return Err(io::Error::other("it is in the middle of an exec"));
@@ -84,13 +91,8 @@ impl Thread {
         }
     }
 
-    /// What the kernel has told the current image at its start.
     pub(crate) fn auxiliary_value(self, wanted: u64) -> io::Result<u64> {
-        let vector = self.read("auxv")?;
-        let value = vector
-            .chunks_exact(16)
-            .map(bytemuck::pod_read_unaligned::<[u64; 2]>)
-            .find_map(|[key, value]| (key == wanted).then_some(value));
+        let value = self.auxiliary_vector()?.value(wanted);
         Ok(value.ok_or(nix::Error::ESRCH)?)
     }
 
@@ -127,6 +129,36 @@ pub(crate) fn is_in_first_pid_namespace() -> bool {
 /// The process chooses its name, which its files in /proc hold and procfs expects to be UTF-8.
 pub(super) fn parse<T: FromRead>(bytes: &[u8]) -> io::Result<T> {
     T::from_read(String::from_utf8_lossy(bytes).as_bytes()).map_err(io::Error::other)
+}
+
+/// What the kernel has told an image at its start.
+#[derive(PartialEq, Eq)]
+pub(crate) struct AuxiliaryVector(Vec<u8>);
+
+impl AuxiliaryVector {
+    /// Tells this image from the others that the process has had, by the addresses it was given.
+    pub(crate) fn image_id(&self) -> u64 {
+        bytemuck::pod_read_unaligned(&Sha256::digest(&self.0)[..8])
+    }
+
+    pub(crate) fn value(&self, wanted: u64) -> Option<u64> {
+        let mut pairs = (self.0.chunks_exact(16)).map(bytemuck::pod_read_unaligned::<[u64; 2]>);
+        pairs.find_map(|[key, value]| (key == wanted).then_some(value))
+    }
+}
+
+/// The text of `status`, for a few fields. Parsing all takes longer than reading them.
+pub(crate) struct StatusText(Vec<u8>);
+
+impl StatusText {
+    pub(crate) fn numbers(&self, field: &str) -> impl Iterator<Item = u32> {
+        let mut lines = self.0.split(|&byte| byte == b'\n');
+        let rest = lines.find_map(|line| line.strip_prefix(field.as_bytes())?.strip_prefix(b":"));
+        let words = rest
+            .and_then(|it| str::from_utf8(it).ok())
+            .unwrap_or_default();
+        words.split_whitespace().map_while(|word| word.parse().ok())
+    }
 }
 
 pub(crate) struct Environment(Vec<u8>);

@@ -19,8 +19,9 @@ use super::workers::Workers;
 use crate::follow::{Admission, Context, Followed, Job, Request, Tracing, Window};
 use crate::format::End;
 use crate::hold::{
-    Call, FlushRequests, Flusher, GpuFlush, Hold, HoldOptions, Mechanism, Mechanisms, ProcessKey,
-    SiteKind, Stalls, SyscallTracing, Traced, Tracer, thread_in_probe, tracing_drops_privileges,
+    FlushRequests, Flusher, GpuFlush, Hold, HoldOptions, Mechanism, Mechanisms, ProcessKey,
+    SiteKind, Stalls, SyscallTracing, Traced, Tracer, Trapped, thread_in_probe,
+    tracing_drops_privileges,
 };
 use crate::process::{AccessError, Process, Thread};
 
@@ -265,6 +266,7 @@ impl Supervisor {
 
     /// Takes a last reading of a process, and leaves it running. [`Notification::Finished`] follows.
     pub(crate) fn let_go(&mut self, pid: Pid) {
+        self.hear_probes();
         if let Some(worker) = self.workers.of(pid) {
             worker.finish(None);
         }
@@ -273,6 +275,7 @@ impl Supervisor {
     /// Takes a last reading of every process, and follows no new one.
     pub(crate) fn leave_all(&mut self) {
         self.is_leaving = true;
+        self.hear_probes();
         self.workers.all().for_each(|worker| worker.finish(None));
     }
 
@@ -281,7 +284,7 @@ impl Supervisor {
         loop {
             let notification = tokio::select! {
                 biased;
-                (key, call, hold) = self.mechanisms.next_probe() => self.on_call(key, call, hold),
+                (key, trapped) = self.mechanisms.next_probe() => self.on_trapped(key, trapped),
                 signal = self.signals.next() => self.on_signal(signal),
                 () = self.job_control.next_look() => self.advance_suspension(),
                 (key, report) = self.workers.next_report() => self.on_report(key, report),
@@ -301,8 +304,12 @@ impl Supervisor {
         }
     }
 
-    fn on_call(&mut self, key: ProcessKey, call: Call, hold: Hold) -> Option<Notification> {
+    fn on_trapped(&mut self, key: ProcessKey, trapped: Trapped) -> Option<Notification> {
         let worker = self.workers.get(key)?;
+        let Trapped::Held(call, hold) = trapped else {
+            worker.give(Job::AfterRemoval);
+            return None;
+        };
         if call.kind == SiteKind::LeakCheck {
             (self.tracer).trace_system_calls(worker.process().pid(), SyscallTracing::ForGood);
         }
@@ -322,8 +329,8 @@ impl Supervisor {
 
     /// A probe that gave up has let its thread go on, and must be heard of before what came next.
     fn hear_probes(&mut self) {
-        while let Some((key, call, hold)) = self.mechanisms.try_next_probe() {
-            self.on_call(key, call, hold);
+        while let Some((key, trapped)) = self.mechanisms.try_next_probe() {
+            self.on_trapped(key, trapped);
         }
     }
 
@@ -384,8 +391,9 @@ impl Supervisor {
         let Due::Turn(queue, turn) = due else {
             return self.read_all(None);
         };
+        self.hear_probes();
         let token = match queue {
-            Queue::Publishing => None,
+            Queue::Publishing | Queue::PublishingSoon => None,
             Queue::Reading | Queue::ReadingToEvict => self.requests.tokens.remove(&turn.key),
         };
         match self.workers.get(turn.key) {
@@ -406,7 +414,7 @@ impl Supervisor {
             Report::Attached => return Some(Notification::Attached(pid)),
             Report::CheckedIn => return Some(Notification::CheckedIn(pid)),
             Report::TurnOver(queue, _token) => self.schedule.end_turn(queue, key),
-            Report::Postponed => self.schedule.add(Queue::Publishing, key),
+            Report::Postponed(queue) => self.schedule.add(queue, key),
             Report::Request(request) if is_live => self.on_request(&worker, request),
             // The tracer reports the agent's children and its own tracees.
             Report::Gone if is_live && !worker.process().is_awaited() => {
@@ -463,13 +471,11 @@ impl Supervisor {
         let (pid, traced) = traced?;
         self.hear_probes();
         let job = match traced {
-            Traced::Born {
-                borrows_memory,
-                hold,
-            } => return self.on_birth(pid, borrows_memory, hold),
+            Traced::Born(hold) => return self.on_birth(pid, false, hold),
+            Traced::BornBorrowing(hold) => return self.on_birth(pid, true, hold),
             Traced::Exec { by_leader, hold } => Job::Exec { by_leader, hold },
-            Traced::Call(call, hold) => {
-                return self.on_call(self.workers.of(pid)?.key(), call, hold);
+            Traced::Trapped(trapped) => {
+                return self.on_trapped(self.workers.of(pid)?.key(), trapped);
             }
             Traced::LeakCheck(hold) => {
                 self.workers.await_end(&self.workers.of(pid)?.clone());
@@ -482,6 +488,7 @@ impl Supervisor {
             }
             Traced::StopsOften if self.mechanisms.prepare_for_untraced_threads() => Job::StopsOften,
             Traced::StopsOften => return None,
+            Traced::ForksOften(hold) => Job::ForksOften(hold),
             Traced::LeaderEnding => Job::LeaderEnding,
             Traced::EndedBySibling(hold) => Job::EndedBySibling(hold),
             Traced::Ending(ending) => Job::Ending(ending),
@@ -507,10 +514,10 @@ impl Supervisor {
             return None;
         }
         let worker = self.start_worker(process, Tracing::On, true);
-        worker.give(Job::Born {
-            borrows_memory,
-            hold: hold.clone(),
-        });
+        match borrows_memory {
+            true => worker.give_with_next(Job::Borrow),
+            false => worker.give(Job::Born(hold.clone())),
+        }
         if self.is_leaving {
             worker.finish_during(hold);
         } else if borrows_memory || self.mechanisms.main() == Mechanism::Tracer {

@@ -9,9 +9,11 @@ mod readings;
 mod schedule;
 mod signals;
 mod turns;
+mod urgency;
 mod worker;
 mod workers;
 
 pub(crate) use event_loop::{Notification, Settings, Supervisor};
 pub(crate) use readings::Readings;
 pub(crate) use signals::Signals;
+pub(crate) use urgency::{at_leisure, make_urgent};

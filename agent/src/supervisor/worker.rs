@@ -10,7 +10,8 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::readings::Token;
 use super::schedule::Queue;
 use super::turns::in_turn_of_ends;
-use crate::follow::{Context, Followed, Follower, Job, Request, Tracing};
+use super::urgency::at_leisure;
+use crate::follow::{Context, Followed, Follower, Job, Postponed, Request, Tracing};
 use crate::format::{End, Manifest, Reason};
 use crate::hold::{Hold, ProcessKey, Traps};
 use crate::process::Process;
@@ -26,7 +27,7 @@ pub(super) enum Report {
     TurnOver(Queue, Option<Token>),
     Request(Request),
     /// Its follower has postponed publishing.
-    Postponed,
+    Postponed(Queue),
     /// A process that is not traced has ended.
     Gone,
     /// The last report of a process.
@@ -54,7 +55,7 @@ struct Mailbox {
     stage: Stage,
     messages: VecDeque<Message>,
     /// [`Report::Postponed`] has been sent, and its [`Job::Publish`] has yet to come.
-    awaits_publishing: bool,
+    awaits_publishing: Option<Queue>,
 }
 
 pub(super) struct Worker {
@@ -79,7 +80,7 @@ impl Worker {
         let mailbox = Mailbox {
             stage: Stage::New(traps, tracing),
             messages: VecDeque::new(),
-            awaits_publishing: false,
+            awaits_publishing: None,
         };
         Arc::new(Self {
             key,
@@ -127,6 +128,11 @@ impl Worker {
 
     pub(super) fn give_and_report(self: &Arc<Self>, job: Job, when_done: Option<Report>) {
         self.post(Message::Do(job, when_done));
+    }
+
+    /// For a first job that is not worth waking a thread.
+    pub(super) fn give_with_next(&self, job: Job) {
+        self.mailbox().messages.push_back(Message::Do(job, None));
     }
 
     /// [`Report::CheckedIn`] follows the jobs that it has now.
@@ -208,11 +214,16 @@ impl Worker {
                 mailbox.stage = Stage::Idle(follower);
                 return None;
             };
-            mailbox.awaits_publishing &= !matches!(message, Message::Do(Job::Publish, _));
+            (mailbox.awaits_publishing)
+                .take_if(|_| matches!(message, Message::Do(Job::Publish, _)));
             drop(mailbox);
             match message {
                 Message::Do(job, when_done) => {
-                    if let Err(cause) = job.run(&mut follower) {
+                    let outcome = match job.is_awaited() {
+                        true => job.run(&mut follower),
+                        false => at_leisure(|| job.run(&mut follower)),
+                    };
+                    if let Err(cause) = outcome {
                         return Some(Err(cause));
                     }
                     when_done.into_iter().for_each(|report| self.report(report));
@@ -232,10 +243,14 @@ impl Worker {
         if let Some(request) = follower.take_request() {
             self.report(Report::Request(request));
         }
-        if follower.has_postponed()
-            && !std::mem::replace(&mut self.mailbox().awaits_publishing, true)
-        {
-            self.report(Report::Postponed);
+        if let Some(postponed) = follower.postponed() {
+            let queue = match postponed {
+                Postponed::ForMore => Queue::Publishing,
+                Postponed::ForEnd => Queue::PublishingSoon,
+            };
+            if self.mailbox().awaits_publishing.replace(queue) != Some(queue) {
+                self.report(Report::Postponed(queue));
+            }
         }
         if self.context.is_daemon() && !follower.is_dismissed() {
             *self.description.lock().expect("no holder panics") = Some(follower.describe());

@@ -2,6 +2,7 @@
 
 use aya::Pod;
 use collector_common::events::Passage;
+use collector_common::linker::LinkerSteps;
 use collector_common::untraced::{CutShort, Listed};
 use collector_common::watch::{FileKey, ProgramKey, Sighting, Watching};
 use collector_common::{Arrival, Followed, Ticket};
@@ -19,7 +20,17 @@ macro_rules! plain {
 }
 
 plain!(
-    Arrival, CutShort, FileKey, Followed, Listed, Passage, ProgramKey, Sighting, Ticket, Watching
+    Arrival,
+    CutShort,
+    FileKey,
+    Followed,
+    LinkerSteps,
+    Listed,
+    Passage,
+    ProgramKey,
+    Sighting,
+    Ticket,
+    Watching
 );
 
 /// A record of a ring, which must have the type's size.

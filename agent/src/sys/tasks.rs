@@ -38,12 +38,12 @@ pub(crate) fn priority_of(thread: Pid) -> i32 {
     level
 }
 
-/// No thread or process that it starts inherits a real-time priority.
+/// No thread or process that it starts inherits a real-time priority, or a nice value below zero.
 pub(crate) fn set_priority(thread: Pid, level: i32) -> bool {
     let policy = match level {
         0 => libc::SCHED_OTHER,
-        _ => libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK,
-    };
+        _ => libc::SCHED_FIFO,
+    } | libc::SCHED_RESET_ON_FORK;
     let tid = thread.as_raw();
     // SAFETY: as above.
     unsafe { libc::syscall(libc::SYS_sched_setscheduler, tid, policy, &raw const level) == 0 }

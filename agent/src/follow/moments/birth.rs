@@ -5,14 +5,10 @@ use crate::counts::{Event, Refusal};
 use crate::events::Origin;
 use crate::follow::follower::Follower;
 use crate::follow::gaps::Gap;
-use crate::follow::life::Step;
 use crate::hold::Hold;
 use crate::stacks::Moment;
 
-pub(in crate::follow) fn on_birth(follower: &mut Follower, borrows_memory: bool, hold: Hold) {
-    if borrows_memory {
-        return follower.take_step(Step::Borrow);
-    }
+pub(in crate::follow) fn on_birth(follower: &mut Follower, hold: Hold) {
     let thread = follower.thread_of(&hold);
     let collector = follower.collector();
     let Ok(program) = collector.open_image(thread) else {
@@ -35,7 +31,7 @@ pub(in crate::follow) fn on_birth(follower: &mut Follower, borrows_memory: bool,
     if let Some(standstill) = hold.standstill().filter(|_| collector.has_lines()) {
         collector.copy_stacks(Moment::Birth, standstill, thread);
     }
-    follower.arm(thread);
+    follower.arm_during(thread, Some(&hold));
     let collector = follower.collector();
     if !collector.release(hold, &"its birth") {
         collector.note_gap(Gap::HoldRanOut);

@@ -125,7 +125,7 @@ pub(in crate::follow) fn on_exec(follower: &mut Follower, by_leader: bool, hold:
     if let Some(image) = follower.collector().image_mut() {
         image.linker_mut().set_starting(true);
     }
-    follower.arm(thread);
+    follower.arm_during(thread, Some(&hold));
     if !follower.collector().release(hold, &Reason::Exec) {
         follower.note_late_arming();
     }
@@ -168,7 +168,7 @@ fn arm_ahead(follower: &mut Follower, thread: Thread, program: PathBuf) {
         })
     });
     let sites: Vec<_> = sites.collect();
-    let lacking = (follower.arming()).with_traps(|it| it.arm(&sites, &|_| opened.try_clone()));
+    let lacking = (follower.arming()).with_traps(|it| it.arm(&sites, &opened, None));
     if let Some((_, cause)) = lacking.iter().flatten().next() {
         warn!(
             "{}: may miss its next program: {cause}",

@@ -10,7 +10,7 @@ pub(in crate::follow) fn read(follower: &mut Follower, moment: Reason) {
         follower.take_step(Step::Exec);
     }
     match follower.read_running(moment) {
-        Some(thread) if moment == Reason::Interval => follower.arm_if_due(thread),
+        Some(thread) if moment == Reason::Interval => follower.arm_if_due(thread, None),
         Some(thread) => follower.arm(thread),
         None => {}
     }

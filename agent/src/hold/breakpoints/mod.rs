@@ -4,8 +4,6 @@
 mod event;
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use nix::errno::Errno;
@@ -13,7 +11,7 @@ use nix::unistd::gettid;
 
 use self::event::Breakpoint;
 pub(crate) use self::event::BreakpointError;
-use super::{Site, SiteKind, Traps};
+use super::{Hold, Site, SiteFiles, SiteKind, Traps};
 use crate::process::{Address, Thread};
 
 /// The debug registers of x86.
@@ -98,11 +96,7 @@ fn set_once(
 pub(super) struct Armed(pub(super) Arc<Breakpoints>);
 
 impl Traps for Armed {
-    fn arm(
-        &mut self,
-        wanted: &[Site],
-        _: &dyn Fn(&Site) -> io::Result<File>,
-    ) -> Vec<(Site, String)> {
+    fn arm(&mut self, wanted: &[Site], _: &dyn SiteFiles, _: Option<&Hold>) -> Vec<(Site, String)> {
         let mut chosen: Vec<Site> = Vec::new();
         let mut lacking = Vec::new();
         for site in wanted {

@@ -1,12 +1,10 @@
 //! Patches where they are safe, and another mechanism for the sites that they leave.
 
-use std::fs::File;
-use std::io;
-
 use super::Patches;
-use crate::hold::filters::has_filter_of_its_own;
+use crate::hold::filters::{has_filter_of_its_own, thread_has_filter_of_its_own};
+use crate::hold::tracer::only_thread;
 use crate::hold::traps::can_be_probed;
-use crate::hold::{Site, SiteKind, Traps, UntracedThreads};
+use crate::hold::{Hold, LinkerSteps, Site, SiteFiles, SiteKind, Traps, UntracedThreads};
 
 const SANDBOXED: &str = "it restricts its own system calls, so a patch might kill it; \
                          if they allow signals and threads, use --mode patches";
@@ -56,10 +54,14 @@ impl PatchesFirst {
         traps.as_mut()
     }
 
-    fn standing_for(&self, wanted: &[Site]) -> Standing {
+    fn standing_for(&self, wanted: &[Site], hold: Option<&Hold>) -> Standing {
+        let is_filtered = || match only_thread(hold) {
+            Some(thread) => thread_has_filter_of_its_own(thread),
+            None => has_filter_of_its_own(&self.patches.process),
+        };
         if self.prefers_probes && (self.has_probed || wanted.iter().all(can_be_probed)) {
             Standing::Unneeded
-        } else if has_filter_of_its_own(&self.patches.process) {
+        } else if is_filtered() {
             Standing::Sandboxed
         } else if self.has_probed {
             Standing::Probing
@@ -71,13 +73,14 @@ impl PatchesFirst {
     fn unpatched(
         &mut self,
         wanted: &[Site],
-        open: &dyn Fn(&Site) -> io::Result<File>,
+        files: &dyn SiteFiles,
+        hold: Option<&Hold>,
     ) -> Vec<(Site, String)> {
         let all = |cause: &str| wanted.iter().map(|&site| (site, cause.into())).collect();
         match self.standing {
             Standing::Unchecked | Standing::Unneeded => unreachable!("arming checks first"),
-            Standing::Patching => self.patches.patch(wanted, open, true),
-            Standing::Probing => self.patches.patch(wanted, open, false),
+            Standing::Patching => self.patches.patch(wanted, files, hold, true),
+            Standing::Probing => self.patches.patch(wanted, files, hold, false),
             Standing::Sandboxed => all(SANDBOXED),
             Standing::Untraced => all("it is not traced"),
         }
@@ -88,22 +91,23 @@ impl Traps for PatchesFirst {
     fn arm(
         &mut self,
         wanted: &[Site],
-        open: &dyn Fn(&Site) -> io::Result<File>,
+        files: &dyn SiteFiles,
+        hold: Option<&Hold>,
     ) -> Vec<(Site, String)> {
         if self.standing == Standing::Unchecked {
-            self.standing = self.standing_for(wanted);
+            self.standing = self.standing_for(wanted, hold);
         }
         if self.standing == Standing::Unneeded {
             let wanted = wanted.iter().filter(|site| site.kind != SiteKind::Sandbox);
             self.has_probed = true;
-            return (self.fallback()).arm(&wanted.copied().collect::<Vec<_>>(), open);
+            return (self.fallback()).arm(&wanted.copied().collect::<Vec<_>>(), files, hold);
         }
-        let unpatched = self.unpatched(wanted, open);
+        let unpatched = self.unpatched(wanted, files, hold);
         let cause_of = |site: &Site| unpatched.iter().find(|(other, _)| other == site);
         // They keep their order of importance.
         let rest = wanted.iter().filter(|site| cause_of(site).is_some());
         let rest: Vec<_> = (rest.filter(|site| site.kind != SiteKind::Sandbox).copied()).collect();
-        let lacking = self.fallback().arm(&rest, open);
+        let lacking = self.fallback().arm(&rest, files, hold);
 
         if self.standing == Standing::Sandboxed {
             self.patches.disarm();
@@ -120,12 +124,30 @@ impl Traps for PatchesFirst {
         lacking.into_iter().map(explain).collect()
     }
 
-    fn can_hold_untraced_threads(
-        &self,
-        wanted: &[Site],
-        open: &dyn Fn(&Site) -> io::Result<File>,
-    ) -> bool {
-        matches!(&self.fallback, Fallback::Probes(it) if it.can_hold_untraced_threads(wanted, open))
+    fn pass_linker_steps(&mut self, steps: LinkerSteps) {
+        self.patches.pass_linker_steps(steps);
+        self.fallback().pass_linker_steps(steps);
+    }
+
+    fn arm_for_children(&mut self, wanted: &[Site], files: &dyn SiteFiles, hold: &Hold) {
+        let is_unfiltered = |thread| !thread_has_filter_of_its_own(thread);
+        if self.standing != Standing::Unneeded
+            || !only_thread(Some(hold)).is_some_and(is_unfiltered)
+            || self.may_have_missed()
+        {
+            return;
+        }
+        if (self.patches.patch(wanted, files, Some(hold), true)).is_empty() {
+            self.fallback().withdraw();
+            (self.standing, self.prefers_probes, self.has_probed) =
+                (Standing::Patching, false, false);
+        } else {
+            self.patches.disarm();
+        }
+    }
+
+    fn can_hold_untraced_threads(&self, wanted: &[Site], files: &dyn SiteFiles) -> bool {
+        matches!(&self.fallback, Fallback::Probes(it) if it.can_hold_untraced_threads(wanted, files))
     }
 
     fn watch_untraced_threads(&self) -> Option<Box<dyn UntracedThreads>> {
@@ -133,16 +155,12 @@ impl Traps for PatchesFirst {
         fallback.watch_untraced_threads()
     }
 
-    fn arm_for_untraced_threads(
-        &mut self,
-        wanted: &[Site],
-        open: &dyn Fn(&Site) -> io::Result<File>,
-    ) -> bool {
+    fn arm_for_untraced_threads(&mut self, wanted: &[Site], files: &dyn SiteFiles) -> bool {
         let Fallback::Probes(probes) = &mut self.fallback else {
             return false;
         };
         let is_armed =
-            (self.patches).give_way(wanted, || probes.arm_for_untraced_threads(wanted, open));
+            (self.patches).give_way(wanted, || probes.arm_for_untraced_threads(wanted, files));
         if is_armed {
             (self.standing, self.prefers_probes, self.has_probed) =
                 (Standing::Unneeded, true, true);

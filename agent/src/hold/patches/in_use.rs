@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use crate::hold::tracer::{Pauser, Position, SignalPlaces};
+use crate::hold::Hold;
+use crate::hold::tracer::{Pauser, Position, SignalPlaces, Stillness, with_stillness};
 use crate::module::Edit;
 use crate::process::shortage::{self, Shortage};
 use crate::process::{Address, Process, StackReader, SystemCall, Thread};
@@ -25,12 +26,22 @@ pub(super) enum Unfinished {
     Short(#[from] Shortage),
 }
 
-/// Pauses the process for `write`, again and again until that returns true.
+/// Pauses the process for `write`, again and again until that returns true. A `hold` of its only thread
+/// is the first pause.
 pub(super) fn while_paused(
     process: &Process,
     pauser: &Pauser,
+    hold: Option<&Hold>,
     mut write: impl FnMut(&InUse) -> bool,
 ) -> Result<(), Unfinished> {
+    let mut write_in = |stillness: &Stillness, transfers| {
+        let in_use = shortage::or_fail(|| InUse::by(stillness, transfers))?;
+        (stillness.pause.while_it_lasts(|| write(&in_use))).ok_or(Unfinished::NotPaused)
+    };
+    match with_stillness(hold, |it| write_in(it, Vec::new())) {
+        None | Some(Ok(false) | Err(Unfinished::NotPaused)) => {}
+        Some(outcome) => return outcome.map(drop),
+    }
     for attempt in 0..ATTEMPTS {
         std::thread::sleep(BETWEEN_ATTEMPTS * attempt);
         // A thread that never sleeps for long must be stopped in the end.
@@ -39,10 +50,8 @@ pub(super) fn while_paused(
             (threads.into_iter().flatten().filter_map(Transfer::of)).collect()
         })?;
         let spared = transfers.iter().map(|it| it.position.thread).collect();
-        let (pause, positions, signalled_at) =
-            (pauser.pause(process.pid(), spared)).ok_or(Unfinished::NotPaused)?;
-        let in_use = shortage::or_fail(|| InUse::by(&positions, transfers, signalled_at))?;
-        if (pause.while_it_lasts(|| write(&in_use))).ok_or(Unfinished::NotPaused)? {
+        let stillness = (pauser.pause(process.pid(), spared)).ok_or(Unfinished::NotPaused)?;
+        if write_in(&stillness, transfers)? {
             return Ok(());
         }
     }
@@ -62,9 +71,9 @@ pub(super) fn if_paused_easily(
             .ok()?
             .ok()?)
         .then_some(())?;
-        let (pause, positions, signalled_at) = pauser.pause(process.pid(), HashSet::new())?;
-        let in_use = shortage::or_fail(|| InUse::by(&positions, Vec::new(), signalled_at)).ok()?;
-        pause.while_it_lasts(|| write(&in_use))
+        let stillness = pauser.pause(process.pid(), HashSet::new())?;
+        let in_use = shortage::or_fail(|| InUse::by(&stillness, Vec::new())).ok()?;
+        stillness.pause.while_it_lasts(|| write(&in_use))
     };
     attempt().unwrap_or(false)
 }
@@ -109,16 +118,21 @@ pub(super) struct InUse {
 }
 
 impl InUse {
-    fn by(stopped: &[Position], transfers: Vec<Transfer>, signalled_at: SignalPlaces) -> Self {
+    fn by(stillness: &Stillness, transfers: Vec<Transfer>) -> Self {
+        let signalled_at = stillness.signalled_at.clone();
         let mut addresses = Vec::new();
         let mut reader = None;
-        for position in stopped
+        for position in stillness
+            .positions
             .iter()
             .chain(transfers.iter().map(|it| &it.position))
         {
+            addresses.push(position.instruction);
+            if signalled_at.are_known_to_be_none() {
+                continue;
+            }
             let reader = reader.get_or_insert_with(|| StackReader::new(position.thread));
             let (bytes, _) = reader.read(Address::new(position.stack.get() & !7), STACK_BYTES);
-            addresses.push(position.instruction);
             addresses.extend(interrupted_addresses(&bytemuck::pod_collect_to_vec(&bytes)));
         }
         Self {

@@ -8,7 +8,6 @@ mod in_use;
 mod trial;
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io;
 use std::sync::Arc;
 
@@ -19,9 +18,9 @@ use self::code::Code;
 pub(crate) use self::fallback::{Fallback, PatchesFirst};
 use self::in_use::{InUse, Unfinished, if_paused_easily, while_paused};
 pub(crate) use self::trial::{TrialError, try_patches};
-use super::tracer::Pauser;
-use super::{Site, SiteKind, Traps};
-use crate::module::{Edit, FileCache, Function, NoPatch, PatchPlan};
+use super::tracer::{Pauser, only_thread};
+use super::{Hold, LinkerSteps, Site, SiteFiles, SiteKind, Traps};
+use crate::module::{Edit, Function, NoPatch, PatchPlan};
 use crate::process::Process;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -60,7 +59,6 @@ struct Wanted {
 
 pub(crate) struct Patches {
     process: Arc<Process>,
-    files: Arc<FileCache>,
     pauser: Pauser,
     code: Option<Code>,
     /// Those of which something may be in the process, whoever wrote it.
@@ -148,10 +146,9 @@ impl Wanted {
 }
 
 impl Patches {
-    pub(crate) fn new(process: Arc<Process>, files: Arc<FileCache>, pauser: Pauser) -> Self {
+    pub(crate) fn new(process: Arc<Process>, pauser: Pauser) -> Self {
         Self {
             process,
-            files,
             pauser,
             code: None,
             placed: Vec::new(),
@@ -164,22 +161,23 @@ impl Patches {
     fn patch(
         &mut self,
         sites: &[Site],
-        open: &dyn Fn(&Site) -> io::Result<File>,
+        files: &dyn SiteFiles,
+        hold: Option<&Hold>,
         may_write: bool,
     ) -> Vec<(Site, String)> {
         self.has_missed = self.may_have_missed();
-        if let Err(cause) = self.open_code() {
+        if let Err(cause) = self.open_code(hold) {
             let cause = PatchError::from(cause).to_string();
             return sites.iter().map(|&site| (site, cause.clone())).collect();
         }
         let mut lacking = Vec::new();
-        let mut wanted = self.plan(sites, open, &mut lacking);
+        let mut wanted = self.plan(sites, files, &mut lacking);
         let code = self.code.as_ref().expect("it was just opened");
         let mut whole = WholeStubs::default();
         wanted.retain(|it| !it.is_armed(code, &mut whole));
         let mut cause = PatchError::NotWritten;
         if may_write && !wanted.is_empty() {
-            let written = while_paused(&self.process, &self.pauser, |in_use| {
+            let written = while_paused(&self.process, &self.pauser, hold, |in_use| {
                 // A library may have been replaced since the last pause.
                 let mut whole = WholeStubs::default();
                 wanted.retain(|it| match it.write(code, in_use, &mut whole) {
@@ -230,10 +228,10 @@ impl Patches {
         has_given_way
     }
 
-    fn open_code(&mut self) -> io::Result<()> {
+    fn open_code(&mut self, hold: Option<&Hold>) -> io::Result<()> {
         let code = match self.code.take() {
             Some(code) => code,
-            None => Code::open(self.process.live_thread()?)?,
+            None => Code::open(only_thread(hold).map_or_else(|| self.process.live_thread(), Ok)?)?,
         };
         self.placed.retain(|placed| placed.has_stub_in(&code));
         self.code = Some(code);
@@ -243,7 +241,7 @@ impl Patches {
     fn plan(
         &mut self,
         sites: &[Site],
-        open: &dyn Fn(&Site) -> io::Result<File>,
+        files: &dyn SiteFiles,
         lacking: &mut Vec<(Site, PatchError)>,
     ) -> Vec<Wanted> {
         let mut by_load = BTreeMap::<_, Vec<Site>>::new();
@@ -253,7 +251,7 @@ impl Patches {
         }
         let mut wanted = Vec::new();
         for sites in by_load.into_values() {
-            let placed = self.place(&sites, open);
+            let placed = self.place(&sites, files);
             for site in sites {
                 let planned = placed.clone().and_then(|placed| {
                     let function = Function {
@@ -277,17 +275,16 @@ impl Patches {
     }
 
     /// `sites` are all in one segment of one load.
-    fn place(
-        &mut self,
-        sites: &[Site],
-        open: &dyn Fn(&Site) -> io::Result<File>,
-    ) -> Result<Placed, PatchError> {
-        let opened = open(&sites[0])?;
-        let file = self.files.get(&opened)?.ok_or(PatchError::Foreign)?;
+    fn place(&mut self, sites: &[Site], files: &dyn SiteFiles) -> Result<Placed, PatchError> {
+        let file = files.analysed(&sites[0]).ok_or(PatchError::Foreign)?;
         let linked = (file.code_address(sites[0].offset)).ok_or(PatchError::Foreign)?;
         let bias = sites[0].address.linked(linked);
         let notifier = sites.iter().find(|it| it.kind == SiteKind::DeviceLoader);
-        let plan = file.patch_plan(&opened, notifier.map(|it| it.address.linked(bias)));
+        let notifier = notifier.map(|it| it.address.linked(bias));
+        let plan = match file.known_patch_plan(notifier) {
+            None => file.patch_plan(&files.open(&sites[0])?, notifier),
+            known => known,
+        };
         let placed = Placed {
             bias,
             plan: plan.ok_or(PatchError::Foreign)?,
@@ -303,9 +300,16 @@ impl Traps for Patches {
     fn arm(
         &mut self,
         wanted: &[Site],
-        open: &dyn Fn(&Site) -> io::Result<File>,
+        files: &dyn SiteFiles,
+        hold: Option<&Hold>,
     ) -> Vec<(Site, String)> {
-        self.patch(wanted, open, true)
+        self.patch(wanted, files, hold, true)
+    }
+
+    fn pass_linker_steps(&mut self, steps: LinkerSteps) {
+        if !self.placed.is_empty() {
+            self.pauser.pass_linker_steps(self.process.pid(), steps);
+        }
     }
 
     fn disarm(&mut self) {
@@ -322,7 +326,7 @@ impl Traps for Patches {
         // One that has ended or been let go cannot be paused, which is no news.
         let status = || self.process.live_thread().ok()?.status().ok();
         let is_traced = || status().is_some_and(|it| it.tracerpid == getpid().as_raw());
-        if let Err(cause) = while_paused(&self.process, &self.pauser, undo)
+        if let Err(cause) = while_paused(&self.process, &self.pauser, None, undo)
             && is_traced()
         {
             warn!("pid {} keeps its patches: {cause}", self.process.pid());

@@ -93,12 +93,21 @@ impl Btf {
     }
 
     fn is_called(&self, id: u32, name: &str) -> bool {
-        self.get(id).and_then(|it| self.name_at(it.start)) == Some(name.as_bytes())
+        let text = self.get(id).and_then(|it| self.text_at(it.start));
+        text.and_then(|it| it.strip_prefix(name.as_bytes())?.first()) == Some(&0)
     }
 
     fn name_at(&self, at: usize) -> Option<&[u8]> {
-        let rest = self.bytes.get(self.names + self.word(at)? as usize..)?;
-        Some(CStr::from_bytes_until_nul(rest).ok()?.to_bytes())
+        Some(
+            CStr::from_bytes_until_nul(self.text_at(at)?)
+                .ok()?
+                .to_bytes(),
+        )
+    }
+
+    /// A name, and all that follows it.
+    fn text_at(&self, at: usize) -> Option<&[u8]> {
+        self.bytes.get(self.names + self.word(at)? as usize..)
     }
 
     fn word(&self, at: usize) -> Option<u32> {

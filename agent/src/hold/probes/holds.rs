@@ -9,17 +9,25 @@ use super::untraced::{self, ThreadWatch};
 use super::uprobe::{Reach, Way};
 use super::wait::{InProbe, Tickets};
 use super::{ProbesError, events, watch};
-use crate::hold::{Call, Hold, ProcessKey, Traps};
+use crate::hold::{Call, Hold, ProcessKey, SiteKind, Trapped, Traps};
 use crate::module::FileCache;
 use crate::process::{Address, Process};
 use crate::sys::{read_record, when_readable};
 use aya::maps::{Array, MapData, RingBuf};
-use collector_common::{Arrival, Cookie};
+use collector_common::{Arrival, Ticket};
 use std::io;
 use std::sync::{Arc, Mutex, Once, OnceLock};
+use std::thread;
 use std::time::Duration;
 use tokio::io::unix::AsyncFd;
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval};
 use tracing::debug;
+
+/// Waking the agent would cost a thread more than all else at the end of a removal. So that is heard of
+/// with the next hold, or at one of the looks in the ring that follow a hold at `munmap`.
+const LOOK_EVERY: Duration = Duration::from_millis(10);
+/// From that hold to the end. One that takes longer is heard of at the process's next reading.
+const LONGEST_REMOVAL: Duration = Duration::from_millis(500);
 
 pub(crate) struct Probes {
     loaded: Arc<Loaded>,
@@ -27,6 +35,10 @@ pub(crate) struct Probes {
     patience: Array<MapData, u64>,
     arrivals: AsyncFd<RingBuf<MapData>>,
     thread_watch_start: Once,
+    hold_timeout: Duration,
+    looks: Interval,
+    /// Until when the end of a removal is looked for.
+    looks_until: Option<Instant>,
     _sentinel: Sentinel,
 }
 
@@ -36,9 +48,10 @@ impl Probes {
         let is_anothers = |map: &str| others.iter().any(|prefix| map.starts_with(prefix));
         let way = Way::choose(Reach::OneProcess)?;
         let mut object = Object::load(|map| !is_anothers(map), Allocation::AsNeeded)?;
-        let program = way.load(&object, "hold")?;
-        let assemble = || -> anyhow::Result<Self> {
+        let mut assemble = || -> anyhow::Result<Self> {
+            // It starts up while the kernel checks the program.
             let keeper = Keeper::start(object.map_descriptor("PATIENCE"))?;
+            let program = way.load(&object, "hold")?;
             let _sentinel = Sentinel::start(
                 object.map_descriptor("ARRIVALS"),
                 object.map_descriptor("WAITING"),
@@ -47,13 +60,19 @@ impl Probes {
                 program,
                 keeper,
                 followed: Mutex::new(object.take_map("FOLLOWED")?),
+                linkers: Mutex::new(object.take_map("LINKERS")?),
                 thread_watch: OnceLock::new(),
             };
             let arrivals = object.take_map("ARRIVALS")?;
+            let mut looks = interval(LOOK_EVERY);
+            looks.set_missed_tick_behavior(MissedTickBehavior::Delay);
             let mut probes = Self {
                 loaded: Arc::new(loaded),
                 tickets: Arc::new(Mutex::new(object.take_map("WAITING")?)),
                 thread_watch_start: Once::new(),
+                hold_timeout: patience,
+                looks,
+                looks_until: None,
                 _sentinel,
                 patience: object.take_map("PATIENCE")?,
                 arrivals: when_readable(arrivals)?,
@@ -89,11 +108,19 @@ impl Probes {
         }
         self.thread_watch_start.call_once(|| {
             let loaded = self.loaded.clone();
-            tokio::task::spawn_blocking(move || {
+            let start = move || {
                 let watch = ThreadWatch::start(&loaded.keeper)
                     .inspect_err(|cause| debug!("every thread must be traced: {cause:#}"));
                 (loaded.thread_watch).get_or_init(|| watch.ok().map(|it| Arc::new(it.into())));
-            });
+            };
+            // No target waits for this, so it is not for the pool's threads.
+            if thread::Builder::new()
+                .name("thread-watch".into())
+                .spawn(start)
+                .is_err()
+            {
+                self.loaded.thread_watch.get_or_init(|| None);
+            }
         });
         !matches!(self.loaded.thread_watch.get(), Some(None))
     }
@@ -108,18 +135,28 @@ impl Probes {
     }
 
     /// The next thread to reach a site.
-    pub(crate) async fn next(&mut self) -> io::Result<(ProcessKey, Call, Hold)> {
+    pub(crate) async fn next(&mut self) -> io::Result<(ProcessKey, Trapped)> {
         loop {
             if let Some(arrived) = self.try_next() {
                 return Ok(arrived);
             }
-            self.arrivals.readable_mut().await?.clear_ready();
+            tokio::select! {
+                biased;
+                ready = self.arrivals.readable_mut() => ready?.clear_ready(),
+                now = self.looks.tick(), if self.looks_until.is_some() => {
+                    self.looks_until.take_if(|until| *until < now);
+                }
+            }
         }
     }
 
-    pub(crate) fn try_next(&mut self) -> Option<(ProcessKey, Call, Hold)> {
+    pub(crate) fn try_next(&mut self) -> Option<(ProcessKey, Trapped)> {
         let links_are_cheap = self.links_are_cheap();
         let arrival: Arrival = read_record(&self.arrivals.get_mut().next()?);
+        let key = ProcessKey(arrival.cookie.process());
+        if arrival.ticket == Ticket::NONE {
+            return Some((key, Trapped::AfterRemoval));
+        }
         let call = Call {
             kind: arrival.cookie.site().expect("the agent made the cookie"),
             address: Address::new(arrival.address),
@@ -127,13 +164,12 @@ impl Probes {
             frame_pointer: Address::new(arrival.frame_pointer),
             arguments: arrival.arguments,
         };
+        if call.kind == SiteKind::Unmap {
+            self.looks_until = Some(Instant::now() + self.hold_timeout + LONGEST_REMOVAL);
+        }
         let own_tid = Some(arrival.tid as i32);
         let waiting = InProbe::new(&self.tickets, arrival.ticket, own_tid, links_are_cheap);
-        Some((
-            ProcessKey(Cookie::process(arrival.cookie)),
-            call,
-            Hold::new(waiting),
-        ))
+        Some((key, Trapped::Held(call, Hold::new(waiting))))
     }
 }
 

@@ -75,6 +75,20 @@ impl LeaseEnd {
     }
 }
 
+/// Links that the keeper is closing.
+#[must_use]
+pub(super) struct Closing(Option<PipeReader>);
+
+impl Closing {
+    /// Returns when they are closed, or after [`LONGEST_CLOSING_MS`].
+    pub(super) fn wait(self) {
+        if let Some(end) = self.0 {
+            let mut closed = [PollFd::new(end.as_fd(), PollFlags::POLLIN)];
+            let _ = poll(&mut closed, LONGEST_CLOSING_MS);
+        }
+    }
+}
+
 impl Keeper {
     pub(super) fn start(patience: BorrowedFd<'_>) -> io::Result<Self> {
         let (socket, theirs) = socketpair(
@@ -137,17 +151,11 @@ impl Keeper {
         let _ = self.send(CLOSE, id, &[]);
     }
 
-    /// Returns when the links are closed, or after [`LONGEST_CLOSING_MS`].
-    pub(super) fn close_and_wait(&self, ids: impl Iterator<Item = LinkId>) {
+    pub(super) fn close_all(&self, ids: impl Iterator<Item = LinkId>) -> Closing {
         let pipe = io::pipe().ok();
         let receipt = Vec::from_iter(pipe.iter().map(|(_, open_end)| open_end.as_raw_fd()));
         ids.for_each(|id| _ = self.send(CLOSE, id, &receipt));
-        if let Some(end) = pipe.map(|(end, _)| end) {
-            let _ = poll(
-                &mut [PollFd::new(end.as_fd(), PollFlags::POLLIN)],
-                LONGEST_CLOSING_MS,
-            );
-        }
+        Closing(pipe.map(|(end, _)| end))
     }
 
     /// Perf events must not be closed while a thread is held (`truce.rs`), so they go `in_a_lull`.

@@ -11,13 +11,15 @@ use aya::maps::MapData;
 use collector_common::{Cookie, Followed, MAX_FOLLOWED};
 use procfs::process::StatFlags;
 
-use super::keeper::{Keeper, LinkId};
+use super::keeper::{Closing, Keeper, LinkId};
 use super::lock;
 use super::movable::ensure_code_stays;
 use super::untraced::{Listing, ThreadWatch};
 use super::uprobe::Uprobe;
 use crate::hold::traps::can_be_probed;
-use crate::hold::{ProcessKey, Site, SiteKind, Traps, UntracedThreads};
+use crate::hold::{
+    Hold, LinkerSteps, ProcessKey, Site, SiteFiles, SiteKind, Traps, UntracedThreads,
+};
 use crate::module::FileCache;
 use crate::process::{FileId, Process, Thread};
 use crate::sys::Plain;
@@ -32,6 +34,7 @@ pub(super) struct Loaded {
     pub(super) program: Uprobe,
     pub(super) keeper: Keeper,
     pub(super) followed: Mutex<aya::maps::HashMap<MapData, u64, Plain<Followed>>>,
+    pub(super) linkers: Mutex<aya::maps::HashMap<MapData, u64, Plain<LinkerSteps>>>,
     /// Started when a process first needs it.
     pub(super) thread_watch: OnceLock<Option<Arc<Mutex<ThreadWatch>>>>,
 }
@@ -61,6 +64,8 @@ pub(super) struct Links {
     /// The thread that perf events belong to. They go silent when it ends.
     owner: Thread,
     were_silent: bool,
+    /// For links that were withdrawn. They would report again once the process is listed.
+    closing: Option<Closing>,
 }
 
 impl Links {
@@ -75,6 +80,7 @@ impl Links {
             key,
             owner: process.leader(),
             were_silent: false,
+            closing: None,
             process,
             files,
             is_listed: false,
@@ -84,6 +90,7 @@ impl Links {
     }
 
     fn list_process(&mut self) -> io::Result<()> {
+        self.closing.take().into_iter().for_each(Closing::wait);
         let thread = self.process.live_thread()?;
         self.leader_is_gone |= thread != self.process.leader();
         self.owner = thread;
@@ -99,11 +106,7 @@ impl Links {
         Ok(())
     }
 
-    fn link(
-        &mut self,
-        sites: &[&Site],
-        open: &dyn Fn(&Site) -> io::Result<File>,
-    ) -> io::Result<()> {
+    fn link(&mut self, sites: &[&Site], files: &dyn SiteFiles) -> io::Result<()> {
         if !self.is_listed {
             self.list_process()?;
         }
@@ -111,7 +114,7 @@ impl Links {
             .iter()
             .map(|site| (site.offset, Cookie::new(self.key.0, site.kind).0))
             .collect();
-        let file = open(sites[0])?;
+        let file = files.open(sites[0])?;
         ensure_code_stays(sites, &file, &self.files, &self.process)?;
         self.links.push(Link {
             id: self.place(&file, &places)?,
@@ -123,6 +126,20 @@ impl Links {
                 .any(|site| matches!(site.kind, SiteKind::Merge | SiteKind::Reset)),
         });
         Ok(())
+    }
+
+    /// Closing takes a while, but a probe that does not find its process returns at once.
+    fn unlist(&mut self) {
+        self.hold_each_linker_step();
+        if std::mem::take(&mut self.is_listed) {
+            let _ = lock(&self.loaded.followed).remove(&self.key.0);
+        }
+    }
+
+    fn hold_each_linker_step(&self) {
+        if self.is_listed {
+            let _ = lock(&self.loaded.linkers).remove(&self.key.0);
+        }
     }
 
     fn uses_perf_events(&self) -> bool {
@@ -203,7 +220,8 @@ impl Traps for Links {
     fn arm(
         &mut self,
         wanted: &[Site],
-        open: &dyn Fn(&Site) -> io::Result<File>,
+        files: &dyn SiteFiles,
+        _: Option<&Hold>,
     ) -> Vec<(Site, String)> {
         if let Some(survivor) = self.unannounced_survivor() {
             self.hand_over(survivor);
@@ -226,7 +244,7 @@ impl Traps for Links {
             }
         }
         for (file, sites) in by_file.iter().filter(|(_, sites)| !sites.is_empty()) {
-            if let Err(cause) = self.link(sites, open) {
+            if let Err(cause) = self.link(sites, files) {
                 causes.extend(
                     sites
                         .iter()
@@ -252,15 +270,19 @@ impl Traps for Links {
         wanted.iter().filter_map(failure).collect()
     }
 
-    fn can_hold_untraced_threads(
-        &self,
-        wanted: &[Site],
-        open: &dyn Fn(&Site) -> io::Result<File>,
-    ) -> bool {
+    fn pass_linker_steps(&mut self, steps: LinkerSteps) {
+        if self.is_listed
+            && (lock(&self.loaded.linkers).insert(self.key.0, Plain(steps), 0)).is_err()
+        {
+            self.hold_each_linker_step();
+        }
+    }
+
+    fn can_hold_untraced_threads(&self, wanted: &[Site], files: &dyn SiteFiles) -> bool {
         let mut by_file = BTreeMap::<_, Vec<_>>::new();
         (wanted.iter()).for_each(|site| by_file.entry(site.file).or_default().push(site));
         let stays = |sites: &Vec<&Site>| {
-            ensure_code_stays(sites, &open(sites[0])?, &self.files, &self.process)
+            ensure_code_stays(sites, &files.open(sites[0])?, &self.files, &self.process)
         };
         wanted.iter().all(can_be_probed) && by_file.values().all(|sites| stays(sites).is_ok())
     }
@@ -270,26 +292,33 @@ impl Traps for Links {
         Some(Box::new(Listing::new(watch, self.process.pid())?))
     }
 
-    fn arm_for_untraced_threads(
-        &mut self,
-        wanted: &[Site],
-        open: &dyn Fn(&Site) -> io::Result<File>,
-    ) -> bool {
+    fn arm_for_untraced_threads(&mut self, wanted: &[Site], files: &dyn SiteFiles) -> bool {
         let earlier: Vec<_> = self.links.iter().map(|link| link.id).collect();
-        let is_armed = self.arm(wanted, open).is_empty();
+        let is_armed = self.arm(wanted, files, None).is_empty();
         if !is_armed {
             // Patches may go on serving these sites, and no call must be reported twice.
             let new = self.links.extract_if(.., |it| !earlier.contains(&it.id));
-            (self.loaded.keeper).close_and_wait(new.map(|link| link.id));
+            (self.loaded.keeper)
+                .close_all(new.map(|link| link.id))
+                .wait();
         }
         is_armed
     }
 
+    fn withdraw(&mut self) {
+        self.unlist();
+        let ids = self.links.drain(..).map(|link| link.id);
+        self.closing = Some(self.loaded.keeper.close_all(ids));
+    }
+
     fn forget_files(&mut self) {
-        (self.loaded.keeper).close_and_wait(self.links.drain(..).map(|link| link.id));
+        (self.loaded.keeper)
+            .close_all(self.links.drain(..).map(|link| link.id))
+            .wait();
     }
 
     fn note_exec(&mut self) {
+        self.hold_each_linker_step();
         // The thread that called exec is the leader now, and can be named again.
         if std::mem::take(&mut self.leader_is_gone) {
             self.close_where(|_| true);
@@ -325,8 +354,7 @@ impl Traps for Links {
 
 impl Drop for Links {
     fn drop(&mut self) {
-        // Closing takes a while, but a probe that does not find its process returns at once.
-        let _ = lock(&self.loaded.followed).remove(&self.key.0);
+        self.unlist();
         self.close_where(|_| true);
     }
 }

@@ -26,4 +26,4 @@ pub(crate) use holds::Probes;
 pub(crate) use keeper::keep_links;
 use maps::lock;
 pub(crate) use trial::try_probes;
-pub(crate) use wait::thread_in_probe;
+pub(crate) use wait::{is_leader_in_probe, thread_in_probe};

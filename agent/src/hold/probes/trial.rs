@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use nix::unistd::getpid;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::{Probes, ProbesError};
-use crate::hold::{ProcessKey, Site, SiteKind};
+use crate::hold::{ProcessKey, Site, SiteKind, Trapped};
 use crate::module::{FileCache, StatedVersion};
 use crate::process::{Address, Process};
 
@@ -48,7 +48,7 @@ async fn hold_own_thread(probes: &mut Probes) -> anyhow::Result<()> {
     };
     let files = Arc::new(FileCache::new(StatedVersion::default()));
     let mut traps = probes.traps(KEY, agent.clone(), files);
-    let refused = traps.arm(&[site], &|_| agent.leader().open_executable());
+    let refused = traps.arm(&[site], &agent.leader().open_executable()?, None);
     if let Some((_, cause)) = refused.into_iter().next() {
         return Err(anyhow!(cause));
     }
@@ -56,7 +56,11 @@ async fn hold_own_thread(probes: &mut Probes) -> anyhow::Result<()> {
     let (returned, has_returned) = oneshot::channel();
     thread::Builder::new().spawn(move || returned.send(black_box(function)(ARGUMENT)))?;
     let arrived = timeout(PATIENCE, probes.next()).await;
-    let (key, call, hold) = arrived.ok().context("the probe reported nothing")??;
+    let Ok((key, Trapped::Held(call, hold))) =
+        arrived.ok().context("the probe reported nothing")?
+    else {
+        bail!("the probe reported no call");
+    };
     ensure!(
         (key, call.address, call.arguments[0]) == (KEY, address, ARGUMENT),
         "the probe reported another call"

@@ -65,18 +65,18 @@ impl InProbe {
         }
     }
 
+    /// The ticket has the ids of the process and the thread, in the first pid namespace.
+    fn is_leader(&self) -> bool {
+        self.ticket.0.thread >> 32 == u64::from(self.ticket.0.thread as u32)
+    }
+
     /// The waiting thread, among those of `process`.
     pub(super) fn thread_in(&self, process: &Process) -> Option<Thread> {
-        // The ticket has the ids of the first pid namespace.
-        let (pid, tid) = (
-            (self.ticket.0.thread >> 32) as i32,
-            self.ticket.0.thread as i32,
-        );
-        if tid == pid {
+        if self.is_leader() {
             return Some(process.leader());
         }
         if is_in_first_pid_namespace() {
-            return Some(Thread(Pid::from_raw(tid)));
+            return Some(Thread(Pid::from_raw(self.ticket.0.thread as i32)));
         }
         let own_tid = self.own_tid?;
         let is_it = |thread: &Thread| {
@@ -90,6 +90,11 @@ impl InProbe {
 /// The thread of `process` that `hold` keeps in a probe. Finding it can take a look at each thread.
 pub(crate) fn thread_in_probe(hold: &Hold, process: &Process) -> Option<Thread> {
     hold.downcast::<InProbe>()?.thread_in(process)
+}
+
+/// Whether `hold` keeps a process's first thread in a probe, or has kept it.
+pub(crate) fn is_leader_in_probe(hold: &Hold) -> bool {
+    hold.downcast::<InProbe>().is_some_and(|it| it.is_leader())
 }
 
 impl Waiting for InProbe {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use aya::Pod;
 use aya::maps::{Array, HashMap, MapData, RingBuf};
+use collector_common::Ticket;
 use collector_common::watch::{
     FileKey, HOOKS_RUN, OVERFLOWED, ProgramKey, Sighting, UNANSWERED, UNKNOWN, Watching,
 };
@@ -344,7 +345,7 @@ impl Watch {
                 .clear_ready();
         };
         let _ = self.flags.set(UNANSWERED, 0, 0);
-        let hold = (sighting.ticket.thread != 0).then(|| {
+        let hold = (sighting.ticket != Ticket::NONE).then(|| {
             Hold::new(InProbe::new(
                 &self.tickets,
                 sighting.ticket,

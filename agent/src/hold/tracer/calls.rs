@@ -1,5 +1,6 @@
 //! What the registers of a stopped thread say of the call that it is at.
 
+use collector_common::linker::{LinkerSteps, Step};
 use libc::user_regs_struct as Registers;
 
 use super::ptrace;
@@ -39,6 +40,20 @@ pub(in crate::hold) fn call_in_stub(thread: Thread, registers: &Registers) -> Op
         frame_pointer: Address::new(frame_pointer),
         arguments: frame.arguments,
     })
+}
+
+/// For a thread at a patch. The linker has just written its state, so reading that does not block.
+pub(super) fn step_at(steps: &mut LinkerSteps, thread: Thread, call: Call) -> Step {
+    match call.kind {
+        SiteKind::HostLoader if call.address.get() == steps.notifier => {
+            ptrace::word(thread, steps.state).map_or(Step::Hold, |state| steps.take(state as u32))
+        }
+        SiteKind::Unmap => {
+            steps.note_unmap();
+            Step::Hold
+        }
+        _ => Step::Hold,
+    }
 }
 
 pub(super) fn call(kind: SiteKind, registers: &Registers) -> Call {

@@ -1,9 +1,10 @@
 //! What the tracer does at each stop of a thread.
 
+use collector_common::linker::Step;
 use libc::user_regs_struct as Registers;
 use nix::unistd::Pid;
 
-use super::calls::{call, call_in_stub, is_at_patch, restricts_system_calls};
+use super::calls::{call, call_in_stub, is_at_patch, restricts_system_calls, step_at};
 use super::group::{Group, SyscallTracing};
 use super::pauses::Parked;
 use super::ptrace::{self, Change};
@@ -11,7 +12,7 @@ use super::standstill::Gathering;
 use super::state::Tracer;
 use super::traced::{Ending, Traced};
 use super::waits::ignores;
-use crate::hold::{Call, SiteKind};
+use crate::hold::{Call, SiteKind, Trapped};
 use crate::process::{Address, Thread};
 use crate::sys::tasks;
 
@@ -68,14 +69,27 @@ impl Tracer {
                 if !self.expect_child_of(thread, pid) {
                     return self.resume_from_idle_stop(thread, pid, 0);
                 }
-                if !self.births.hold_back(pid, || self.stops.hold(thread, 0)) {
-                    self.resume(thread, 0);
-                }
+                return self.forked(thread, pid);
             }
             Change::Vforked => return self.vforked(thread, pid),
             Change::Exec => return self.exec(thread, pid),
             Change::Exiting => return self.exiting(thread, pid),
             _ => self.resume(thread, 0),
+        }
+        None
+    }
+
+    fn forked(&mut self, thread: Thread, pid: Pid) -> Option<(Pid, Traced)> {
+        if self.holds_at_patches
+            && self.group(pid).note_copy()
+            && ptrace::borrows_memory(thread) == Ok(false)
+            && let Some(stillness) = self.pause_if_alone(thread, pid)
+        {
+            let hold = self.stops.hold_still(thread, 0, Some(stillness));
+            return Some((pid, Traced::ForksOften(hold)));
+        }
+        if !self.births.hold_back(pid, || self.stops.hold(thread, 0)) {
+            self.resume(thread, 0);
         }
         None
     }
@@ -91,7 +105,7 @@ impl Tracer {
             Some(&pid) if pid == parent => return false,
             Some(_) if self.stops.holds(child) => self.births.note_unread(child, parent),
             Some(_) => {}
-            None if Thread(parent).path(&format!("task/{}", child.0)).exists() => {
+            None if tasks::is_thread_of(child.0, parent) => {
                 // It may have had its first stop, and been detached there.
                 if ptrace::is_awaited(child) {
                     self.add(child, parent);
@@ -135,18 +149,17 @@ impl Tracer {
             Ok(borrows_memory)
                 if is_new_process && matches!(change, Change::Trap | Change::GroupStop(_)) =>
             {
-                let hold = (self.stops).hold_birth(thread, Gathering::of_one(&registers));
+                let stillness = (!borrows_memory).then(|| self.pause_if_alone(thread, pid));
+                let threads = Gathering::of_one(&registers);
+                let hold = self.stops.hold_birth(thread, threads, stillness.flatten());
                 if change != Change::Trap {
                     // When it is resumed, it reports the stop again.
                     ptrace::interrupt(thread);
                 }
-                Some((
-                    pid,
-                    Traced::Born {
-                        borrows_memory,
-                        hold,
-                    },
-                ))
+                match borrows_memory {
+                    true => Some((pid, Traced::BornBorrowing(hold))),
+                    false => Some((pid, Traced::Born(hold))),
+                }
             }
             _ => {
                 if is_new_process && change != Change::Exiting {
@@ -181,7 +194,8 @@ impl Tracer {
             self.resume(thread, 0);
             return None;
         }
-        let hold = self.stops.hold(thread, 0);
+        let stillness = self.pause_if_alone(thread, pid);
+        let hold = self.stops.hold_still(thread, 0, stillness);
         Some((
             pid,
             Traced::Exec {
@@ -312,7 +326,10 @@ impl Tracer {
         signal: i32,
     ) -> Option<(Pid, Traced)> {
         if call.kind != SiteKind::RawExec {
-            return Some((pid, Traced::Call(call, self.stops.hold(thread, signal))));
+            let may_patch = call.kind == SiteKind::HostLoader && self.holds_at_patches;
+            let stillness = may_patch.then(|| self.pause_if_alone(thread, pid));
+            let hold = self.stops.hold_still(thread, signal, stillness.flatten());
+            return Some((pid, Traced::Trapped(Trapped::Held(call, hold))));
         }
         // More code may run before the system call, if that comes at all.
         self.group(pid)
@@ -350,7 +367,15 @@ impl Tracer {
             self.resume(thread, 0);
             return None;
         };
-        self.at_site(thread, pid, call, 0)
+        let steps = self.group(pid).linker_steps.as_mut();
+        match steps.map_or(Step::Hold, |steps| step_at(steps, thread, call)) {
+            Step::Hold => self.at_site(thread, pid, call, 0),
+            step => {
+                self.resume(thread, 0);
+                (step == Step::EndOfRemoval)
+                    .then_some((pid, Traced::Trapped(Trapped::AfterRemoval)))
+            }
+        }
     }
 
     fn at_system_call(&mut self, thread: Thread, pid: Pid) -> Option<(Pid, Traced)> {
@@ -374,6 +399,9 @@ impl Tracer {
                 }
             };
         let hold = self.stops.hold(thread, 0);
-        Some((pid, Traced::Call(call(kind, &registers), hold)))
+        Some((
+            pid,
+            Traced::Trapped(Trapped::Held(call(kind, &registers), hold)),
+        ))
     }
 }

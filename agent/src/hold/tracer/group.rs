@@ -8,6 +8,7 @@ use libc::user_regs_struct as Registers;
 use super::reach::Reach;
 use super::signal_places::SignalPlaces;
 use super::standstill::{Gathering, position};
+use crate::hold::LinkerSteps;
 use crate::process::{Address, Thread};
 
 /// For how long a process stops at its system calls. An exec ends either.
@@ -24,6 +25,8 @@ pub(crate) enum SyscallTracing {
 const BRIEF_STOPS: u64 = 2 * 1000;
 /// Two stubs may lie on the way, each with a dozen calls of its own.
 const MOMENTARY_STOPS: u64 = 2 * 32;
+/// Patching a parent costs what patching one child does, and changes its code. Most fork only a few times.
+const MANY_COPIES: u64 = 8;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Departure {
@@ -46,6 +49,8 @@ pub(super) struct Group {
     /// A thread that another one has ended was held, in case that was for an exec.
     exec_was_held: bool,
     has_forked: bool,
+    /// How many children have got a copy of this image.
+    copies: u64,
     /// How many more stops at system calls there are to be.
     syscall_stops: u64,
     signalled_at: SignalPlaces,
@@ -53,6 +58,8 @@ pub(super) struct Group {
     fault: Option<(Thread, u64)>,
     cut_short: Arc<Gathering>,
     pub(super) reach: Reach,
+    /// For patches.
+    pub(super) linker_steps: Option<LinkerSteps>,
 }
 
 impl Group {
@@ -66,6 +73,14 @@ impl Group {
 
     pub(super) fn is_empty(&self) -> bool {
         self.running.is_empty()
+    }
+
+    /// Whether the process has no other thread, traced or not.
+    pub(super) fn has_only(&self, thread: Thread) -> bool {
+        self.running.len() == 1
+            && self.has(thread)
+            && !self.reach.has_untraced()
+            && !self.is_leaving()
     }
 
     pub(super) fn add(&mut self, thread: Thread) {
@@ -92,9 +107,9 @@ impl Group {
     pub(super) fn start_over(&mut self, thread: Thread) {
         self.running = HashSet::from([thread]);
         (self.end_was_held, self.exec_was_held) = (false, false);
-        self.syscall_stops = 0;
+        (self.syscall_stops, self.copies) = (0, 0);
         (self.fault, self.cut_short, self.reach) = Default::default();
-        self.signalled_at = SignalPlaces::default();
+        (self.signalled_at, self.linker_steps) = (SignalPlaces::after_exec(), None);
     }
 
     pub(super) fn note_moved(&mut self, thread: Thread) {
@@ -116,6 +131,9 @@ impl Group {
     }
 
     pub(super) fn leave(&mut self) {
+        self.signalled_at.note_gap();
+        // It would miss steps, and could be in another image when it is seized again.
+        self.linker_steps = None;
         if self.departure == Departure::Staying {
             self.departure = Departure::Leaving;
         }
@@ -181,12 +199,19 @@ impl Group {
     }
 
     pub(super) fn keep_leader_alone(&mut self) {
+        self.signalled_at.note_gap();
         self.reach.keep_leader_alone(self.running.iter().copied());
     }
 
     pub(super) fn note_fork(&mut self, thread: Thread) {
         self.reach.note_fork(thread);
         self.has_forked = true;
+    }
+
+    /// Returns whether it is time for [`Traced::ForksOften`](super::Traced::ForksOften).
+    pub(super) fn note_copy(&mut self) -> bool {
+        self.copies += 1;
+        self.copies >= MANY_COPIES && self.copies.is_power_of_two()
     }
 
     pub(super) fn has_forked(&self) -> bool {

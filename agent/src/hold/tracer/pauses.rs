@@ -13,8 +13,8 @@ use tokio::time::Instant;
 use super::group::Group;
 use super::signal_places::SignalPlaces;
 use super::{ptrace, standstill};
-use crate::hold::Hold;
 use crate::hold::waiting::Waiting;
+use crate::hold::{Hold, LinkerSteps};
 use crate::process::{Address, Registers, Standstill, Thread};
 
 /// For a pause whose time is up in the middle of a write.
@@ -37,15 +37,23 @@ pub(in crate::hold) struct Pause {
     messages: UnboundedSender<Message>,
 }
 
-/// A worker's way to a [`Pause`].
+/// A process in a pause.
+pub(in crate::hold) struct Stillness {
+    pub(in crate::hold) pause: Pause,
+    pub(in crate::hold) positions: Vec<Position>,
+    pub(in crate::hold) signalled_at: SignalPlaces,
+}
+
+/// A worker's way to a [`Pause`], and to the tracer's part in patches.
 #[derive(Clone)]
 pub(crate) struct Pauser(UnboundedSender<Message>);
 
-pub(super) type Reply = SyncSender<(Pause, Vec<Position>, SignalPlaces)>;
+pub(super) type Reply = SyncSender<Stillness>;
 
 pub(super) enum Message {
     Begin(Pid, HashSet<Thread>, Reply),
     End(Pid, Arc<Mutex<bool>>),
+    PassLinkerSteps(Pid, LinkerSteps),
 }
 
 struct Request {
@@ -83,17 +91,30 @@ pub(super) struct Pauses {
     messages: UnboundedReceiver<Message>,
 }
 
+impl Position {
+    pub(super) fn of(thread: Thread, registers: &libc::user_regs_struct) -> Self {
+        Self {
+            thread,
+            instruction: Address::new(registers.rip),
+            stack: Address::new(registers.rsp),
+            registers: Some(standstill::position(registers, false)),
+        }
+    }
+}
+
 impl Pauser {
     /// Blocks until every thread but the `spared` has stopped. `None` if one did not in time, or
     /// is not traced.
-    pub(in crate::hold) fn pause(
-        &self,
-        pid: Pid,
-        spared: HashSet<Thread>,
-    ) -> Option<(Pause, Vec<Position>, SignalPlaces)> {
+    pub(in crate::hold) fn pause(&self, pid: Pid, spared: HashSet<Thread>) -> Option<Stillness> {
         let (reply, answer) = sync_channel(1);
         self.0.send(Message::Begin(pid, spared, reply)).ok()?;
         answer.recv().ok()
+    }
+
+    /// The tracer hears of this before any later stop of a thread that is held now.
+    pub(in crate::hold) fn pass_linker_steps(&self, pid: Pid, steps: LinkerSteps) {
+        // Without a tracer the agent is about to end.
+        let _ = self.0.send(Message::PassLinkerSteps(pid, steps));
     }
 
     /// Stops every thread, for a hold that tells where they are. `None` if that takes longer than
@@ -101,7 +122,9 @@ impl Pauser {
     pub(crate) fn hold_still(&self, pid: Pid, patience: Duration) -> Option<Hold> {
         let (reply, answer) = sync_channel(1);
         (self.0.send(Message::Begin(pid, HashSet::new(), reply))).ok()?;
-        let (pause, positions, _) = answer.recv_timeout(patience).ok()?;
+        let Stillness {
+            pause, positions, ..
+        } = answer.recv_timeout(patience).ok()?;
         let threads = positions.iter().filter_map(|it| it.registers).collect();
         Some(Hold::new(Still { pause, threads }))
     }
@@ -235,6 +258,22 @@ impl Pauses {
         Hold::new(self.pause_of(pid, &lasts))
     }
 
+    /// A pause of a process whose only thread is about to be held.
+    pub(super) fn of_only_thread(
+        &mut self,
+        pid: Pid,
+        group: &Group,
+        position: Position,
+    ) -> Stillness {
+        let deadline = Instant::now() + self.timeout;
+        let lasts = self.add(pid, std::iter::empty(), HashSet::new(), None, deadline);
+        Stillness {
+            pause: self.pause_of(pid, &lasts),
+            positions: vec![position],
+            signalled_at: group.signalled_at().clone(),
+        }
+    }
+
     /// A pause for [`Message::Begin`].
     pub(super) fn begin(
         &mut self,
@@ -287,21 +326,18 @@ impl Pauses {
             return;
         }
         // One whose registers cannot be read is spared, or has been killed.
-        let positions = group.running().filter_map(|thread| {
-            ptrace::registers(thread).map(|registers| Position {
-                thread,
-                instruction: Address::new(registers.rip),
-                stack: Address::new(registers.rsp),
-                registers: Some(standstill::position(&registers, false)),
-            })
-        });
+        let positions = (group.running())
+            .filter_map(|thread| Some(Position::of(thread, &ptrace::registers(thread)?)));
         let positions: Vec<_> = positions.collect();
         let waiting = (paused.requests.iter_mut())
             .filter_map(|request| Some((request.reply.take()?, request.lasts.clone())));
         for (reply, lasts) in waiting.collect::<Vec<_>>() {
             // A pause that nobody takes is dropped, and so ends.
-            let pause = self.pause_of(pid, &lasts);
-            let _ = reply.send((pause, positions.clone(), group.signalled_at().clone()));
+            let _ = reply.send(Stillness {
+                pause: self.pause_of(pid, &lasts),
+                positions: positions.clone(),
+                signalled_at: group.signalled_at().clone(),
+            });
         }
     }
 

@@ -279,7 +279,7 @@ pub(super) fn is_ended_by_sibling(thread: Thread) -> bool {
     event_message(thread) == Some(0) && !registers(thread).is_none_or(is_own_doing)
 }
 
-/// At a new process's first stop: whether it runs in its parent's memory, as after `vfork`.
+/// At a new process's first stop, or at its parent's report of it: whether it runs in its parent's memory, as after `vfork`.
 pub(super) fn borrows_memory(child: Thread) -> nix::Result<bool> {
     Ok(clone_flags(child)? & i64::from(libc::CLONE_VM) != 0)
 }

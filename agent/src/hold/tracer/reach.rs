@@ -8,9 +8,10 @@ use std::collections::HashMap;
 
 use crate::process::Thread;
 
-/// After this many idle stops the follower is asked, and again each time that they have doubled.
-const FIRST_QUESTION: u64 = 64;
-const LONGEST_BETWEEN_QUESTIONS: u64 = 1024;
+/// After this many idle stops the follower is asked. They have then cost about what the answer does.
+const FIRST_QUESTION: u64 = 256;
+/// It is asked again after twice as many each time, from the first of these to the second.
+const BETWEEN_QUESTIONS: (u64, u64) = (64, 1024);
 /// A thread may have been on its way into a fork before the probes came, so it stays for this many
 /// idle stops. Should that not be enough, the kernel tells of the child that was missed.
 const STOPS_TO_STAY: u8 = 8;
@@ -104,8 +105,9 @@ impl Reach {
     pub(super) fn note_idle_stop(&mut self, thread: Thread) -> AtIdleStop {
         if self.kept != Kept::Leader {
             self.idle_stops += 1;
-            let is_due = self.idle_stops >= FIRST_QUESTION && self.idle_stops.is_power_of_two()
-                || self.idle_stops.is_multiple_of(LONGEST_BETWEEN_QUESTIONS);
+            let (least, most) = BETWEEN_QUESTIONS;
+            let is_due = (self.idle_stops.checked_sub(FIRST_QUESTION))
+                .is_some_and(|it| it >= least && it.is_power_of_two() || it.is_multiple_of(most));
             if !is_due || self.kept == Kept::AllForGood {
                 return AtIdleStop::Nothing;
             }
@@ -141,7 +143,7 @@ mod tests {
     #[test]
     fn a_thread_on_its_way_into_a_call_is_kept_however_many_signals_come() {
         let mut reach = Reach::default();
-        assert_eq!(stops_until(&mut reach, AtIdleStop::Ask), Some(64));
+        assert_eq!(stops_until(&mut reach, AtIdleStop::Ask), Some(256));
         reach.keep_leader_alone([].into_iter());
         reach.keep_for_call(THREAD);
         assert_eq!(stops_until(&mut reach, AtIdleStop::Detach), None);
@@ -152,7 +154,7 @@ mod tests {
     #[test]
     fn an_answer_to_no_question_lets_no_thread_go() {
         let mut reach = Reach::default();
-        assert_eq!(stops_until(&mut reach, AtIdleStop::Ask), Some(64));
+        assert_eq!(stops_until(&mut reach, AtIdleStop::Ask), Some(256));
         reach.keep_all();
         reach.keep_leader_alone([].into_iter());
         assert_eq!(stops_until(&mut reach, AtIdleStop::Detach), None);

@@ -6,11 +6,12 @@ use nix::unistd::Pid;
 use tokio::time::{Instant, sleep_until};
 
 use super::group::Group;
-use super::pauses::{Message, Parked, Pauser, Pauses, Threads, Unparked};
+use super::pauses::{Message, Parked, Pauser, Pauses, Position, Stillness, Threads, Unparked};
 use super::ptrace;
 use super::state::Tracer;
 use super::stops::{Stop, Stops};
 use crate::hold::Hold;
+use crate::process::Thread;
 
 impl Tracer {
     /// Resumes threads as their holds are released or run out. Returns a process as soon as a worker
@@ -57,6 +58,14 @@ impl Tracer {
             .hold_all(pid, unheld(&self.groups, &self.stops, pid), deadline)
     }
 
+    /// For a hold of `thread` in which patches are likely to be written. If there is no other thread,
+    /// the worker need not come back to ask for a pause.
+    pub(super) fn pause_if_alone(&mut self, thread: Thread, pid: Pid) -> Option<Stillness> {
+        let group = self.groups.get(&pid).filter(|it| it.has_only(thread))?;
+        let position = Position::of(thread, &ptrace::registers(thread)?);
+        Some(self.pauses.of_only_thread(pid, group, position))
+    }
+
     /// Whether a worker waits for the threads of this process to stop.
     pub(crate) fn is_pausing(&self, pid: Pid) -> bool {
         self.pauses.is_awaited(pid)
@@ -73,6 +82,11 @@ impl Tracer {
                 return self.is_pausing(pid).then_some(pid);
             }
             Message::Begin(..) => {}
+            Message::PassLinkerSteps(pid, steps) => {
+                if let Some(group) = self.groups.get_mut(&pid).filter(|it| !it.is_leaving()) {
+                    group.linker_steps = Some(steps);
+                }
+            }
             Message::End(pid, lasts) => self.end_pauses(|it| it.end_one(pid, &lasts)),
         }
         None

@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::Instant;
 
+use super::pauses::Stillness;
 use super::standstill::Gathering;
 use crate::hold::Hold;
 use crate::hold::waiting::Waiting;
@@ -47,26 +48,38 @@ impl Stops {
     }
 
     pub(super) fn hold(&mut self, thread: Thread, signal: i32) -> Hold {
-        self.hold_for(thread, signal, false, None)
+        self.hold_still(thread, signal, None)
+    }
+
+    /// The process's pause lasts as long as the hold.
+    pub(super) fn hold_still(
+        &mut self,
+        thread: Thread,
+        signal: i32,
+        stillness: Option<Stillness>,
+    ) -> Hold {
+        Hold::new(self.stop(thread, signal, false).with(None, stillness))
     }
 
     /// At the first stop of a process.
-    pub(super) fn hold_birth(&mut self, thread: Thread, threads: Gathering) -> Hold {
-        self.hold_for(thread, 0, false, Some(threads.into()))
+    pub(super) fn hold_birth(
+        &mut self,
+        thread: Thread,
+        threads: Gathering,
+        stillness: Option<Stillness>,
+    ) -> Hold {
+        Hold::new(
+            self.stop(thread, 0, false)
+                .with(Some(threads.into()), stillness),
+        )
     }
 
     /// At the end of a process, which can wait for its turn.
     pub(super) fn hold_end(&mut self, thread: Thread, threads: Arc<Gathering>) -> Hold {
-        self.hold_for(thread, 0, true, Some(threads))
+        Hold::new(self.stop(thread, 0, true).with(Some(threads), None))
     }
 
-    fn hold_for(
-        &mut self,
-        thread: Thread,
-        signal: i32,
-        is_at_end: bool,
-        threads: Option<Arc<Gathering>>,
-    ) -> Hold {
+    fn stop(&mut self, thread: Thread, signal: i32, is_at_end: bool) -> Stopped {
         let timeout = match is_at_end {
             true => self.timeout.max(LONGEST_AT_END),
             false => self.timeout,
@@ -79,11 +92,12 @@ impl Stops {
         });
         self.held.insert(thread, stop.clone());
         self.deadlines[usize::from(is_at_end)].push_back(stop.clone());
-        Hold::new(Stopped {
+        Stopped {
             stop,
-            threads,
+            threads: None,
+            stillness: None,
             release: self.release.clone(),
-        })
+        }
     }
 
     /// The thread has moved. Only SIGKILL moves a held one.
@@ -133,7 +147,29 @@ impl Stops {
 struct Stopped {
     stop: Arc<Stop>,
     threads: Option<Arc<Gathering>>,
+    stillness: Option<Stillness>,
     release: UnboundedSender<Arc<Stop>>,
+}
+
+impl Stopped {
+    fn with(mut self, threads: Option<Arc<Gathering>>, stillness: Option<Stillness>) -> Self {
+        (self.threads, self.stillness) = (threads, stillness);
+        self
+    }
+}
+
+/// The pause that came with a hold of a process's only thread.
+pub(in crate::hold) fn with_stillness<T>(
+    hold: Option<&Hold>,
+    act: impl FnOnce(&Stillness) -> T,
+) -> Option<T> {
+    hold?.downcast::<Stopped>()?.stillness.as_ref().map(act)
+}
+
+/// The held thread, if the process has no other.
+pub(in crate::hold) fn only_thread(hold: Option<&Hold>) -> Option<Thread> {
+    let thread = with_stillness(hold, |it| it.positions[0].thread)?;
+    hold?.is_waiting().then_some(thread)
 }
 
 impl Waiting for Stopped {
@@ -152,6 +188,7 @@ impl Waiting for Stopped {
 
 impl Drop for Stopped {
     fn drop(&mut self) {
+        self.stillness = None;
         // Without a tracer the agent is about to end, which sets every thread free.
         let _ = self.release.send(self.stop.clone());
     }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, advance};
 
 use super::births::Births;
 use super::group::Group;
-use super::pauses::{Message, Parked, Pauses};
+use super::pauses::{Message, Parked, Pauses, Stillness};
 use super::stops::Stops;
 use crate::process::Thread;
 
@@ -148,7 +148,7 @@ async fn a_pause_outlasts_its_time_only_while_code_is_written() {
     assert!(answer.try_recv().is_err(), "a thread still runs");
     pauses.park(FIRST, PID, Parked::Running);
     pauses.answer(PID, &Group::default(), [FIRST].into_iter());
-    let (pause, ..) = answer.try_recv().unwrap();
+    let Stillness { pause, .. } = answer.try_recv().unwrap();
 
     advance(TIMEOUT).await;
     assert_eq!(pause.while_it_lasts(|| pauses.end_overdue().len()), Some(0));

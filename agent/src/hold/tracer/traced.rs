@@ -2,23 +2,22 @@
 
 use std::sync::LazyLock;
 
-use crate::hold::{Call, Hold};
+use crate::hold::{Hold, Trapped};
 use crate::process::may_trace_anything;
 
 /// What happened to a process.
 pub(crate) enum Traced {
     /// A followed process made this one, which has not run yet.
-    Born {
-        borrows_memory: bool,
-        hold: Hold,
-    },
+    Born(Hold),
+    /// The same, but it runs in its parent's memory, as after `vfork`.
+    BornBorrowing(Hold),
     /// It has a new image, which has not run yet.
     Exec {
         by_leader: bool,
         hold: Hold,
     },
-    /// A thread is at a patch, at a breakpoint, or at a watched system call.
-    Call(Call, Hold),
+    /// A thread has come to a patch, a breakpoint, or a watched system call.
+    Trapped(Trapped),
     /// It is about to trace itself, so it is being let go.
     LeakCheck(Hold),
     /// Every thread has stopped for this signal. Children of the agent are reported even if not
@@ -27,6 +26,8 @@ pub(crate) enum Traced {
     /// Its other threads stop often, for signals and for new threads. Answer with
     /// [`Tracer::keep_leader_alone`](super::Tracer::keep_leader_alone) if they can be let go.
     StopsOften,
+    /// Its only thread has just forked, and not for the first time. The children would inherit its patches.
+    ForksOften(Hold),
     /// Its first thread is ending, and others go on.
     LeaderEnding,
     /// Another thread has ended this one, perhaps for an exec. The old memory is still there.
