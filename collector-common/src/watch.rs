@@ -24,6 +24,9 @@ pub const UNANSWERED: u32 = 1;
 pub const HOOKS_RUN: u32 = 2;
 pub const FLAGS: u32 = 3;
 
+/// A program calls this number, which no helper has, for the kernel's function that schedules a task work.
+pub const SCHEDULE_TASK_WORK: i32 = 0x7fff_0001;
+
 /// The cookie of a start probe at the first instruction that an exec runs.
 pub const AT_ENTRY: u64 = 0;
 /// The cookie of a start probe at the dynamic linker's `close`.

@@ -43,6 +43,7 @@ struct NamedPassage {
 
 #[uprobe(sleepable)]
 fn event(context: ProbeContext) -> u32 {
+    crate::stack::keep_own();
     // SAFETY: the context is this program's own.
     let cookie = CallCookie(unsafe { bpf_get_attach_cookie(context.as_ptr()) });
     // SAFETY: a uprobe's context is the thread's registers.

@@ -3,7 +3,9 @@
 use core::ffi::c_void;
 
 use aya_ebpf::EbpfContext;
-use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, bpf_pidns_info};
+use aya_ebpf::bindings::{
+    BPF_F_NO_PREALLOC, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, bpf_pidns_info,
+};
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::helpers::generated::{
     bpf_copy_from_user, bpf_copy_from_user_task, bpf_get_attach_cookie, bpf_get_current_task_btf,
@@ -47,6 +49,7 @@ struct Wait {
 
 #[uprobe(sleepable)]
 fn hold(context: ProbeContext) -> u32 {
+    crate::stack::keep_own();
     report_and_wait(&context);
     0
 }
@@ -59,7 +62,8 @@ fn report_and_wait(context: &ProbeContext) -> Option<()> {
     let tid = tid_in(unsafe { &*followed })?;
     // SAFETY: a uprobe's context is the thread's registers.
     let registers = unsafe { &*context.regs };
-    if cookie.is_at(SiteKind::PoolOpen) && word_at(registers.rsi) != Some(u32::from_ne_bytes(POOL_MODE))
+    if cookie.is_at(SiteKind::PoolOpen)
+        && word_at(registers.rsi) != Some(u32::from_ne_bytes(POOL_MODE))
         || cookie.is_at(SiteKind::Clone) && registers.rdx & CLONE_THREAD != 0
     {
         return None;
@@ -81,7 +85,8 @@ fn report_and_wait(context: &ProbeContext) -> Option<()> {
         Step::EndOfRemoval => patience() == 0 || report(Ticket::NONE, BPF_RB_NO_WAKEUP),
         // Left to itself, the ring wakes nobody while it has a record that is unread.
         Step::Hold => {
-            wait_after(|ticket| report(ticket, BPF_RB_FORCE_WAKEUP), registers.rsp) != Waited::NoRoom
+            wait_after(|ticket| report(ticket, BPF_RB_FORCE_WAKEUP), registers.rsp)
+                != Waited::NoRoom
         }
     };
     if !has_room {
@@ -117,7 +122,7 @@ pub(crate) enum Waited {
 /// Reports a ticket and waits until the agent takes it away.
 /// `stack` must be mapped: a copy from anywhere else fails before it yields the CPU.
 #[inline(always)]
-pub(crate) fn wait_after(report: impl FnOnce(Ticket) -> bool, stack: u64) -> Waited {
+fn wait_after(report: impl FnOnce(Ticket) -> bool, stack: u64) -> Waited {
     if patience() == 0 {
         return Waited::Released;
     }

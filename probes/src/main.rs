@@ -11,6 +11,8 @@
 
 mod events;
 mod hold;
+mod resume;
+mod stack;
 mod start;
 mod untraced;
 mod watch;

@@ -1,4 +1,4 @@
-//! Where a sighted thread waits if the watch itself cannot. Every process passes these programs,
+//! Where a sighted thread waits if the kernel has no task works for that. Every process passes these programs,
 //! and only a thread that has a ticket due waits.
 
 use aya_ebpf::EbpfContext;
@@ -16,11 +16,13 @@ use crate::watch::{SYS_MMAP, is_raised, raise, registers};
 const SYS_OPEN: u64 = 2;
 const SYS_OPENAT: u64 = 257;
 const ALLOW: i32 = 0;
+/// In nanoseconds. An older one is that of an earlier thread with the same id.
+const NOTE_LASTS: u64 = 100_000_000;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Due {
-    ticket: Ticket,
+pub(crate) struct Due {
+    pub(crate) ticket: Ticket,
     /// As in the sighting.
     descriptor: i64,
 }
@@ -35,6 +37,20 @@ pub(crate) fn defer(descriptor: i64, report: impl FnOnce(Ticket) -> bool) -> boo
     let ticket = hold::new_ticket();
     let due = Due { ticket, descriptor };
     WATCH_DUE.insert(ticket.thread, due, 0).is_ok() && hold::file(ticket, WAIT_IS_DUE, report)
+}
+
+/// Notes that the current thread has been sighted, unless that is noted already. Returns whether it
+/// is news. The note goes where the thread would wait.
+#[inline(always)]
+pub(crate) fn note_sighted(descriptor: i64) -> bool {
+    let ticket = hold::new_ticket();
+    // SAFETY: a map's value stays allocated while a program runs.
+    let noted_at = (WATCH_DUE.get_ptr(ticket.thread)).map(|due| unsafe { (*due).ticket.since });
+    let is_news = noted_at.is_none_or(|since| ticket.since.saturating_sub(since) > NOTE_LASTS);
+    if is_news {
+        let _ = WATCH_DUE.insert(ticket.thread, Due { ticket, descriptor }, 0);
+    }
+    is_news
 }
 
 /// At the security hooks of `mmap` and `open`. A dynamic linker comes to one before it runs what it
@@ -57,6 +73,7 @@ fn start_at_hook(_: LsmContext) -> i32 {
 /// mapping of a library.
 #[uprobe(sleepable)]
 fn start_at_probe(context: ProbeContext) -> u32 {
+    crate::stack::keep_own();
     if let Some(due) = take_due() {
         // SAFETY: a uprobe's context is the thread's registers.
         let registers = unsafe { &*context.regs };
@@ -71,7 +88,7 @@ fn start_at_probe(context: ProbeContext) -> u32 {
 }
 
 #[inline(always)]
-fn take_due() -> Option<Due> {
+pub(crate) fn take_due() -> Option<Due> {
     let thread = bpf_get_current_pid_tgid();
     // SAFETY: a map's value stays allocated while a program runs.
     let due = unsafe { *WATCH_DUE.get_ptr(thread)? };
@@ -82,7 +99,7 @@ fn take_due() -> Option<Due> {
 
 /// Waits on the ticket, or withdraws it, which tells the daemon that the thread has gone on.
 #[inline(always)]
-fn settle(ticket: Ticket, may_wait: bool, stack: u64) {
+pub(crate) fn settle(ticket: Ticket, may_wait: bool, stack: u64) {
     if !may_wait {
         let _ = WAITING.remove(ticket);
     } else if let Some(stage) = WAITING.get_ptr_mut(ticket) {

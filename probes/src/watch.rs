@@ -2,7 +2,8 @@
 //! `mmap` for execution, so the end of those system calls is where a process is taken on.
 //!
 //! The programs for `sys_exit` also fit the return of the kernel's function for `mmap`, which has the
-//! same two arguments and costs other system calls nothing. Those for an exec then go beside them.
+//! same two arguments and costs other system calls nothing. Where no program may run there, those for
+//! `mmap_lock_released` serve. With either, those for an exec go beside them.
 
 use core::ffi::c_void;
 use core::mem::{MaybeUninit, offset_of};
@@ -23,14 +24,13 @@ use collector_common::watch::{
     UNANSWERED, UNKNOWN, Watching,
 };
 
-use crate::hold::{self, Waited};
-use crate::start;
+use crate::{resume, start};
 
 const PROT_EXEC: u64 = 4;
 const MAP_ANONYMOUS: u64 = 0x20;
 pub(crate) const SYS_MMAP: u64 = 9;
-const SYS_EXECVE: u64 = 59;
-const SYS_EXECVEAT: u64 = 322;
+pub(crate) const SYS_EXECVE: u64 = 59;
+pub(crate) const SYS_EXECVEAT: u64 = 322;
 /// In place of a descriptor, for the file of an exec.
 const EXECUTABLE: i64 = -1;
 const PAGE: u64 = 4096;
@@ -59,29 +59,23 @@ static WATCH_CGROUPS: HashMap<u64, u8> =
 #[map]
 static WATCH_SIGHTINGS: RingBuf = RingBuf::with_byte_size(1 << 18, 0);
 
-/// Holds the process until the daemon has decided.
+/// These have the thread wait on its way back from the call.
 #[raw_tracepoint(tracepoint = "sys_exit")]
 fn watch_and_hold(context: RawTracePointContext) -> i32 {
-    let Some(mut sighting) = sight(&context, &Typed) else {
-        return 0;
-    };
-    if is_spared(&sighting) {
-        return report_only(&sighting);
-    }
-    let report = |ticket| {
-        sighting.ticket = ticket;
-        send(&sighting)
-    };
-    match hold::wait_after(report, registers().rsp) {
-        Waited::Released => {}
-        Waited::TimedOut => raise(UNANSWERED),
-        Waited::NoRoom => raise(OVERFLOWED),
-    }
-    0
+    sight(&context, &Typed).map_or(0, report_and_hold)
 }
 
-/// For a kernel in which a program on a tracepoint cannot wait: has the thread wait in one of the
-/// programs of `start.rs` instead.
+#[raw_tracepoint(tracepoint = "sched_process_exec")]
+fn exec_and_hold(_: RawTracePointContext) -> i32 {
+    sight_file(EXECUTABLE).map_or(0, report_and_hold)
+}
+
+#[raw_tracepoint(tracepoint = "mmap_lock_released")]
+fn unlock_and_hold(context: RawTracePointContext) -> i32 {
+    sight_at_unlock(&context).map_or(0, report_and_hold)
+}
+
+/// These have it wait in one of the programs of `start.rs`.
 #[raw_tracepoint(tracepoint = "sys_exit")]
 fn watch_and_defer(context: RawTracePointContext) -> i32 {
     sight(&context, &Typed).map_or(0, report_and_defer)
@@ -90,6 +84,17 @@ fn watch_and_defer(context: RawTracePointContext) -> i32 {
 #[raw_tracepoint(tracepoint = "sched_process_exec")]
 fn exec_and_defer(_: RawTracePointContext) -> i32 {
     sight_file(EXECUTABLE).map_or(0, report_and_defer)
+}
+
+#[raw_tracepoint(tracepoint = "mmap_lock_released")]
+fn unlock_and_defer(context: RawTracePointContext) -> i32 {
+    sight_at_unlock(&context).map_or(0, report_and_defer)
+}
+
+/// These only report.
+#[raw_tracepoint(tracepoint = "mmap_lock_released")]
+fn unlock(context: RawTracePointContext) -> i32 {
+    sight_at_unlock(&context).map_or(0, |sighting| report_only(&sighting))
 }
 
 #[raw_tracepoint(tracepoint = "sched_process_exec")]
@@ -108,6 +113,16 @@ fn watch_by_copy(context: RawTracePointContext) -> i32 {
     // SAFETY: the context is the tracepoint's two arguments, of which the registers are the first.
     let registers = Copied(unsafe { *context.as_ptr().cast::<u64>() });
     sight(&context, &registers).map_or(0, |sighting| report_only(&sighting))
+}
+
+/// Each such program is attached twice, in case the kernel skips one.
+#[inline(always)]
+fn report_and_hold(sighting: Sighting) -> i32 {
+    if start::note_sighted(sighting.descriptor) {
+        report_and_defer(sighting);
+        resume::wait_on_return();
+    }
+    0
 }
 
 #[inline(always)]
@@ -205,14 +220,28 @@ fn mapped_descriptor(context: &RawTracePointContext, registers: &impl Registers)
     }
     match registers.get(offset_of!(pt_regs, orig_rax)) {
         SYS_EXECVE | SYS_EXECVEAT => Some(EXECUTABLE),
-        SYS_MMAP
-            if registers.get(offset_of!(pt_regs, rdx)) & PROT_EXEC != 0
-                && registers.get(offset_of!(pt_regs, r10)) & MAP_ANONYMOUS == 0 =>
-        {
-            Some((registers.get(offset_of!(pt_regs, r8)) as u32).into())
-        }
+        SYS_MMAP => code_descriptor(registers),
         _ => None,
     }
+}
+
+/// For a thread in `mmap`.
+#[inline(always)]
+fn code_descriptor(registers: &impl Registers) -> Option<i64> {
+    (registers.get(offset_of!(pt_regs, rdx)) & PROT_EXEC != 0
+        && registers.get(offset_of!(pt_regs, r10)) & MAP_ANONYMOUS == 0)
+        .then(|| (registers.get(offset_of!(pt_regs, r8)) as u32).into())
+}
+
+/// `mmap` gives up the lock of the mappings once it has changed them.
+#[inline(always)]
+fn sight_at_unlock(context: &RawTracePointContext) -> Option<Sighting> {
+    // SAFETY: the context is the tracepoint's two arguments, of which the second tells a writer.
+    let was_writing = unsafe { *context.as_ptr().cast::<u64>().add(1) } != 0;
+    if !was_writing || Typed.get(offset_of!(pt_regs, orig_rax)) != SYS_MMAP {
+        return None;
+    }
+    sight_file(code_descriptor(&Typed)?)
 }
 
 #[inline(always)]

@@ -339,7 +339,7 @@ impl Daemon<'_> {
         self.roster.note_failures(failures);
         if self.watch.was_skipped() {
             self.roster.fail(anyhow!(
-                "the kernel has skipped the watch for a moment, so a library may have been missed; watching every system call from now on, and looking for processes that still run"
+                "the kernel has skipped the watch for a moment, so a short process may have been missed; looking for those that still run"
             ));
             self.survey.begin(&self.judge());
         }

@@ -176,6 +176,10 @@ impl Follower {
     pub(super) fn arm_for_children(&mut self, hold: &Hold) {
         let is_fit = self.life == Life::Running && self.is_traced() && !self.untraced.has_probes();
         if let Some(thread) = hold.thread().filter(|_| is_fit) {
+            debug!(
+                "{} forks often, so it is armed for its children",
+                self.collector.who()
+            );
             self.arming
                 .arm_for_children(&mut self.collector, thread, hold);
             self.arm_during(thread, Some(hold));

@@ -21,7 +21,9 @@ pub(crate) use probes::events::{EventLinks, EventProbes, Passages};
 pub(crate) use probes::stalls::Stalls;
 pub(crate) use probes::starts::{StartFile, StartProbes, Unprobed};
 pub(crate) use probes::watch::{Holding, Obstacle, Sighted, StartHold, Watch};
-pub(crate) use probes::{Probes, ProbesError, is_leader_in_probe, keep_links, thread_in_probe, try_probes};
+pub(crate) use probes::{
+    Probes, ProbesError, is_leader_in_probe, keep_links, thread_in_probe, try_probes,
+};
 pub(crate) use tracer::{Ending, Pauser, SyscallTracing, Traced, Tracer, tracing_drops_privileges};
 pub(crate) use traps::{Call, ProcessKey, Site, SiteFiles, Trapped, Traps, UntracedThreads};
 pub(crate) use waiting::{Hold, WeakHold};

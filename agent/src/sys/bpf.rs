@@ -5,7 +5,9 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::{io, mem};
 
 use aya_obj::Function;
-use aya_obj::generated::{BPF_F_SLEEPABLE, bpf_attach_type, bpf_attr, bpf_cmd, bpf_prog_type};
+use aya_obj::generated::{
+    BPF_F_SLEEPABLE, bpf_attach_type, bpf_attr, bpf_cmd, bpf_map_type, bpf_prog_type,
+};
 use nix::errno::Errno;
 use nix::unistd::Pid;
 use perf_event_open_sys::bindings::perf_event_attr;
@@ -40,6 +42,24 @@ pub(crate) fn load_types(types: &[u8]) -> io::Result<OwnedFd> {
         create(bpf_cmd::BPF_BTF_LOAD, |attributes| {
             attributes.__bindgen_anon_7.btf = types.as_ptr() as u64;
             attributes.__bindgen_anon_7.btf_size = types.len() as u32;
+        })
+    }
+}
+
+/// An array of eight-byte values, with the ids of its key's and its value's type among `types`.
+pub(crate) fn create_array_of_words(
+    entries: u32,
+    types: BorrowedFd<'_>,
+    [key, value]: [u32; 2],
+) -> io::Result<OwnedFd> {
+    // SAFETY: there are no pointers.
+    unsafe {
+        create(bpf_cmd::BPF_MAP_CREATE, |attributes| {
+            let map = &mut attributes.__bindgen_anon_1;
+            map.map_type = bpf_map_type::BPF_MAP_TYPE_ARRAY as u32;
+            (map.key_size, map.value_size, map.max_entries) = (4, 8, entries);
+            map.btf_fd = types.as_raw_fd() as u32;
+            (map.btf_key_type_id, map.btf_value_type_id) = (key, value);
         })
     }
 }

@@ -235,3 +235,14 @@ fn doctor_knows_whether_the_daemon_holds_starts() {
     let finished = Inside::new(daemon).end(Signal::SIGTERM).assert_code(0);
     assert_eq!(finished.stderr.contains(NO_HOLD), !holds, "{finished}");
 }
+
+#[test]
+fn a_daemon_that_holds_starts_leaves_other_system_calls_alone() {
+    require!(Need::HoldAtStart);
+    let machine = Machine::new();
+    let finished = machine.daemon(&["-v"]).end(Signal::SIGTERM).assert_code(0);
+    // Before Linux 6.9, start probes are all that a daemon in a pid namespace may have.
+    let may_be_old = uses_start_probes() && !Need::CheapProbes.is_met();
+    let is_at_mappings = finished.stderr.contains("runs at execs and mappings");
+    assert_eq!(is_at_mappings, !may_be_old, "{finished}");
+}

@@ -206,3 +206,24 @@ fn attach_succeeds_while_descendants_come_and_go() {
         }
     }
 }
+
+#[test]
+fn a_parent_that_forks_often_and_its_children_are_each_counted_once() {
+    let plugin = plugin_build(Compiler::Clang22).shared_library();
+    let load = format!("open {} call 1 close", plugin.display());
+    let children = "fork work 2 end join ".repeat(8);
+    let words = steps(&format!(
+        "work 5 {load} {children} fork reset work 8 {load} end join fork work 1 exec work 2 end \
+         join {load} {load} work 5 exec work 20 {load}"
+    ));
+    for user in both_users() {
+        let scratch = Scratch::for_user(user);
+        let run = (scratch.profdrain_run_with(&["-v", "--strict"], &words)).succeed();
+        assert!(run.stderr.contains("forks often"), "{run}");
+        let files = profiles(scratch.out(), "host.steps");
+        let mut work = Vec::from_iter(files.chunks(1).map(|file| counters(file)["work"][0]));
+        work.sort_unstable();
+        assert_eq!(work, [2, 2, 2, 2, 2, 2, 2, 2, 3, 8, 30]);
+        assert_eq!(calls(scratch.out(), "plugin_work"), 5);
+    }
+}

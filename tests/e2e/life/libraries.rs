@@ -209,3 +209,44 @@ fn three_hundred_libraries_get_a_file_each() {
         }
     });
 }
+
+/// The thread does not wait at the end of a removal, so the library is back before the agent hears.
+#[test]
+fn a_library_that_is_opened_again_at_once_is_counted_once_whenever_it_is_read() {
+    let (red, blue) = (plugin("libred.so", "1"), plugin("libblue.so", "2"));
+    let round = format!(
+        "open {red} call 1 close open {red} call 2 swap open {blue} call 7 swap close swap close "
+    );
+    let rounds = 300;
+    for user in both_users() {
+        let scratch = Scratch::for_user(user);
+        let words = steps(&round.repeat(rounds as usize));
+        let run = (scratch.profdrain_run_with(&["--interval", "1ms"], words)).succeed();
+        assert!(!run.stderr.contains("warning"), "{run}");
+        let calls_in = |start| counters(&profiles(scratch.out(), start))["plugin_work"][0];
+        assert_eq!(
+            ["host.libred", "host.libblue"].map(calls_in),
+            [3 * rounds, 7 * rounds]
+        );
+    }
+}
+
+#[test]
+fn the_removal_of_a_library_is_written_though_nothing_follows_it() {
+    let red = plugin("libred.so", "1");
+    let words = steps(&format!(
+        "open {red} call 1 close open {red} call 20 close say closed read"
+    ));
+    for user in both_users() {
+        let scratch = Scratch::for_user(user);
+        let mut run = scratch.profdrain_run(&words).start();
+        run.wait_for_stdout("closed");
+        // While a load is thought to be there, its calls may be under way.
+        eventually("both loads are known to be gone", || {
+            !manifests(scratch.out()).is_empty()
+                && profile_entry(scratch.out(), "host.libred")["flight"].is_null()
+                && calls(scratch.out(), "plugin_work") == 21
+        });
+        run.finish().assert_code(0);
+    }
+}

@@ -158,3 +158,15 @@ fn a_fork_or_an_exec_past_the_c_library_is_named_as_a_loss() {
         });
     }
 }
+
+/// It gives up its probes for patches, and then needs them back.
+#[test]
+fn a_parent_that_has_forked_often_can_have_untraced_threads() {
+    require!(Need::CheapProbes);
+    let scratch = Scratch::new();
+    let mut run = scratch.profdrain_run_with(&["-v", "--strict"], words("fork", next_program()));
+    let run = run.env("FORKS", "9").succeed();
+    assert!(run.stdout.starts_with("untraced\n"), "{run}");
+    assert!(run.stderr.contains("forks often"), "{run}");
+    assert_eq!(calls_by_file(scratch.out(), "work"), [2, 3]);
+}

@@ -161,3 +161,21 @@ fn a_reused_pid_is_another_process() {
     assert_eq!(run.stdout, "TracerPid:\t0\n");
     assert_eq!(calls(scratch.out(), "work"), 2);
 }
+
+#[test]
+fn only_the_agent_gets_ahead_of_other_threads_and_only_if_nobody_chose_its_priority() {
+    require!(Need::Root);
+    let own = procfs::process::Process::myself()
+        .unwrap()
+        .stat()
+        .unwrap()
+        .nice;
+    for (nice, expected) in [(0, "0\n-10\n"), (3, "3\n3\n")] {
+        let scratch = Scratch::new();
+        let mut run = scratch.command_line(["nice", "-n", &(nice - own).to_string()]);
+        run.arg(scratch.profdrain_path());
+        run.args(["run", "-o", "out", "--", "sh", "-c"]);
+        let run = run.arg("nice; cut -d ' ' -f 19 /proc/$PPID/stat").succeed();
+        assert_eq!(run.stdout, expected);
+    }
+}

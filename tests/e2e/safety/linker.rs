@@ -95,3 +95,48 @@ fn a_probe_goes_with_its_plugin() {
     eventually("the probe is gone", || first_byte(&reopened) != BREAKPOINT);
     run.finish().assert_code(0);
 }
+
+#[test]
+fn a_library_that_comes_back_while_the_agent_is_stopped_is_not_counted_twice() {
+    require!(Need::Probes);
+    let plugin = plugin_build(Compiler::Clang22).shared_library();
+    let words = steps(&format!(
+        "say up read open {0} call 1 close open {0} call 10 close open {0} call 100 say ready \
+         read close open {0} call 1000 say late read _exit",
+        plugin.display()
+    ));
+    let scratch = Scratch::new();
+    let mut target = scratch.command_line(&words).start();
+    target.wait_for_stdout("up");
+    let options = ["--mode", "probes", "--hold-timeout", "2s"];
+    let mut agent = scratch.attach(&options, target.pid());
+    target.write_line("");
+    target.wait_for_stdout("ready");
+    agent.signal(Signal::SIGSTOP);
+    eventually("the agent stops", || {
+        status(agent.pid()).state.starts_with('T')
+    });
+    target.write_line("");
+    target.wait_for_stdout("late");
+    agent.signal(Signal::SIGCONT);
+    agent.wait_for_stderr("went on before the reading at unload");
+    target.finish().assert_code(0);
+    agent.wait();
+    assert_eq!(calls(scratch.out(), "plugin_work"), 1011);
+}
+
+/// From Linux 6.13, threads that slept in one probe on one core could share its variables.
+#[test]
+fn threads_that_wait_on_one_core_each_wait_for_their_own_reading() {
+    require!(Need::Probes);
+    let plugin = plugin_build(Compiler::Clang22).shared_library();
+    let loads = format!("open {} call 3 close ", plugin.display()).repeat(20);
+    let words = steps(&(format!("fork {loads} end ").repeat(4) + "join"));
+    let scratch = Scratch::new();
+    let core = nix::sched::sched_getcpu().unwrap().to_string();
+    let pinned = ["taskset", "--cpu-list", &core].map(OsString::from);
+    let options = ["--mode", "probes", "--strict"];
+    let run = (scratch.profdrain_run_with(&options, pinned.into_iter().chain(words))).succeed();
+    assert!(!run.stderr.contains("warning"), "{run}");
+    assert_eq!(calls(scratch.out(), "plugin_work"), 4 * 20 * 3);
+}

@@ -1,9 +1,12 @@
 // Linked into a program, this takes signals in a second thread before `main`, until that thread has
-// no tracer. With SIGNALS in the environment it gives up after so many.
+// no tracer. With SIGNALS in the environment it gives up after so many. With FORKS it first
+// forks that often.
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #define UNCOUNTED __attribute__((no_profile_instrument_function))
 
@@ -33,6 +36,9 @@ UNCOUNTED void *take_signals(void *unused) {
 }
 
 UNCOUNTED __attribute__((constructor)) static void before_main(void) {
+  for (int forks = getenv("FORKS") ? atoi(getenv("FORKS")) : 0; forks--; wait(NULL))
+    if (fork() == 0)
+      _exit(0);
   pthread_t thread;
   if (pthread_create(&thread, NULL, take_signals, NULL) || pthread_join(thread, NULL))
     abort();

@@ -4,9 +4,10 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use profdrain_tests::{Signal, Start};
 
 use super::following::{BATCHES, batches};
-use super::programs::{Size, check_calls};
+use super::programs::{Size, bare_tracer, check_calls};
 use super::target::Target;
 use super::{Bench, Comparison};
 
@@ -51,6 +52,29 @@ fn compare(
     Ok((comparison, times.get()))
 }
 
+fn under_bare_tracer(
+    bench: &Bench,
+    name: &str,
+    target: &Target,
+    (order, number): (&'static str, u64),
+) -> Result<Comparison> {
+    let traced = || {
+        let mut command = bench.command(bare_tracer());
+        let mut tracer = command.args(["-p", &target.pid().to_string()]).start();
+        tracer.wait_for_stderr("ready");
+        let measured = batches(target, order, number);
+        tracer.signal(Signal::SIGKILL);
+        tracer.wait();
+        measured
+    };
+    let [traced, alone] = bench.interleave([&traced, &|| batches(target, order, number)])?;
+    let name = format!("{name}, under a bare tracer");
+    Ok(Comparison::new(
+        (&name, &traced),
+        ("the target, not traced", &alone),
+    ))
+}
+
 pub fn threads(bench: &Bench) -> Result<Vec<Comparison>> {
     let target = start(bench)?;
     target.ask("aside", 0)?;
@@ -81,5 +105,6 @@ pub fn forks(bench: &Bench) -> Result<Vec<Comparison>> {
     let name = "5 forks whose children end at once";
     let (comparison, children) = compare(bench, name, &start(bench)?, ("fork", 5))?;
     check_calls(&bench.out(), "await_end", children)?;
-    Ok(vec![comparison.at_most(2.0)])
+    let floor = under_bare_tracer(bench, name, &start(bench)?, ("fork", 5))?;
+    Ok(vec![comparison.at_most(2.0), floor])
 }

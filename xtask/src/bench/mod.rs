@@ -71,10 +71,9 @@ const ROWS: &[(&str, Measure, Variants)] = &[
 
 /// They get a third of the runs.
 const SLOW_ROWS: &[&str] = &[
-    "tenfold", "hip", "threads", "signals", "dlopen", "fork", "server", "fleet",
+    "tenfold", "hip", "threads", "signals", "dlopen", "fork", "fleet", "make", "python", "go",
+    "java", "node",
 ];
-/// They get a seventh.
-const SLOWEST_ROWS: [&str; 5] = ["make", "python", "go", "java", "node"];
 /// They get five times the runs on idle cores, since their goals lie within the spread of single ones.
 const NOISY_ROWS: [&str; 2] = ["holds", "bystanders"];
 const GPU_ROWS: [&str; 3] = ["launch", "tenfold", "hip"];
@@ -239,7 +238,7 @@ pub fn run(options: &Options) -> Result<()> {
     fs::copy(&agent, &copy).with_context(|| format!("cannot copy {}", agent.display()))?;
     let load = fs::read_to_string("/proc/loadavg")?;
     println!(
-        "Medians of {} runs, a third or a seventh as many in slow benchmarks and five times as many in noisy ones; the load average was {} at the start.\n\n{}",
+        "Medians of {} runs, a third as many in slow benchmarks and five times as many in noisy ones; the load average was {} at the start.\n\n{}",
         options.runs,
         load.split(' ').next().unwrap_or_default(),
         comparison::HEADING
@@ -256,7 +255,6 @@ pub fn run(options: &Options) -> Result<()> {
                 user,
                 runs: match usize::from(options.runs) {
                     runs if SLOW_ROWS.contains(&name) => runs.div_ceil(3),
-                    runs if SLOWEST_ROWS.contains(&name) => runs.div_ceil(7),
                     runs if NOISY_ROWS.contains(&name) && !conditions.is_busy => 5 * runs,
                     runs => runs,
                 },

@@ -103,6 +103,11 @@ pub fn check_calls(folder: &Path, function: &str, expected: u64) -> Result<()> {
     Ok(())
 }
 
+/// It stops a program where profdrain's tracer does, and does nothing else.
+pub fn bare_tracer() -> PathBuf {
+    (Build::new(Compiler::Clang22, "bench/tracer.c").flags(["-O2"])).executable()
+}
+
 pub fn launches(compiler: Compiler) -> PathBuf {
     (Build::new(compiler, "bench/launches.hip").coverage()).executable()
 }

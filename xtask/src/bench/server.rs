@@ -18,6 +18,8 @@ const CONNECTIONS_A_CLIENT: usize = 80;
 /// A connection's first request waits for its thread, and so bears on the 99th percentile.
 const REQUESTS_A_CONNECTION: usize = 50;
 const REQUESTS: usize = CLIENTS * CONNECTIONS_A_CLIENT * REQUESTS_A_CONNECTION;
+/// Loads that are not timed. A server runs for long, and its first threads are traced.
+const WARM_UPS: usize = 2;
 
 /// The time of each request.
 fn client(port: u16) -> Result<Vec<Duration>> {
@@ -36,18 +38,24 @@ fn client(port: u16) -> Result<Vec<Duration>> {
     Ok(times)
 }
 
+fn clients(port: u16) -> Result<Vec<Duration>> {
+    let times = thread::scope(|scope| {
+        let clients = [(); CLIENTS].map(|()| scope.spawn(|| client(port)));
+        clients.map(|it| it.join().expect("a client does not panic"))
+    });
+    Ok(times.into_iter().collect::<Result<Vec<_>>>()?.concat())
+}
+
 /// The time of all requests, and the 99th percentile of one.
 fn load(bench: &Bench, server: &mut Command) -> Result<(Duration, Duration)> {
     let server = Target::start(server)?;
     let port = u16::try_from(server.ask("listen", CLIENTS as u64)?.value)?;
-    bench.let_settle();
+    for _ in 0..WARM_UPS {
+        clients(port)?;
+    }
     let began = Instant::now();
-    let times = thread::scope(|scope| {
-        let clients = [(); CLIENTS].map(|()| scope.spawn(|| client(port)));
-        let times = clients.map(|it| it.join().expect("a client does not panic"));
-        times.into_iter().collect::<Result<Vec<_>>>()
-    });
-    let (elapsed, mut times) = (began.elapsed(), times?.concat());
+    let mut times = clients(port)?;
+    let elapsed = began.elapsed();
     server.finish()?;
     times.sort_unstable();
     Ok((elapsed, times[REQUESTS * 99 / 100]))
@@ -60,7 +68,7 @@ pub fn under_load(bench: &Bench) -> Result<Vec<Comparison>> {
         .executable();
     let followed = || {
         let times = load(bench, &mut bench.run(&[program.clone().into()])?)?;
-        check_calls(&bench.out(), "handle", REQUESTS as u64).map(|()| times)
+        check_calls(&bench.out(), "handle", ((WARM_UPS + 1) * REQUESTS) as u64).map(|()| times)
     };
     let alone = || load(bench, &mut bench.command(&program));
     let [followed, alone] = (bench.interleave([&followed, &alone])?)

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use profdrain_tests::{Toolchain, source_path};
 
-use super::programs::Size;
+use super::programs::{Size, bare_tracer};
 use super::{Bench, Comparison, time};
 
 /// No test uses them, so only these rows install them.
@@ -31,10 +31,14 @@ fn compare(bench: &Bench, name: &str, words: &[OsString]) -> Result<Vec<Comparis
         Size::Small.check(&bench.out(), "host", 1, 1).map(|()| time)
     };
     let alone = || time(bench.command(&words[0]).args(&words[1..]));
-    let [followed, alone] = bench.interleave([&followed, &alone])?;
-    let name = format!("`run` of {name}");
-    let comparison = Comparison::new((&name, &followed), ("the program alone", &alone));
-    Ok(vec![comparison.at_most(1.1)])
+    let traced = || time(bench.command(bare_tracer()).args(words));
+    let [followed, alone, traced] = bench.interleave([&followed, &alone, &traced])?;
+    let compare =
+        |name: String, times: &[_]| Comparison::new((&name, times), ("the program alone", &alone));
+    Ok(vec![
+        compare(format!("`run` of {name}"), &followed).at_most(1.1),
+        compare(format!("a bare tracer of {name}"), &traced),
+    ])
 }
 
 fn words(program: PathBuf, arguments: &str) -> Vec<OsString> {

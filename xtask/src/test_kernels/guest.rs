@@ -22,9 +22,10 @@ use super::kernel::Kernel;
 use crate::workspace::{self, Run};
 
 const QEMU: &str = "qemu-system-x86_64";
-/// Mitigations and the clearing of memory only cost time here.
-const KERNEL_OPTIONS: &str =
-    "console=ttyS0 quiet mitigations=off init_on_alloc=0 oops=panic panic=-1";
+/// Mitigations and the clearing of memory only cost time here. Patches and the soft GPU's memory need
+/// `/proc/PID/mem` to override a page's rights, which Debian's newest kernels allow only a tracing thread.
+const KERNEL_OPTIONS: &str = "console=ttyS0 quiet mitigations=off init_on_alloc=0 oops=panic panic=-1 \
+                              proc_mem.force_override=always";
 const WITHOUT_BPF_MODULE: &str = "lsm=landlock,lockdown,yama,integrity,apparmor";
 const BOOT_TIME: Duration = Duration::from_secs(180);
 /// The first line of a job.

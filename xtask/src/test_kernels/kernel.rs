@@ -16,6 +16,9 @@ pub enum Kernel {
     Linux61,
     #[value(name = "6.12")]
     Linux612,
+    /// The newest of Debian 13's backports, with /proc/PID/mem as it is on the others
+    #[value(name = "7")]
+    Linux7,
     /// Linux 6.1 without `bpf` among its security modules; the daemon gets --start-probes
     #[value(name = "6.1-no-lsm")]
     Linux61NoLsm,
@@ -30,6 +33,7 @@ impl Kernel {
             Self::Linux418 | Self::Linux510 => Toolchain::Linux510,
             Self::Linux61 | Self::Linux61NoLsm => Toolchain::Linux61,
             Self::Linux612 | Self::Linux612NoLsm => Toolchain::Linux612,
+            Self::Linux7 => Toolchain::Linux7,
         }
     }
 

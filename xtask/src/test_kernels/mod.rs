@@ -26,7 +26,7 @@ pub struct Options {
     #[arg(
         long = "kernel",
         value_delimiter = ',',
-        default_value = "4.18,5.10,6.1,6.12,6.1-no-lsm,6.12-no-lsm"
+        default_value = "4.18,5.10,6.1,6.12,7,6.1-no-lsm,6.12-no-lsm"
     )]
     kernels: Vec<Kernel>,
     /// Who runs the tests

@@ -46,7 +46,12 @@ impl Pass {
         if is_nobody || matches!(self.kernel, Kernel::Linux418 | Kernel::Linux510) {
             lacks.extend([Need::Probes, Need::HoldAtStart]);
         }
-        if is_nobody || !matches!(self.kernel, Kernel::Linux612 | Kernel::Linux612NoLsm) {
+        if is_nobody
+            || !matches!(
+                self.kernel,
+                Kernel::Linux612 | Kernel::Linux612NoLsm | Kernel::Linux7
+            )
+        {
             lacks.push(Need::CheapProbes);
         }
         if self.kernel == Kernel::Linux418 {

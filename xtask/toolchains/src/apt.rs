@@ -47,10 +47,15 @@ impl<'a> Apt<'a> {
         Ok(apt)
     }
 
-    pub(crate) fn first_dependency(&self, metapackage: &str) -> Result<String, Error> {
+    /// The first that `package` depends on whose name has this `start`.
+    pub(crate) fn dependency(&self, package: &str, start: &str) -> Result<String, Error> {
         let mut depends = self.command("apt-cache");
-        after("Depends:", depends.args(["depends", metapackage]))
-            .ok_or_else(|| self.lacks(metapackage))
+        after(
+            &format!("Depends: {start}"),
+            depends.args(["depends", package]),
+        )
+        .map(|rest| format!("{start}{rest}"))
+        .ok_or_else(|| self.lacks(package))
     }
 
     pub(crate) fn unpack(&self, packages: &[&str], tree: &Path) -> Result<(), Error> {

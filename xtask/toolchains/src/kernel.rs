@@ -18,9 +18,13 @@ pub(crate) fn install(
     let work = prefix.join("work");
     let tree = work.join("tree");
     let apt = Apt::update(&work, &[suite])?;
-    apt.unpack(&[&apt.first_dependency(metapackage)?], &tree)?;
+    let package = apt.dependency(metapackage, "linux-image-")?;
+    // Newer ones only depend on their parts.
+    let parts = ["linux-binary-", "linux-modules-"].map(|it| apt.dependency(&package, it).ok());
+    let packages = parts.iter().flatten().chain([&package]);
+    apt.unpack(&Vec::from_iter(packages.map(String::as_str)), &tree)?;
 
-    let image = find(&tree, |name| name.starts_with("vmlinuz-"))
+    let image = find(&tree, |name| name.starts_with("vmlinuz"))
         .ok_or_else(|| Error::Unavailable(format!("{metapackage} of {suite} has no kernel")))?;
     fs::rename(image, prefix.join("vmlinuz")).map_err(cannot_write(prefix))?;
     let kept = prefix.join("modules");

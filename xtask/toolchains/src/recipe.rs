@@ -68,6 +68,8 @@ pub enum Toolchain {
     Linux61,
     /// Debian 12's build of Debian 13's kernel, likewise.
     Linux612,
+    /// The newest kernel of Debian 13's backports, likewise.
+    Linux7,
 }
 
 /// What a guest needs to reach the host's files.
@@ -120,8 +122,9 @@ impl Toolchain {
         Self::Linux510,
         Self::Linux61,
         Self::Linux612,
+        Self::Linux7,
     ];
-    pub const KERNELS: &[Self] = &[Self::Linux510, Self::Linux61, Self::Linux612];
+    pub const KERNELS: &[Self] = &[Self::Linux510, Self::Linux61, Self::Linux612, Self::Linux7];
 
     /// The variant's name in lower case.
     pub fn name(self) -> String {
@@ -286,6 +289,11 @@ impl Toolchain {
             Self::Linux612 => &[Kernel {
                 suite: "bookworm-security",
                 metapackage: "linux-image-6.12-amd64",
+                modules: GUEST_MODULES,
+            }],
+            Self::Linux7 => &[Kernel {
+                suite: "trixie-backports",
+                metapackage: "linux-image-amd64",
                 modules: GUEST_MODULES,
             }],
             Self::Glibc => &[

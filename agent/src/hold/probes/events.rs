@@ -41,7 +41,7 @@ impl EventProbes {
         let mut object = Object::load(is_needed, Allocation::AsNeeded)?;
         let probes = Self {
             program: way.load(&object, "event")?,
-            keeper: Keeper::start(object.map_descriptor("PATIENCE"))
+            keeper: Keeper::start(object.map_descriptor("PATIENCE"), None)
                 .map_err(anyhow::Error::from)?,
             followed: Mutex::new(object.take_map("FOLLOWED")?),
         };

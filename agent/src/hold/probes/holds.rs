@@ -50,7 +50,7 @@ impl Probes {
         let mut object = Object::load(|map| !is_anothers(map), Allocation::AsNeeded)?;
         let mut assemble = || -> anyhow::Result<Self> {
             // It starts up while the kernel checks the program.
-            let keeper = Keeper::start(object.map_descriptor("PATIENCE"))?;
+            let keeper = Keeper::start(object.map_descriptor("PATIENCE"), None)?;
             let program = way.load(&object, "hold")?;
             let _sentinel = Sentinel::start(
                 object.map_descriptor("ARRIVALS"),

@@ -90,7 +90,11 @@ impl Closing {
 }
 
 impl Keeper {
-    pub(super) fn start(patience: BorrowedFd<'_>) -> io::Result<Self> {
+    /// It keeps `needed_by_links` open until it has closed those.
+    pub(super) fn start(
+        patience: BorrowedFd<'_>,
+        needed_by_links: Option<BorrowedFd<'_>>,
+    ) -> io::Result<Self> {
         let (socket, theirs) = socketpair(
             AddressFamily::Unix,
             SockType::SeqPacket,
@@ -107,7 +111,11 @@ impl Keeper {
             pid: child.id() as i32,
             next_id: AtomicU64::new(1),
         };
-        keeper.send(KEEP, LinkId(0), &[patience.as_raw_fd()])?;
+        let first = needed_by_links
+            .iter()
+            .chain([&patience])
+            .map(AsRawFd::as_raw_fd);
+        keeper.send(KEEP, LinkId(0), &Vec::from_iter(first))?;
         Ok(keeper)
     }
 
@@ -282,7 +290,8 @@ impl Kept {
 
 /// The keeper's main function.
 pub(crate) fn keep_links() -> anyhow::Result<()> {
-    let Some(patience) = receive().and_then(|(_, mut descriptors)| descriptors.pop()) else {
+    let (_, mut needed_by_links) = receive().unwrap_or_default();
+    let Some(patience) = needed_by_links.pop() else {
         anyhow::bail!("this command is for profdrain's own use");
     };
     let mut patience: Array<_, u64> = Map::Array(MapData::from_fd(patience)?).try_into()?;

@@ -54,6 +54,10 @@ impl KernelTypes {
         !is_in_first_pid_namespace() && has("rcu_tasks_holdout") && !has("rcu_tasks_exit_list")
     }
 
+    pub(super) fn function(&self, name: &str) -> Option<u32> {
+        self.0.function(name)
+    }
+
     pub(super) fn security_hook(&self, name: &str) -> anyhow::Result<Hook> {
         let function = self.0.function(&format!("bpf_lsm_{name}"));
         (function.map(Hook::Security)).context("the kernel is built without CONFIG_BPF_LSM")

@@ -13,6 +13,7 @@ mod object;
 mod priority;
 pub(super) mod stalls;
 pub(super) mod starts;
+mod task_works;
 mod trial;
 mod truce;
 mod untraced;

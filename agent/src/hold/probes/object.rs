@@ -11,7 +11,7 @@ use aya_obj::btf::BtfFeatures;
 use aya_obj::generated::{BPF_F_NO_PREALLOC, bpf_map_type};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 
-use super::ProbesError;
+use super::{ProbesError, task_works};
 use crate::sys::bpf::{self, Hook};
 
 /// Before Linux 6.4 a log that is too long loses its end, which has the cause.
@@ -61,6 +61,15 @@ fn create_map(
     mut definition: aya_obj::Map,
     allocation: Allocation,
 ) -> Result<MapData, ProbesError> {
+    if name == task_works::MAP {
+        let create = || {
+            Ok(MapData::from_fd(task_works::create_map(
+                definition.max_entries(),
+            )?)?)
+        };
+        return without_lock_limit::<anyhow::Result<_>>(create)
+            .map_err(|it| it.context("the map of task works").into());
+    }
     if let (aya_obj::Map::Legacy(map), Allocation::InAdvance) = (&mut definition, allocation) {
         map.def.map_flags &= !BPF_F_NO_PREALLOC;
     }
@@ -123,6 +132,12 @@ impl Object {
             types,
             maps,
         })
+    }
+
+    /// For the programs that schedule task works. `function` is the id of the kernel's function for that.
+    pub(super) fn link_task_works(&mut self, function: u32) {
+        let programs = self.parsed.functions.values_mut();
+        programs.for_each(|it| task_works::link_calls(&mut it.instructions, function));
     }
 
     /// A refusal comes with the end of the verifier's log.

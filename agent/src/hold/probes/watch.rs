@@ -21,9 +21,10 @@ use super::keeper::Keeper;
 use super::kernel_types::KernelTypes;
 use super::object::{Object, check_hook};
 use super::starts::{StartFile, StartProbes};
+use super::task_works;
 use super::uprobe::{Reach, Way};
 use super::wait::{InProbe, Tickets};
-use super::watch_links::{AtMappings, DEFERRING, REPORTING, attach_to_all_calls};
+use super::watch_links::{DEFERRING, HOLDING, REPORTING, WatchLinks, is_recent_kernel};
 use crate::hold::Hold;
 use crate::sys::bpf::{self, Hook};
 use crate::sys::{Plain, read_record, when_readable};
@@ -60,8 +61,8 @@ impl Sighted {
 /// Where a starting process waits for the daemon.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum StartHold {
-    /// At the end of the system call that maps the file.
-    Tracepoint,
+    /// On its way back from the system call that maps the file.
+    Return,
     /// In the security module `bpf`, at its next `mmap` or `open`.
     SecurityHook,
     /// At a uprobe in its dynamic linker, or at the entry of a static executable.
@@ -136,8 +137,8 @@ pub(crate) struct Watch {
     tickets: Tickets,
     sightings: AsyncFd<RingBuf<MapData>>,
     keeper: Arc<Keeper>,
-    /// None if it runs at every system call.
-    at_mappings: Option<AtMappings>,
+    /// None only while it starts.
+    links: Option<WatchLinks>,
     start_probes: Option<Arc<StartProbes>>,
     /// Why no process is held, if that was asked for.
     obstacle: Option<Obstacle>,
@@ -149,11 +150,21 @@ impl Watch {
     pub(crate) fn start(holding: Option<Holding>) -> Result<Self, ProbesError> {
         check_hook(Hook::Tracepoint)?;
         let types = KernelTypes::load()?;
-        let is_needed =
-            |map: &str| map.starts_with(MAP_PREFIX) || matches!(map, "WAITING" | "PATIENCE");
+        let schedule = (holding.is_some() && is_recent_kernel())
+            .then(|| types.function(task_works::FUNCTION))
+            .flatten();
+        let is_needed = |map: &str| match map {
+            task_works::MAP => schedule.is_some(),
+            _ => map.starts_with(MAP_PREFIX) || matches!(map, "WAITING" | "PATIENCE"),
+        };
         let mut object = Object::load(is_needed, types.allocation())?;
+        schedule
+            .into_iter()
+            .for_each(|it| object.link_task_works(it));
+        // The kernel cancels the works when their map is closed, which is best not raced with new ones.
+        let works = schedule.map(|_| object.map_descriptor(task_works::MAP));
         let keeper =
-            Keeper::start(object.map_descriptor("PATIENCE")).map_err(anyhow::Error::from)?;
+            Keeper::start(object.map_descriptor("PATIENCE"), works).map_err(anyhow::Error::from)?;
         let watching = Watching {
             spared: UNKNOWN,
             ..types.watching()?
@@ -173,19 +184,19 @@ impl Watch {
             tickets: Arc::new(Mutex::new(object.take_map("WAITING")?)),
             sightings: when_readable(sightings).map_err(anyhow::Error::from)?,
             keeper: Arc::new(keeper),
-            at_mappings: None,
+            links: None,
             start_probes: None,
             obstacle: None,
         };
         if let Some(holding) = holding {
-            match watch.attach_holding(&object, &types, holding) {
+            match watch.attach_holding(&object, &types, holding, schedule.is_some()) {
                 Ok(start_hold) => watch.start_hold = start_hold,
                 Err(cause) => watch.obstacle = Some(cause),
             }
             watch.set_patience(holding.patience);
         }
         if watch.start_hold == StartHold::None {
-            watch.at_mappings = REPORTING.attach(&object, &types, &watch.keeper)?;
+            watch.links = Some(REPORTING.attach(&object, &types, &watch.keeper)?);
         }
         Ok(watch)
     }
@@ -196,14 +207,15 @@ impl Watch {
         object: &Object,
         types: &KernelTypes,
         holding: Holding,
+        has_task_works: bool,
     ) -> Result<StartHold, Obstacle> {
-        let at_tracepoint = || {
-            let program = object.try_program("watch_and_hold", Hook::SleepableTracepoint)?;
-            attach_to_all_calls(&program, &self.keeper)
-        };
-        match at_tracepoint() {
-            Ok(()) => return Ok(StartHold::Tracepoint),
-            Err(cause) => debug!("the watch cannot wait: {cause:#}"),
+        match has_task_works.then(|| HOLDING.attach(object, types, &self.keeper)) {
+            Some(Ok(links)) => {
+                self.links = Some(links);
+                return Ok(StartHold::Return);
+            }
+            Some(Err(cause)) => debug!("no task works: {cause:#}"),
+            None => {}
         }
         // They came after the helpers that a wait is made of, so without them no place will do.
         check_hook(Hook::PerfUprobe)?;
@@ -213,7 +225,7 @@ impl Watch {
         };
         match hooked {
             Ok(()) => {
-                self.at_mappings = DEFERRING.attach(object, types, &self.keeper)?;
+                self.links = Some(DEFERRING.attach(object, types, &self.keeper)?);
                 return Ok(StartHold::SecurityHook);
             }
             Err(cause) if holding.may_probe => debug!("no security hooks: {cause}"),
@@ -221,7 +233,7 @@ impl Watch {
         }
         let uprobe = Way::choose(Reach::AllProcesses)?.load(object, "start_at_probe")?;
         let probes = StartProbes::new(uprobe, self.keeper.clone())?;
-        self.at_mappings = DEFERRING.attach(object, types, &self.keeper)?;
+        self.links = Some(DEFERRING.attach(object, types, &self.keeper)?);
         // A thread in a perf event's probe keeps its CPU's other threads out of theirs, so a daemon
         // that has stopped would hold up every start.
         if probes.block_each_other() {
@@ -316,16 +328,9 @@ impl Watch {
             && self.flags.set(OVERFLOWED, 0, 0).is_ok()
     }
 
-    /// Whether the kernel has passed the watch by at some mappings. It then moves to where it is not.
+    /// Whether the kernel has passed the watch by since the last call.
     pub(crate) fn was_skipped(&mut self) -> bool {
-        let Some(at_mappings) = self.at_mappings.as_ref().filter(|it| it.was_skipped()) else {
-            return false;
-        };
-        match at_mappings.move_to_all_calls(&self.keeper) {
-            Ok(()) => self.at_mappings = None,
-            Err(cause) => debug!("{cause:#}"),
-        }
-        true
+        (self.links.as_mut()).is_some_and(|it| it.were_skipped(&self.keeper))
     }
 
     /// Whether the watch has stopped, because somebody killed the process that owns its link.

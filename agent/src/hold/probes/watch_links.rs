@@ -1,15 +1,16 @@
 //! Where the watch runs: at execs and `mmap` alone if the kernel allows that, and otherwise at the end
 //! of every system call.
 
-use std::fs;
+use std::ffi::CStr;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::{fs, slice};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use tracing::debug;
 
 use super::keeper::{Keeper, LinkId};
 use super::kernel_types::KernelTypes;
-use super::object::Object;
+use super::object::{Object, check_hook};
 use crate::sys::bpf::{self, Hook};
 
 /// The names of the programs that make up a watch.
@@ -17,80 +18,153 @@ pub(super) struct Programs {
     at_execs: &'static str,
     /// The first that the kernel accepts is used.
     at_calls: &'static [&'static str],
+    at_unlocks: &'static str,
+    /// How often each is attached. Only programs that know of each other's reports can stand in for
+    /// each other.
+    copies: usize,
 }
 
 pub(super) const REPORTING: Programs = Programs {
     at_execs: "exec",
     at_calls: &["watch", "watch_by_copy"],
+    at_unlocks: "unlock",
+    copies: 1,
 };
 pub(super) const DEFERRING: Programs = Programs {
     at_execs: "exec_and_defer",
     at_calls: &["watch_and_defer"],
+    at_unlocks: "unlock_and_defer",
+    copies: 1,
+};
+pub(super) const HOLDING: Programs = Programs {
+    at_execs: "exec_and_hold",
+    at_calls: &["watch_and_hold"],
+    at_unlocks: "unlock_and_hold",
+    copies: 2,
 };
 
-/// A watch that runs at execs and `mmap` alone.
-pub(super) struct AtMappings {
+/// A watch that is attached.
+pub(super) struct WatchLinks {
     links: LinkId,
-    at_mmap: OwnedFd,
-    at_all_calls: OwnedFd,
+    places: Vec<Place>,
+    /// For the end of every system call, while the watch is elsewhere and would not be skipped there.
+    fallback: Option<Place>,
+}
+
+struct Place {
+    /// `None` for the function that the programs were loaded for.
+    tracepoint: Option<&'static CStr>,
+    /// The copies of a program, each with how often it is known to have been skipped.
+    programs: Vec<(OwnedFd, u64)>,
+}
+
+/// Linux 7.2, which is told by its tracepoints that may sleep. Its task works are past their early
+/// faults, and its tracepoint in the lock of a process's mappings no longer spells out a control group.
+/// But a program can be preempted at any tracepoint.
+pub(super) fn is_recent_kernel() -> bool {
+    check_hook(Hook::SleepableTracepoint).is_ok()
 }
 
 impl Programs {
-    /// None if the watch runs at every system call.
     pub(super) fn attach(
         &self,
         object: &Object,
         types: &KernelTypes,
         keeper: &Keeper,
-    ) -> anyhow::Result<Option<AtMappings>> {
-        let at_all_calls = self.load(object, Hook::Tracepoint)?;
-        let at_mappings = || {
-            let at_mmap = self.load(object, types.end_of_mmap()?)?;
-            let exec = object.program(self.at_execs, Hook::Tracepoint)?;
-            let at_exec = bpf::attach(&exec, Some(c"sched_process_exec"))?;
-            anyhow::Ok((vec![at_exec, bpf::attach(&at_mmap, None)?], at_mmap))
+    ) -> anyhow::Result<WatchLinks> {
+        let place = |names: &[&str], hook, tracepoint| {
+            let copies = (0..self.copies).map(|_| Ok((load(object, names, hook)?, 0)));
+            let programs = copies.collect::<anyhow::Result<_>>()?;
+            anyhow::Ok(Place {
+                tracepoint,
+                programs,
+            })
         };
-        match at_mappings() {
-            Ok((links, at_mmap)) => {
+        let at_tracepoint = |names, tracepoint| place(names, Hook::Tracepoint, Some(tracepoint));
+        let at_all_calls = || at_tracepoint(self.at_calls, c"sys_exit");
+        let beside_execs = |at_mappings| {
+            let at_execs = at_tracepoint(slice::from_ref(&self.at_execs), c"sched_process_exec")?;
+            WatchLinks::new(vec![at_execs, at_mappings], keeper)
+        };
+        let at_end_of_mmap = || beside_execs(place(self.at_calls, types.end_of_mmap()?, None)?);
+        let is_recent = is_recent_kernel();
+        let at_unlocks = |cause| {
+            debug!("the watch cannot run at the end of `mmap`: {cause:#}");
+            ensure!(is_recent, "the kernel is too old for the other place");
+            beside_execs(at_tracepoint(
+                slice::from_ref(&self.at_unlocks),
+                c"mmap_lock_released",
+            )?)
+        };
+        match at_end_of_mmap().or_else(at_unlocks) {
+            Ok(mut links) => {
                 debug!("the watch runs at execs and mappings");
-                Ok(Some(AtMappings {
-                    links: keeper.keep(links)?,
-                    at_mmap,
-                    at_all_calls,
-                }))
+                links.fallback = (!is_recent).then(at_all_calls).transpose()?;
+                Ok(links)
             }
             Err(cause) => {
                 debug!("the watch cannot run at `mmap` alone: {cause:#}");
-                attach_to_all_calls(&at_all_calls, keeper).map(|()| None)
+                WatchLinks::at_all_calls(at_all_calls()?, keeper)
             }
         }
     }
+}
 
-    fn load(&self, object: &Object, hook: Hook) -> anyhow::Result<OwnedFd> {
-        let (last, preferred) = self.at_calls.split_last().expect("there is one");
-        let accepted = (preferred.iter()).find_map(|name| object.try_program(name, hook).ok());
-        accepted.map_or_else(|| object.program(last, hook), Ok)
+fn load(object: &Object, names: &[&str], hook: Hook) -> anyhow::Result<OwnedFd> {
+    let (last, preferred) = names.split_last().expect("there is one");
+    let accepted = (preferred.iter()).find_map(|name| object.try_program(name, hook).ok());
+    accepted.map_or_else(|| object.program(last, hook), Ok)
+}
+
+impl WatchLinks {
+    fn new(places: Vec<Place>, keeper: &Keeper) -> anyhow::Result<Self> {
+        let links = places.iter().flat_map(|place| {
+            (place.programs.iter()).map(|(program, _)| bpf::attach(program, place.tracepoint))
+        });
+        let links = links.collect::<Result<_, _>>();
+        Ok(Self {
+            links: keeper.keep(links.context("the watch over new processes")?)?,
+            places,
+            fallback: None,
+        })
+    }
+
+    fn at_all_calls(place: Place, keeper: &Keeper) -> anyhow::Result<Self> {
+        let links = Self::new(vec![place], keeper)?;
+        debug!("the watch runs at every system call");
+        Ok(links)
+    }
+
+    /// Since the last call. A kernel that preempts a thread in a program skips that for the CPU's other
+    /// threads meanwhile. The watch then moves to where it is not skipped, if there is such a place.
+    pub(super) fn were_skipped(&mut self, keeper: &Keeper) -> bool {
+        let skipped: Vec<_> = self.places.iter_mut().map(Place::was_skipped).collect();
+        if !skipped.contains(&true) {
+            return false;
+        }
+        match (self.fallback.take()).map(|place| Self::at_all_calls(place, keeper)) {
+            Some(Ok(moved)) => keeper.close(std::mem::replace(self, moved).links),
+            Some(Err(cause)) => debug!("{cause:#}"),
+            None => {}
+        }
+        true
     }
 }
 
-pub(super) fn attach_to_all_calls(program: &OwnedFd, keeper: &Keeper) -> anyhow::Result<()> {
-    let link = bpf::attach(program, Some(c"sys_exit"));
-    keeper.keep(vec![link.context("the watch over new processes")?])?;
-    debug!("the watch runs at every system call");
-    Ok(())
+impl Place {
+    /// Whether each of its programs was, since the last call.
+    fn was_skipped(&mut self) -> bool {
+        let mut has_each = true;
+        for (program, known) in &mut self.programs {
+            let skips = skips_of(program).unwrap_or(*known);
+            has_each &= skips > std::mem::replace(known, skips);
+        }
+        has_each
+    }
 }
 
-impl AtMappings {
-    /// A kernel that preempts a thread in the program skips it for that CPU's other threads meanwhile.
-    pub(super) fn was_skipped(&self) -> bool {
-        let about = fs::read_to_string(format!("/proc/self/fdinfo/{}", self.at_mmap.as_raw_fd()));
-        let is_news = |line: &str| {
-            (line.strip_prefix("recursion_misses:")).is_some_and(|it| it.trim() != "0")
-        };
-        about.is_ok_and(|text| text.lines().any(is_news))
-    }
-
-    pub(super) fn move_to_all_calls(&self, keeper: &Keeper) -> anyhow::Result<()> {
-        attach_to_all_calls(&self.at_all_calls, keeper).map(|()| keeper.close(self.links))
-    }
+fn skips_of(program: &OwnedFd) -> Option<u64> {
+    let about = fs::read_to_string(format!("/proc/self/fdinfo/{}", program.as_raw_fd())).ok()?;
+    let skips = (about.lines()).find_map(|line| line.strip_prefix("recursion_misses:"))?;
+    skips.trim().parse().ok()
 }
