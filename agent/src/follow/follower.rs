@@ -3,25 +3,24 @@
 use std::any::TypeId;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use tracing::{debug, warn};
 
 use super::arming::{Arming, LeakChecks};
 use super::children::Children;
 use super::collector::Collector;
 use super::context::Context;
+use super::description::Followed;
 use super::flushing::Copies;
 use super::gaps::{Doubt, Gap};
 use super::life::{Life, Step, Tracing};
+use super::publication::{Postponed, Publication, When};
 use super::untraced::Untraced;
 use crate::counts::{Event, Ledger, LoadKey, Refusal, Taken};
-use crate::format::{End, Manifest, Reason, timestamp};
+use crate::format::{End, Manifest, Reason};
 use crate::hold::{Call, Hold, Traps, is_leader_in_probe};
 use crate::process::shortage::{self, Shortage};
-use crate::process::{AccessError, Address, Process, Standstill, Thread, budget};
+use crate::process::{AccessError, Address, Process, Standstill, Thread};
 use crate::stacks::Moment;
-use crate::store::Publishing;
-use crate::sys::buffers;
 
 /// What a follower needs of the tracer, which only the main thread can ask.
 pub(crate) enum Request {
@@ -37,30 +36,6 @@ pub(crate) enum Request {
     KeepAllThreads(Option<Hold>),
 }
 
-/// What publishing waits for.
-#[derive(Clone, Copy)]
-pub(crate) enum Postponed {
-    /// More loads and unloads, or a search.
-    ForMore,
-    ForEnd,
-}
-
-/// A followed process, as `status` shows it.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Followed {
-    pub(crate) traced: bool,
-    /// Also one that changed no file, which the manifest does not record.
-    pub(crate) last_reading: Option<LastReading>,
-    #[serde(flatten)]
-    pub(crate) manifest: Manifest,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct LastReading {
-    pub(crate) at: String,
-    pub(crate) reason: Reason,
-}
-
 pub(crate) struct Follower {
     life: Life,
     tracing: Tracing,
@@ -73,8 +48,7 @@ pub(crate) struct Follower {
     doubt: Doubt,
     request: Option<Request>,
     last_reset: Option<(Address, TypeId)>,
-    /// While publishing waits for an end, whether that is near.
-    postponed_for_end: Option<bool>,
+    publication: Publication,
 }
 
 impl Follower {
@@ -95,7 +69,7 @@ impl Follower {
             doubt: Doubt::None,
             request: None,
             last_reset: None,
-            postponed_for_end: None,
+            publication: Publication::default(),
         })
     }
 
@@ -426,54 +400,16 @@ impl Follower {
         }
     }
 
-    /// After a load or an unload, whether publishing had better wait for more of them.
-    pub(super) fn postpone_publishing(&mut self) -> bool {
-        // The next hold of a removal is only microseconds away.
-        self.collector.profiles_mut().postpone_publishing()
-            || (self.collector.image()).is_some_and(|image| image.linker().is_removing())
-    }
-
-    /// Whether publishing had better wait for the end of the process, which would replace or remove
-    /// the files. Large readings do not wait, since others may need their memory.
-    pub(super) fn postpone_for_end(&mut self, is_near_end: bool) -> bool {
-        let is_worth_it = self.collector.ledger().has_changed() && self.collector.reads_little();
-        self.postponed_for_end = is_worth_it.then_some(is_near_end);
-        is_worth_it
-    }
-
-    pub(super) fn has_postponed_near_end(&self) -> bool {
-        self.postponed_for_end == Some(true)
+    /// After a job.
+    pub(super) fn publish(&mut self, when: When) {
+        let is_traced = self.is_traced();
+        self.publication
+            .publish(&mut self.collector, when, is_traced);
     }
 
     /// Why a [`Job::Publish`](super::Job::Publish) is needed before long.
     pub(crate) fn postponed(&self) -> Option<Postponed> {
-        let awaits_more =
-            self.collector.profiles().has_postponed() || self.collector.awaits_searches();
-        (self.postponed_for_end.map(|_| Postponed::ForEnd))
-            .or(awaits_more.then_some(Postponed::ForMore))
-    }
-
-    pub(super) fn publish(&mut self, is_near_end: bool) {
-        self.postponed_for_end = None;
-        self.collector.hear_searches();
-        if self.collector.awaits_searches() {
-            return;
-        }
-        let may_evict = self.collector.context().evicts_readings(self.is_traced());
-        let is_tight = budget::is_tight();
-        if is_tight && !is_near_end {
-            self.collector.profiles_mut().update(Ledger::pack);
-        }
-        (self.collector.profiles_mut()).publish(Publishing {
-            is_near_end,
-            may_evict,
-        });
-        if may_evict {
-            self.collector.free_unused_frames();
-        }
-        if let Some(image) = self.collector.image().filter(|_| !is_near_end && !is_tight) {
-            buffers::prepare((image.loads().layouts()).map(|it| it.counter_region().len as usize));
-        }
+        self.publication.postponed(&self.collector)
     }
 
     /// `read` is for a process that has not ended, and tells whether it could be seen.
@@ -530,20 +466,6 @@ impl Follower {
     }
 
     pub(crate) fn describe(&self) -> Followed {
-        let histories = self
-            .collector
-            .ledger()
-            .accounts()
-            .map(|(_, it)| it.history());
-        let readings = histories.filter_map(|history| Some((history.last_read?, history.reason)));
-        let last = readings.max_by_key(|&((began, _), _)| began);
-        Followed {
-            traced: self.is_traced(),
-            last_reading: last.map(|((_, time), reason)| LastReading {
-                at: timestamp(time),
-                reason,
-            }),
-            manifest: self.collector.profiles().manifest().to_manifest(),
-        }
+        Followed::of(&self.collector, self.is_traced())
     }
 }

@@ -7,6 +7,7 @@ use super::follower::Follower;
 use super::gaps::{Doubt, Gap};
 use super::life::{Step, Tracing};
 use super::moments::{self, Admission};
+use super::publication::When;
 use crate::counts::Ledger;
 use crate::format::{End, Manifest, Reason};
 use crate::hold::{Call, Ending, Hold, SiteKind};
@@ -60,20 +61,6 @@ pub(crate) enum Job {
     Publish,
 }
 
-/// When what a job has changed is published.
-#[derive(PartialEq, Eq)]
-enum When {
-    Now,
-    /// With no state for a later agent.
-    NowNearEnd,
-    /// Its end may be about to come.
-    Soon,
-    /// The same, and with no state for a later agent.
-    NearEnd,
-    /// More loads or unloads may follow.
-    MayWait,
-}
-
 impl Follower {
     /// The last job. A process that has not ended is read as it runs, for `moment`.
     pub(crate) fn finish(mut self, end: Option<End>, moment: Reason) -> Manifest {
@@ -91,7 +78,7 @@ impl Job {
         if !follower.life().is_followed() {
             return Ok(());
         }
-        let (doubt, publishing) = (self.doubt(), self.publishing(follower));
+        let (doubt, publishing) = (self.doubt(), self.publishing());
         let keeps_identity = matches!(self, Self::Borrow);
         follower.collector().read_for(self.reader());
         let (is_settling, shortage) = shortage::during(|| self.work(follower));
@@ -100,15 +87,7 @@ impl Job {
         }
         if is_settling? {
             follower.settle();
-            let is_near_end = matches!(publishing, When::NearEnd | When::NowNearEnd);
-            let is_postponed = match publishing {
-                When::Now | When::NowNearEnd => false,
-                When::Soon | When::NearEnd => follower.postpone_for_end(is_near_end),
-                When::MayWait => follower.postpone_publishing(),
-            };
-            if !is_postponed {
-                follower.publish(is_near_end);
-            }
+            follower.publish(publishing);
             if !follower.collector().is_on_trial() {
                 follower.collector().offer_mappings();
             }
@@ -149,18 +128,18 @@ impl Job {
         }
     }
 
-    fn publishing(&self, follower: &Follower) -> When {
+    fn publishing(&self) -> When {
         use SiteKind::{DeviceLoader, Exit, HostLoader, HsaFreeze, Unmap};
         match self {
             Self::Call(call, _) => match call.kind {
                 HostLoader | Unmap | DeviceLoader | HsaFreeze => When::MayWait,
-                Exit => When::NearEnd,
+                Exit => When::Soon { is_near_end: true },
                 _ => When::Now,
             },
             Self::AfterRemoval => When::MayWait,
-            Self::Born(_) => When::Soon,
-            Self::Ending(_) => When::NearEnd,
-            Self::Publish if follower.has_postponed_near_end() => When::NowNearEnd,
+            Self::Born(_) => When::Soon { is_near_end: false },
+            Self::Ending(_) => When::Soon { is_near_end: true },
+            Self::Publish => When::Overdue,
             _ => When::Now,
         }
     }

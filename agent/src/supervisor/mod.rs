@@ -3,17 +3,20 @@
 //!
 //! It touches no disk and no target's memory, so it is always free to release a thread.
 
+mod admission;
 mod event_loop;
 mod job_control;
 mod readings;
 mod schedule;
 mod signals;
+mod state;
 mod turns;
 mod urgency;
 mod worker;
 mod workers;
 
-pub(crate) use event_loop::{Notification, Settings, Supervisor};
+pub(crate) use event_loop::Notification;
 pub(crate) use readings::Readings;
 pub(crate) use signals::Signals;
+pub(crate) use state::{Settings, Supervisor};
 pub(crate) use urgency::{at_leisure, make_urgent};

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use profdrain_tests::*;
 
 use super::with_each_user;
+use crate::safety::eventually;
 
 fn plugin(name: &str, flavour: &str) -> String {
     let build = plugin_build(Compiler::Clang22).flags([format!("-DFLAVOUR={flavour}")]);

@@ -109,7 +109,7 @@ fn status(pid: i32) -> procfs::process::Status {
 
 /// For what only /proc or a folder shows, and no pipe can announce.
 #[track_caller]
-fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
+pub fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
     let deadline = Instant::now() + deadline();
     while !is_so() {
         assert!(Instant::now() < deadline, "waited in vain until {what}");

@@ -47,7 +47,7 @@ fn clients(port: u16) -> Result<Vec<Duration>> {
 }
 
 /// The time of all requests, and the 99th percentile of one.
-fn load(bench: &Bench, server: &mut Command) -> Result<(Duration, Duration)> {
+fn load(server: &mut Command) -> Result<(Duration, Duration)> {
     let server = Target::start(server)?;
     let port = u16::try_from(server.ask("listen", CLIENTS as u64)?.value)?;
     for _ in 0..WARM_UPS {
@@ -67,10 +67,10 @@ pub fn under_load(bench: &Bench) -> Result<Vec<Comparison>> {
         .link("-lpthread")
         .executable();
     let followed = || {
-        let times = load(bench, &mut bench.run(&[program.clone().into()])?)?;
+        let times = load(&mut bench.run(&[program.clone().into()])?)?;
         check_calls(&bench.out(), "handle", ((WARM_UPS + 1) * REQUESTS) as u64).map(|()| times)
     };
-    let alone = || load(bench, &mut bench.command(&program));
+    let alone = || load(&mut bench.command(&program));
     let [followed, alone] = (bench.interleave([&followed, &alone])?)
         .map(|runs| runs.into_iter().unzip::<_, _, Vec<_>, Vec<_>>());
     let compare = |name, followed: &[_], alone: &[_]| {

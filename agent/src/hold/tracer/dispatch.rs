@@ -156,10 +156,13 @@ impl Tracer {
                     // When it is resumed, it reports the stop again.
                     ptrace::interrupt(thread);
                 }
-                match borrows_memory {
-                    true => Some((pid, Traced::BornBorrowing(hold))),
-                    false => Some((pid, Traced::Born(hold))),
-                }
+                Some((
+                    pid,
+                    Traced::Born {
+                        borrows_memory,
+                        hold,
+                    },
+                ))
             }
             _ => {
                 if is_new_process && change != Change::Exiting {

@@ -8,9 +8,10 @@ use crate::process::may_trace_anything;
 /// What happened to a process.
 pub(crate) enum Traced {
     /// A followed process made this one, which has not run yet.
-    Born(Hold),
-    /// The same, but it runs in its parent's memory, as after `vfork`.
-    BornBorrowing(Hold),
+    Born {
+        borrows_memory: bool,
+        hold: Hold,
+    },
     /// It has a new image, which has not run yet.
     Exec {
         by_leader: bool,
