@@ -99,10 +99,14 @@ fn report_and_wait(context: &ProbeContext) -> Option<()> {
 #[inline(always)]
 fn step_at(cookie: Cookie, address: u64) -> Step {
     // SAFETY: a map's value stays allocated while a program runs.
-    let linker = (LINKERS.get_ptr_mut(cookie.process())).map(|it| unsafe { &mut *it });
-    match linker {
-        Some(linker) if cookie.is_at(SiteKind::HostLoader) && address == linker.notifier => {
-            word_at(linker.state).map_or(Step::Hold, |state| linker.take(state))
+    let linker = || (LINKERS.get_ptr_mut(cookie.process())).map(|it| unsafe { &mut *it });
+    match linker() {
+        Some(found) if cookie.is_at(SiteKind::HostLoader) && address == found.notifier => {
+            // The copy can sleep, and the agent may replace the entry meanwhile.
+            match (word_at(found.state), linker()) {
+                (Some(state), Some(linker)) => linker.take(state),
+                _ => Step::Hold,
+            }
         }
         Some(linker) if cookie.is_at(SiteKind::Unmap) => {
             linker.note_unmap();

@@ -1,5 +1,5 @@
-//! Where a sighted thread waits if the kernel has no task works for that. Every process passes these programs,
-//! and only a thread that has a ticket due waits.
+//! Where a sighted thread waits if it cannot in a task work (`resume.rs`). Every process passes these
+//! programs, and only a thread that has a ticket due waits.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;

@@ -18,7 +18,9 @@ use crate::hold::Mechanism;
 use crate::module::StatedVersion;
 use crate::process::{AccessError, Description, budget};
 use crate::store::{Access, Content, Folder, Writer};
-use crate::supervisor::{Notification, Settings, Signals, Supervisor, at_leisure, make_urgent};
+use crate::supervisor::{
+    Notification, Settings, Signals, Supervisor, make_urgent, spawn_at_leisure,
+};
 use crate::sys::Inherited;
 use crate::upload::{self, Unfinished, Uploader, Uploads};
 
@@ -235,7 +237,7 @@ impl Session {
             self.events.into_iter().for_each(Stream::finish);
             (unwritten, self.uploader.map_or(Ok(()), Uploader::finish))
         };
-        let mut written = tokio::task::spawn_blocking(|| at_leisure(finish));
+        let mut written = spawn_at_leisure(finish);
         let is_daemon = self.supervisor.context().is_daemon();
         loop {
             tokio::select! {

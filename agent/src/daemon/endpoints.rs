@@ -16,6 +16,7 @@ use tokio::task::JoinHandle;
 
 use super::control::{Answer, PATIENCE, Request, Requests};
 use super::metrics;
+use crate::supervisor::spawn_at_leisure;
 
 /// Idle connections must not use up the descriptors that targets need.
 const MAX_CONNECTIONS: usize = 16;
@@ -82,7 +83,7 @@ async fn metrics_of(requests: &Requests) -> Option<String> {
     let Ok(Answer::Status(status)) = requests.ask(Request::Status).await else {
         return None;
     };
-    let encoded = tokio::task::spawn_blocking(move || metrics::encode(&status));
+    let encoded = spawn_at_leisure(move || metrics::encode(&status));
     encoded.await.ok()?.ok()
 }
 

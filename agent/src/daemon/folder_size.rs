@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 
 use crate::store::Folder;
+use crate::supervisor::spawn_at_leisure;
 
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -14,7 +15,7 @@ pub(super) async fn folder_bytes(folder: Arc<Folder>) -> Option<u64> {
     static TURN: Mutex<()> = Mutex::const_new(());
     let measure = async {
         let turn = TURN.lock().await;
-        let size = tokio::task::spawn_blocking(move || {
+        let size = spawn_at_leisure(move || {
             let _turn = turn;
             folder.size()
         });

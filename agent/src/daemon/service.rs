@@ -25,7 +25,7 @@ use crate::hold::{Holding, Probes, ProbesError, Sighted, StartHold, Watch};
 use crate::logging;
 use crate::process::{Process, budget};
 use crate::store::Room;
-use crate::supervisor::{Notification, Supervisor};
+use crate::supervisor::{Notification, Supervisor, spawn_at_leisure};
 use crate::sys::{buffers, pages};
 use crate::text::Text;
 use crate::upload::Uploads;
@@ -358,11 +358,11 @@ impl Daemon<'_> {
         );
         self.gather_errors();
         if let Some(probes) = self.watch.start_probes() {
-            tokio::task::spawn_blocking(move || probes.sweep());
+            spawn_at_leisure(move || probes.sweep());
         }
         notify(&[NotifyState::Watchdog]);
         // glibc would keep what a burst of work has needed.
-        tokio::task::spawn_blocking(|| {
+        spawn_at_leisure(|| {
             buffers::thin_out();
             pages::give_back_free();
         });

@@ -12,7 +12,7 @@ use tracing::warn;
 
 use super::judge::Judge;
 use crate::process::{Process, all_pids};
-use crate::supervisor::at_leisure;
+use crate::supervisor::spawn_at_leisure;
 
 /// Each takes a worker while its probes are linked, and holds need the others.
 const AT_ONCE: usize = 8;
@@ -69,7 +69,7 @@ impl Survey {
             let (judge, sender, turns) = (judge.clone(), self.sender.clone(), turns.clone());
             tokio::spawn(async move {
                 let _turn = turns.acquire().await;
-                let look = tokio::task::spawn_blocking(move || at_leisure(|| judge.running(pid)));
+                let look = spawn_at_leisure(move || judge.running(pid));
                 let admitted = (timeout(PATIENCE, look).await)
                     .inspect_err(|_| warn!("pid {pid} is left out, since its files do not answer"));
                 let admitted = admitted.ok().and_then(Result::ok).flatten();

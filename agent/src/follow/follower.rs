@@ -47,7 +47,10 @@ pub(crate) struct Follower {
     lacks_first_reading: bool,
     doubt: Doubt,
     request: Option<Request>,
+    /// It is forgotten whenever one mechanism takes the place of another.
     last_reset: Option<(Address, TypeId)>,
+    /// The tracer has told of its end, and it will count no more.
+    has_ended: bool,
     publication: Publication,
 }
 
@@ -69,6 +72,7 @@ impl Follower {
             doubt: Doubt::None,
             request: None,
             last_reset: None,
+            has_ended: false,
             publication: Publication::default(),
         })
     }
@@ -82,7 +86,16 @@ impl Follower {
         if matches!(step, Step::Exec) {
             self.check_untraced_threads(None);
             (self.doubt, self.untraced) = (Doubt::None, Untraced::default());
+            self.last_reset = None;
         }
+    }
+
+    pub(super) fn note_end(&mut self) {
+        self.has_ended = true;
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.has_ended
     }
 
     /// Whether it is to be finished now.
@@ -95,7 +108,7 @@ impl Follower {
     }
 
     pub(super) fn set_tracing(&mut self, tracing: Tracing) {
-        self.tracing = tracing;
+        (self.tracing, self.last_reset) = (tracing, None);
         self.children.stop_watching();
     }
 
@@ -140,7 +153,7 @@ impl Follower {
         {
             debug!("{}: only its first thread stays traced", collector.who());
             self.children.stop_watching();
-            self.request = Some(Request::KeepLeaderAlone);
+            (self.request, self.last_reset) = (Some(Request::KeepLeaderAlone), None);
             self.arm(thread);
         }
     }
@@ -150,10 +163,7 @@ impl Follower {
     pub(super) fn arm_for_children(&mut self, hold: &Hold) {
         let is_fit = self.life == Life::Running && self.is_traced() && !self.untraced.has_probes();
         if let Some(thread) = hold.thread().filter(|_| is_fit) {
-            debug!(
-                "{} forks often, so it is armed for its children",
-                self.collector.who()
-            );
+            self.last_reset = None;
             self.arming
                 .arm_for_children(&mut self.collector, thread, hold);
             self.arm_during(thread, Some(hold));
@@ -234,13 +244,14 @@ impl Follower {
         }
     }
 
-    /// The rest of the linker's change is held, if one is under way.
+    /// The end of a removal is held, if one is under way.
     pub(super) fn renew_linker_steps(&mut self) {
         self.arming.renew_linker_steps(&self.collector);
     }
 
     pub(super) fn note_sandbox(&mut self, thread: Thread) {
         self.arming.note_sandbox(&mut self.collector, thread);
+        self.last_reset = None;
         self.arm(thread);
     }
 

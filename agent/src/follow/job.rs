@@ -57,6 +57,8 @@ pub(crate) enum Job {
     Disarm,
     /// The agent was suspended, and the process ran on without it.
     Unfollowed,
+    /// The agent goes on after a suspension, in which no probe reported anything.
+    Resumed,
     /// What was postponed has waited long enough.
     Publish,
 }
@@ -204,11 +206,12 @@ impl Job {
             Self::Disarm => _ = follower.arming().with_traps(|it| it.disarm()),
             Self::Unfollowed => {
                 follower.children().stop_watching();
-                (follower.collector().image_mut())
-                    .into_iter()
-                    .for_each(Image::doubt_removal);
                 follower.collector().note_gap(Gap::Suspended);
                 follower.collector().note_missed_processes(&Gap::Suspended);
+            }
+            Self::Resumed => {
+                (follower.collector().image_mut().into_iter()).for_each(Image::doubt_removal);
+                return Ok(false);
             }
             Self::Publish => {}
         }

@@ -103,7 +103,7 @@ pub(crate) trait Traps: Send {
     ) -> Vec<(Site, String)>;
 
     /// Lets threads pass the linker's steps that need no hold, where the mechanism can tell those by
-    /// itself. The rest of a change that is under way is held. An exec ends this.
+    /// itself. The end of a removal that is under way is held. An exec ends this.
     fn pass_linker_steps(&mut self, _steps: LinkerSteps) {}
 
     /// Puts patches in the place of probes, if all of `wanted` can have one, since a forked child

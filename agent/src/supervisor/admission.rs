@@ -8,12 +8,11 @@ use tokio::time::Instant;
 use tracing::warn;
 
 use super::schedule::Queue;
+use super::state::Supervisor;
 use super::worker::{Report, Worker};
 use crate::follow::{Admission, Job, Tracing};
 use crate::hold::{Hold, Mechanism, SyscallTracing, tracing_drops_privileges};
 use crate::process::{AccessError, Process, Thread};
-
-use super::state::Supervisor;
 
 /// Setting a probe makes the kernel visit every process that maps the file. From this many followed
 /// processes on, a further one gets patches, and a daemon reads it only once its turn has come.
@@ -134,6 +133,10 @@ impl Supervisor {
         match borrows_memory {
             true => worker.give_with_next(Job::Borrow),
             false => worker.give(Job::Born(hold.clone())),
+        }
+        // `status` must come to show one that never calls exec.
+        if borrows_memory && self.context.is_daemon() {
+            self.schedule.add(Queue::Publishing, worker.key());
         }
         if self.is_leaving {
             worker.finish_during(hold);

@@ -214,6 +214,7 @@ impl JobControl {
                     }
                 }
             }
+            worker.give(Job::Resumed);
             if was_released || !workers.is_traced(&worker) && !is_stopped(process.pid(), tracer) {
                 worker.give(Job::Unfollowed);
             }

@@ -19,4 +19,4 @@ pub(crate) use event_loop::Notification;
 pub(crate) use readings::Readings;
 pub(crate) use signals::Signals;
 pub(crate) use state::{Settings, Supervisor};
-pub(crate) use urgency::{at_leisure, make_urgent};
+pub(crate) use urgency::{make_urgent, spawn_at_leisure};

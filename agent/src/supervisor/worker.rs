@@ -236,7 +236,11 @@ impl Worker {
                 break (None, None);
             }
         };
-        Some(Ok(Some(follower.finish(end, Reason::Detach).into())))
+        let finish = || follower.finish(end, Reason::Detach);
+        Some(Ok(Some(Box::new(match end {
+            Some(_) => at_leisure(finish),
+            None => finish(),
+        }))))
     }
 
     fn pass_on_news(&self, follower: &mut Follower) {

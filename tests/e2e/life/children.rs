@@ -219,7 +219,8 @@ fn a_parent_that_forks_often_and_its_children_are_each_counted_once() {
     for user in both_users() {
         let scratch = Scratch::for_user(user);
         let run = (scratch.profdrain_run_with(&["-v", "--strict"], &words)).succeed();
-        assert!(run.stderr.contains("forks often"), "{run}");
+        let had_probes = run.stderr.contains("holding with probes");
+        assert_eq!(run.stderr.contains("forks often"), had_probes, "{run}");
         let files = profiles(scratch.out(), "host.steps");
         let mut work = Vec::from_iter(files.chunks(1).map(|file| counters(file)["work"][0]));
         work.sort_unstable();

@@ -136,6 +136,21 @@ fn libraries_execs_and_resets_keep_what_ran_in_the_window() {
 }
 
 #[test]
+fn resets_before_and_after_a_parent_has_forked_often_each_keep_what_ran() {
+    let children = "fork end join ".repeat(9);
+    let script = format!(
+        "work 9 say up read work 1 reset {children} work 20 reset work 300 reset work 4000"
+    );
+    for scratch in each_user().into_iter().map(Scratch::for_user) {
+        let target = start_steps(&scratch, &script);
+        let agent = scratch.attach(SINCE_NOW, target.pid());
+        target.finish().assert_code(0);
+        assert_clean(agent.wait());
+        assert_eq!(calls(scratch.out(), "work"), 4321);
+    }
+}
+
+#[test]
 fn a_reset_that_a_probe_and_a_killed_agents_patch_both_show_is_kept_once() {
     require!(Need::CheapProbes);
     let scratch = Scratch::new();

@@ -1,5 +1,6 @@
-// The least that a tracer can cost: it stops where profdrain's does, and resumes each thread at once.
-// `tracer -p PID` follows a process until it is killed, and `tracer COMMAND...` a command to its end.
+// The least that a tracer can cost: it stops where profdrain's does, and resumes each thread at
+// once. `tracer -p PID` follows a process until it is killed, and `tracer COMMAND...` a command to
+// its end.
 #define _GNU_SOURCE
 #include <signal.h>
 #include <stdio.h>

@@ -44,6 +44,10 @@ fn on_reset(follower: &mut Follower, call: Call, hold: Hold, thread: Thread) {
         return;
     };
     let key = module.key;
+    // A parent that forks often has this site only for its children.
+    if image.forks_often() && !collector.ledger().minds_reset(key) {
+        return;
+    }
     // The runtime clears its section, and not the file (`%c`) that has taken its place.
     if !image.loads().counts_in_memory(key) {
         return;

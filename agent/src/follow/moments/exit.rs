@@ -66,6 +66,7 @@ pub(in crate::follow) fn on_ending(follower: &mut Follower, ending: Ending) {
         Some(Others::StillThere) => follower.report(Gap::ThreadRanOn),
         Some(Others::Gone) | None => {}
     }
+    follower.note_end();
     if !has_forked {
         follower.check_for_missed_children(thread);
     }

@@ -32,6 +32,8 @@ pub(super) fn on_change(follower: &mut Follower, call: Call, hold: Hold, thread:
 /// The linker may be in its next change by now, and may have put the same library at the same place. So
 /// nothing is looked at, unless a hold at `munmap` has run out.
 pub(in crate::follow) fn after_removal(follower: &mut Follower) {
+    // A probe's word can come after the tracer's.
+    let runs_on = !follower.has_ended();
     let collector = follower.collector();
     let end_removal = |image: &mut Image| {
         image.drop_leaving();
@@ -44,7 +46,9 @@ pub(in crate::follow) fn after_removal(follower: &mut Follower) {
         forget_list(collector);
         collector.look(thread);
     }
-    resume_counting(collector);
+    if runs_on {
+        resume_counting(collector);
+    }
 }
 
 fn resume_counting(collector: &mut Collector) {

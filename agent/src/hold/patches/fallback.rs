@@ -1,5 +1,7 @@
 //! Patches where they are safe, and another mechanism for the sites that they leave.
 
+use tracing::debug;
+
 use super::Patches;
 use crate::hold::filters::{has_filter_of_its_own, thread_has_filter_of_its_own};
 use crate::hold::tracer::only_thread;
@@ -137,12 +139,14 @@ impl Traps for PatchesFirst {
         {
             return;
         }
-        if (self.patches.patch(wanted, files, Some(hold), true)).is_empty() {
-            self.fallback().withdraw();
+        let (Fallback::Probes(probes) | Fallback::Breakpoints(probes)) = &mut self.fallback;
+        if (self.patches).take_over(wanted, files, hold, || probes.withdraw()) {
             (self.standing, self.prefers_probes, self.has_probed) =
                 (Standing::Patching, false, false);
-        } else {
-            self.patches.disarm();
+            debug!(
+                "pid {} forks often, so it has patches that its children inherit",
+                self.patches.process.pid()
+            );
         }
     }
 

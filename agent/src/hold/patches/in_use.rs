@@ -34,11 +34,7 @@ pub(super) fn while_paused(
     hold: Option<&Hold>,
     mut write: impl FnMut(&InUse) -> bool,
 ) -> Result<(), Unfinished> {
-    let mut write_in = |stillness: &Stillness, transfers| {
-        let in_use = shortage::or_fail(|| InUse::by(stillness, transfers))?;
-        (stillness.pause.while_it_lasts(|| write(&in_use))).ok_or(Unfinished::NotPaused)
-    };
-    match with_stillness(hold, |it| write_in(it, Vec::new())) {
+    match with_stillness(hold, |it| write_in(it, Vec::new(), &mut write)) {
         None | Some(Ok(false) | Err(Unfinished::NotPaused)) => {}
         Some(outcome) => return outcome.map(drop),
     }
@@ -51,11 +47,26 @@ pub(super) fn while_paused(
         })?;
         let spared = transfers.iter().map(|it| it.position.thread).collect();
         let stillness = (pauser.pause(process.pid(), spared)).ok_or(Unfinished::NotPaused)?;
-        if write_in(&stillness, transfers)? {
+        if write_in(&stillness, transfers, &mut write)? {
             return Ok(());
         }
     }
     Err(Unfinished::Busy)
+}
+
+/// Runs `write` only if `hold` is of a process's only thread, and lasts.
+pub(super) fn while_held(hold: &Hold, write: impl FnOnce(&InUse) -> bool) -> bool {
+    let outcome = with_stillness(Some(hold), |it| write_in(it, Vec::new(), write));
+    matches!(outcome, Some(Ok(true)))
+}
+
+fn write_in(
+    stillness: &Stillness,
+    transfers: Vec<Transfer>,
+    write: impl FnOnce(&InUse) -> bool,
+) -> Result<bool, Unfinished> {
+    let in_use = shortage::or_fail(|| InUse::by(stillness, transfers))?;
+    (stillness.pause.while_it_lasts(|| write(&in_use))).ok_or(Unfinished::NotPaused)
 }
 
 /// Pauses the process once for `write`, unless that would cut a transfer short.

@@ -16,7 +16,7 @@ use tracing::warn;
 
 use self::code::Code;
 pub(crate) use self::fallback::{Fallback, PatchesFirst};
-use self::in_use::{InUse, Unfinished, if_paused_easily, while_paused};
+use self::in_use::{InUse, Unfinished, if_paused_easily, while_held, while_paused};
 pub(crate) use self::trial::{TrialError, try_patches};
 use super::tracer::{Pauser, only_thread};
 use super::{Hold, LinkerSteps, Site, SiteFiles, SiteKind, Traps};
@@ -123,6 +123,12 @@ impl Wanted {
         has(&self.jumps) && whole.ensure(&self.placed, has_stubs).is_ok()
     }
 
+    /// Whether a probe at its site would be left whole.
+    fn spares_site(&self) -> bool {
+        let site = self.site.address.linked(self.placed.bias);
+        self.jumps.iter().all(|jump| jump.address != site)
+    }
+
     /// The stub comes first, so that the code is whole after each write.
     fn write(&self, code: &Code, in_use: &InUse, whole: &mut WholeStubs) -> Result<(), PatchError> {
         let Placed { bias, plan } = &self.placed;
@@ -197,6 +203,34 @@ impl Patches {
             .into_iter()
             .map(|(site, cause)| (site, cause.to_string())))
         .collect()
+    }
+
+    /// Patches all of `sites`, and has `withdraw` end the probes there. The only thread is held
+    /// throughout, so that each call meets exactly one of the two. False if the probes stay.
+    fn take_over(
+        &mut self,
+        sites: &[Site],
+        files: &dyn SiteFiles,
+        hold: &Hold,
+        withdraw: impl FnOnce(),
+    ) -> bool {
+        if self.open_code(Some(hold)).is_err() {
+            return false;
+        }
+        let mut lacking = Vec::new();
+        let wanted = self.plan(sites, files, &mut lacking);
+        let code = self.code.as_ref().expect("it was just opened");
+        let write = |in_use: &InUse| {
+            let mut whole = WholeStubs::default();
+            let is_written = (wanted.iter()).all(|it| it.write(code, in_use, &mut whole).is_ok());
+            is_written.then(withdraw).is_some()
+        };
+        let has_taken_over =
+            lacking.is_empty() && wanted.iter().all(Wanted::spares_site) && while_held(hold, write);
+        if !has_taken_over {
+            self.disarm();
+        }
+        has_taken_over
     }
 
     /// Lets `arm` put something else at `sites`, and then takes the patches out. All threads stand

@@ -27,7 +27,7 @@ pub(crate) enum Traced {
     /// Its other threads stop often, for signals and for new threads. Answer with
     /// [`Tracer::keep_leader_alone`](super::Tracer::keep_leader_alone) if they can be let go.
     StopsOften,
-    /// Its only thread has just forked, and not for the first time. The children would inherit its patches.
+    /// Its only thread has just forked, as often as makes it worth preparing for more. The children would inherit its patches.
     ForksOften(Hold),
     /// Its first thread is ending, and others go on.
     LeaderEnding,

@@ -1,30 +1,27 @@
-//! Keeping a process's ledger up to date with what it has loaded and counted. While a thread is
-//! held, bytes are copied and nothing more.
+//! Keeping a process's ledger up to date with what it has loaded and counted.
 
-use std::fmt::Display;
+mod readings;
+
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use tracing::{debug, warn};
+use tracing::debug;
 
 use super::armed::Armed;
-use super::claim::{self, Claim, Reader};
+use super::claim::{Claim, Reader};
 use super::context::Context;
-use super::flights::{Flights, loads_with_lines};
-use super::flushing::{Copies, Flushing};
+use super::flights::Flights;
+use super::flushing::Flushing;
 use super::gaps::{Gap, Gaps};
 use super::recorder::Recorder;
 use super::searches::LateSearches;
-use crate::counts::{Event, Incomplete, Ledger, LoadKey, Reading, Taken};
+use crate::counts::{Event, Ledger, LoadKey};
 use crate::events::ProcessEvents;
 use crate::format::Reason;
-use crate::hold::Hold;
 use crate::image::{Change, Image};
-use crate::process::{AccessError, Process, Standstill, Thread};
-use crate::reading::ReadError;
-use crate::stacks::Moment;
+use crate::process::{AccessError, Process, Thread};
 use crate::store::Profiles;
 
 /// An image, with what is kept for as long as it lasts.
@@ -319,176 +316,6 @@ impl Collector {
         }
     }
 
-    pub(super) fn note_killed(&mut self) {
-        self.flushing.note_killed();
-    }
-
-    /// Ends the claim to memory of the readings so far.
-    pub(super) fn read_for(&mut self, reader: Reader) {
-        self.claim = Claim::new(reader);
-    }
-
-    fn bytes_to_read(&self, keys: impl Iterator<Item = LoadKey>) -> u64 {
-        let layouts = keys.filter_map(|key| self.image()?.loads().layout(key));
-        layouts.map(|layout| claim::bytes_to_read(layout)).sum()
-    }
-
-    pub(super) fn reads_little(&self) -> bool {
-        claim::is_little(self.bytes_to_read(self.ledger().loads()))
-    }
-
-    /// Whether a reading of the host's loads, if it can be left out, should be.
-    pub(super) fn is_host_in_the_way(&self) -> bool {
-        let on_host = self.ledger().loads().filter(|key| !key.is_on_device());
-        claim::is_in_the_way(self.bytes_to_read(on_host))
-    }
-
-    pub(super) fn copy(&self, key: LoadKey, thread: Thread) -> Result<Reading, ReadError> {
-        let mut copies = self.copy_these(vec![key], thread);
-        copies.pop().expect("each load has its result").1
-    }
-
-    pub(super) fn copy_these(&self, keys: Vec<LoadKey>, thread: Thread) -> Copies {
-        let bytes = self.bytes_to_read(keys.iter().copied());
-        let claimed = self.claim.add(bytes, self.context().store());
-        let copy = |key| {
-            claimed.map_err(io::Error::from)?;
-            self.image().ok_or_else(ReadError::gone)?.read(key, thread)
-        };
-        let copy_all = |keys: Vec<_>| keys.into_iter().map(|key| (key, copy(key))).collect();
-        let (on_device, on_host): (Vec<_>, _) =
-            keys.into_iter().partition(|key| key.is_on_device());
-        let mut copies: Copies = copy_all(on_host);
-        if let Some(image) = self.image().filter(|_| !copies.is_empty())
-            && let Err(cause) = image.check_unreaped(thread, self.claim.stage())
-        {
-            let failure = || io::Error::new(cause.kind(), cause.to_string()).into();
-            copies.iter_mut().for_each(|it| it.1 = Err(failure()));
-        }
-        if !on_device.is_empty() {
-            let (flusher, copy) = (self.context().flusher(), || copy_all(on_device));
-            copies.extend((self.flushing).copy(flusher, &self.process, self.profiles(), copy));
-        }
-        copies
-    }
-
-    pub(super) fn copy_where(&self, thread: Thread, is_wanted: impl Fn(LoadKey) -> bool) -> Copies {
-        let is_leaving = |key| self.image().is_some_and(|it| it.host().is_leaving(key));
-        let keys = (self.ledger().loads()).filter(|&key| is_wanted(key) && !is_leaving(key));
-        self.copy_these(keys.collect(), thread)
-    }
-
-    /// Whether a report could show lines of anything that is loaded.
-    pub(super) fn has_lines(&self) -> bool {
-        (self.image()).is_some_and(|it| !loads_with_lines(it).is_empty())
-    }
-
-    /// For the counters that have just been copied at a hold.
-    pub(super) fn copy_stacks(&mut self, moment: Moment, standstill: Standstill, thread: Thread) {
-        if let Some(program) = &self.program {
-            let files = self.recorder.context().code_files();
-            (self.flights).copy(moment, standstill, (&program.image, thread), files);
-        }
-    }
-
-    /// They are not those of the counters, since the hold has run out.
-    pub(super) fn forget_stacks(&mut self) {
-        self.flights.forget_copy();
-    }
-
-    pub(super) fn unwind_stacks(&mut self) {
-        self.flights.unwind(self.recorder.profiles_mut());
-    }
-
-    pub(super) fn look_up_lines(&mut self) {
-        self.flights.look_up_lines(self.recorder.profiles_mut());
-    }
-
-    /// For a reading that the ledger is about to get.
-    pub(super) fn keep_frame(&mut self, key: LoadKey, reading: &Reading) {
-        if let Some(image) = self.image_mut() {
-            image.loads_mut().keep_frame(key, reading);
-        }
-    }
-
-    fn enter(
-        &mut self,
-        key: LoadKey,
-        reading: Result<Reading, Incomplete>,
-        moment: Reason,
-        taken: Taken,
-    ) {
-        reading.iter().for_each(|it| self.keep_frame(key, it));
-        self.apply(
-            key,
-            Event::Read {
-                reading,
-                moment,
-                taken,
-            },
-        );
-    }
-
-    /// Releases the hold, and enters what was copied if it lasted. Returns whether it did.
-    pub(super) fn enter_held(
-        &mut self,
-        copies: Copies,
-        hold: Hold,
-        moment: Reason,
-        taken: Taken,
-    ) -> bool {
-        let was_held = self.release(hold, &moment);
-        for (key, copied) in copies {
-            self.note_refusal(key, &copied);
-            let reading = match copied {
-                Ok(_) if !was_held => Err(Incomplete::HoldRanOut),
-                copied => copied.map_err(unreadable),
-            };
-            self.enter(key, reading, moment, taken);
-        }
-        was_held
-    }
-
-    /// Tells whether the hold lasted, and reports one that did not.
-    pub(super) fn release(&self, hold: Hold, moment: &dyn Display) -> bool {
-        let was_held = hold.release();
-        if !was_held && self.is_of_interest() {
-            warn!(
-                "{} went on before the reading at {moment} was done, so that was thrown away; a longer --hold-timeout avoids this",
-                self.who()
-            );
-        }
-        was_held
-    }
-
-    /// Copies from a process that no thread of is held. Also returns the thread through which it was
-    /// seen.
-    pub(super) fn copy_running(&mut self) -> Option<(Thread, Copies)> {
-        let thread = self.process.live_thread().ok();
-        let thread = thread.filter(|&thread| self.look(thread))?;
-        let is_steady =
-            |key| (self.ledger().tally(key)).is_some_and(|it| !it.is_resetting(Instant::now()));
-        let copies = self.copy_where(thread, is_steady);
-        // What is no longer loaded now may have gone during the copy, and leaves the ledger here.
-        let is_same = !self.image().is_none_or(Image::is_gone)
-            && self.look(thread)
-            && self.process.has_thread(thread);
-        is_same.then_some((thread, copies))
-    }
-
-    pub(super) fn enter_copies(&mut self, copies: Copies, moment: Reason, taken: Taken) {
-        for (key, copied) in copies {
-            self.note_refusal(key, &copied);
-            self.enter(key, copied.map_err(unreadable), moment, taken);
-        }
-    }
-
-    fn note_refusal(&mut self, key: LoadKey, copied: &Result<Reading, ReadError>) {
-        if let Err(ReadError::Refused(refusal)) = copied {
-            self.apply(key, Event::Refused(refusal.clone()));
-        }
-    }
-
     /// Those of the loads that merge a pool whose counters the merge changes.
     pub(super) fn apply_to_merging_loads(&mut self, event: impl Fn() -> Event) {
         let Some(image) = self.image() else {
@@ -547,8 +374,4 @@ impl Collector {
             self.context().note_gap(|| format!("{}: {gap}", self.who()));
         }
     }
-}
-
-fn unreadable(cause: ReadError) -> Incomplete {
-    Incomplete::Unreadable(cause.to_string())
 }
