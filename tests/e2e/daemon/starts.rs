@@ -243,6 +243,8 @@ fn a_daemon_that_holds_starts_leaves_other_system_calls_alone() {
     let finished = machine.daemon(&["-v"]).end(Signal::SIGTERM).assert_code(0);
     // Before Linux 6.9, start probes are all that a daemon in a pid namespace may have.
     let may_be_old = uses_start_probes() && !Need::CheapProbes.is_met();
+    // These are the words of a verifier that allows task works only at system calls.
+    let is_strict = (finished.stderr).contains("callback in a program that is not sleepable");
     let is_at_mappings = finished.stderr.contains("runs at execs and mappings");
-    assert_eq!(is_at_mappings, !may_be_old, "{finished}");
+    assert_eq!(is_at_mappings, !may_be_old && !is_strict, "{finished}");
 }

@@ -19,6 +19,7 @@ pub(super) struct Programs {
     /// The first that the kernel accepts is used.
     at_calls: &'static [&'static str],
     at_unlocks: &'static str,
+    hook_at_all_calls: Hook,
     /// How often each is attached. Only programs that know of each other's reports can stand in for
     /// each other.
     copies: usize,
@@ -28,18 +29,22 @@ pub(super) const REPORTING: Programs = Programs {
     at_execs: "exec",
     at_calls: &["watch", "watch_by_copy"],
     at_unlocks: "unlock",
+    hook_at_all_calls: Hook::Tracepoint,
     copies: 1,
 };
 pub(super) const DEFERRING: Programs = Programs {
     at_execs: "exec_and_defer",
     at_calls: &["watch_and_defer"],
     at_unlocks: "unlock_and_defer",
+    hook_at_all_calls: Hook::Tracepoint,
     copies: 1,
 };
 pub(super) const HOLDING: Programs = Programs {
     at_execs: "exec_and_hold",
     at_calls: &["watch_and_hold"],
     at_unlocks: "unlock_and_hold",
+    // Some kernels let only a program that may sleep schedule a task work, and it may only there.
+    hook_at_all_calls: Hook::SleepableTracepoint,
     copies: 2,
 };
 
@@ -47,7 +52,7 @@ pub(super) const HOLDING: Programs = Programs {
 pub(super) struct WatchLinks {
     links: LinkId,
     places: Vec<Place>,
-    /// For the end of every system call, while the watch is elsewhere and would not be skipped there.
+    /// For the end of every system call, if the watch would be skipped less with these.
     fallback: Option<Place>,
 }
 
@@ -72,21 +77,36 @@ impl Programs {
         types: &KernelTypes,
         keeper: &Keeper,
     ) -> anyhow::Result<WatchLinks> {
-        let place = |names: &[&str], hook, tracepoint| {
-            let copies = (0..self.copies).map(|_| Ok((load(object, names, hook)?, 0)));
+        let place = |names: &[&str], hook, tracepoint, copies| {
+            let copies = (0..copies).map(|_| Ok((load(object, names, hook)?, 0)));
             let programs = copies.collect::<anyhow::Result<_>>()?;
             anyhow::Ok(Place {
                 tracepoint,
                 programs,
             })
         };
-        let at_tracepoint = |names, tracepoint| place(names, Hook::Tracepoint, Some(tracepoint));
-        let at_all_calls = || at_tracepoint(self.at_calls, c"sys_exit");
+        let at_tracepoint =
+            |names, tracepoint| place(names, Hook::Tracepoint, Some(tracepoint), self.copies);
+        let at_all_calls = |copies| {
+            place(
+                self.at_calls,
+                self.hook_at_all_calls,
+                Some(c"sys_exit"),
+                copies,
+            )
+        };
         let beside_execs = |at_mappings| {
             let at_execs = at_tracepoint(slice::from_ref(&self.at_execs), c"sched_process_exec")?;
             WatchLinks::new(vec![at_execs, at_mappings], keeper)
         };
-        let at_end_of_mmap = || beside_execs(place(self.at_calls, types.end_of_mmap()?, None)?);
+        let at_end_of_mmap = || {
+            beside_execs(place(
+                self.at_calls,
+                types.end_of_mmap()?,
+                None,
+                self.copies,
+            )?)
+        };
         let is_recent = is_recent_kernel();
         let at_unlocks = |cause| {
             debug!("the watch cannot run at the end of `mmap`: {cause:#}");
@@ -99,12 +119,16 @@ impl Programs {
         match at_end_of_mmap().or_else(at_unlocks) {
             Ok(mut links) => {
                 debug!("the watch runs at execs and mappings");
-                links.fallback = (!is_recent).then(at_all_calls).transpose()?;
+                links.fallback = (!is_recent).then(|| at_all_calls(1)).transpose()?;
                 Ok(links)
             }
             Err(cause) => {
                 debug!("the watch cannot run at `mmap` alone: {cause:#}");
-                WatchLinks::at_all_calls(at_all_calls()?, keeper)
+                // The whole machine pays for each copy here, and many kernels never skip one.
+                let mut links = WatchLinks::at_all_calls(at_all_calls(1)?, keeper)?;
+                links.fallback =
+                    ((self.copies > 1).then(|| at_all_calls(self.copies))).transpose()?;
+                Ok(links)
             }
         }
     }
@@ -136,7 +160,7 @@ impl WatchLinks {
     }
 
     /// Since the last call. A kernel that preempts a thread in a program skips that for the CPU's other
-    /// threads meanwhile. The watch then moves to where it is not skipped, if there is such a place.
+    /// threads meanwhile. The watch then moves to where it is skipped less, if there is such a place.
     pub(super) fn were_skipped(&mut self, keeper: &Keeper) -> bool {
         let skipped: Vec<_> = self.places.iter_mut().map(Place::was_skipped).collect();
         if !skipped.contains(&true) {
