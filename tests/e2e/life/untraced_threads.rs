@@ -168,5 +168,6 @@ fn a_parent_that_has_forked_often_can_have_untraced_threads() {
     let run = run.env("FORKS", "9").succeed();
     assert!(run.stdout.starts_with("untraced\n"), "{run}");
     assert!(run.stderr.contains("forks often"), "{run}");
-    assert_eq!(calls_by_file(scratch.out(), "work"), [2, 3]);
+    let expected = [&[0; 9][..], &[2, 3]].concat();
+    assert_eq!(calls_by_file(scratch.out(), "work"), expected);
 }
