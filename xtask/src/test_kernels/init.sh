@@ -14,8 +14,9 @@ for _ in 1 2 3 4 5; do
 done
 ip link set lo up
 
-# The host's files do not change meanwhile, so the guest may keep all that it has read.
-mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /original
+# The host's files do not change meanwhile, so the guest may keep all that it has read. But the host builds
+# programs that the guest has just looked for, and newer kernels would remember them as missing.
+mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,negtimeout=0,msize=512000 host /original
 mount --bind /original /host
 mount -t proc none /host/proc
 mount -t sysfs none /host/sys
