@@ -27,6 +27,14 @@ pub const FLAGS: u32 = 3;
 /// A program calls this number, which no helper has, for the kernel's function that schedules a task work.
 pub const SCHEDULE_TASK_WORK: i32 = 0x7fff_0001;
 
+/// A program has this number, which the agent replaces in each of two copies. The one that runs first
+/// gets [`FIRST_TURN`], and the other the number of their place.
+pub const OWN_TURN: u32 = 0x7fff_0002;
+pub const FIRST_TURN: u32 = PLACES;
+pub const PLACE_OF_EXECS: u32 = 0;
+pub const PLACE_OF_MAPPINGS: u32 = 1;
+pub const PLACES: u32 = 2;
+
 /// The cookie of a start probe at the first instruction that an exec runs.
 pub const AT_ENTRY: u64 = 0;
 /// The cookie of a start probe at the dynamic linker's `close`.

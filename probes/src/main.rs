@@ -14,6 +14,7 @@ mod hold;
 mod resume;
 mod stack;
 mod start;
+mod turns;
 mod untraced;
 mod watch;
 

@@ -24,7 +24,7 @@ use collector_common::watch::{
     UNANSWERED, UNKNOWN, Watching,
 };
 
-use crate::{resume, start};
+use crate::{resume, start, turns};
 
 const PROT_EXEC: u64 = 4;
 const MAP_ANONYMOUS: u64 = 0x20;
@@ -62,16 +62,19 @@ static WATCH_SIGHTINGS: RingBuf = RingBuf::with_byte_size(1 << 18, 0);
 /// These have the thread wait on its way back from the call.
 #[raw_tracepoint(tracepoint = "sys_exit")]
 fn watch_and_hold(context: RawTracePointContext) -> i32 {
+    turns::take();
     sight(&context, &Typed).map_or(0, report_and_hold)
 }
 
 #[raw_tracepoint(tracepoint = "sched_process_exec")]
 fn exec_and_hold(_: RawTracePointContext) -> i32 {
+    turns::take();
     sight_file(EXECUTABLE).map_or(0, report_and_hold)
 }
 
 #[raw_tracepoint(tracepoint = "mmap_lock_released")]
 fn unlock_and_hold(context: RawTracePointContext) -> i32 {
+    turns::take();
     sight_at_unlock(&context).map_or(0, report_and_hold)
 }
 

@@ -7,8 +7,10 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use anyhow::{Context, anyhow};
 use aya::maps::{Map, MapData, MapError};
+use aya_obj::Function;
 use aya_obj::btf::BtfFeatures;
 use aya_obj::generated::{BPF_F_NO_PREALLOC, bpf_map_type};
+use collector_common::watch::OWN_TURN;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 
 use super::{ProbesError, task_works};
@@ -142,20 +144,47 @@ impl Object {
 
     /// A refusal comes with the end of the verifier's log.
     pub(super) fn program(&self, name: &str, hook: Hook) -> anyhow::Result<OwnedFd> {
-        self.verify(name, hook, &mut []).or_else(|cause| {
+        self.explained(name, self.function(name), hook)
+    }
+
+    /// One of two copies (`probes/src/turns.rs`).
+    pub(super) fn program_in_turn(
+        &self,
+        name: &str,
+        hook: Hook,
+        turn: u32,
+    ) -> anyhow::Result<OwnedFd> {
+        let mut function = self.function(name).clone();
+        let own_turn =
+            (function.instructions.iter_mut()).find(|it| it.imm == OWN_TURN.cast_signed());
+        own_turn.context("the program takes no turns")?.imm = turn.cast_signed();
+        self.explained(name, &function, hook)
+    }
+
+    fn explained(&self, name: &str, function: &Function, hook: Hook) -> anyhow::Result<OwnedFd> {
+        self.verify(name, function, hook, &mut []).or_else(|cause| {
             let mut log = vec![0; LOG_BYTES];
-            self.verify(name, hook, &mut log)
+            self.verify(name, function, hook, &mut log)
                 .map_err(|_| anyhow!("the kernel refuses `{name}`: {cause}{}", end_of(&log)))
         })
     }
 
     /// For a program that has a fallback, and so needs no log.
     pub(super) fn try_program(&self, name: &str, hook: Hook) -> io::Result<OwnedFd> {
-        self.verify(name, hook, &mut [])
+        self.verify(name, self.function(name), hook, &mut [])
     }
 
-    fn verify(&self, name: &str, hook: Hook, log: &mut [u8]) -> io::Result<OwnedFd> {
-        let function = &self.parsed.functions[&self.parsed.programs[name].function_key()];
+    fn function(&self, name: &str) -> &Function {
+        &self.parsed.functions[&self.parsed.programs[name].function_key()]
+    }
+
+    fn verify(
+        &self,
+        name: &str,
+        function: &Function,
+        hook: Hook,
+        log: &mut [u8],
+    ) -> io::Result<OwnedFd> {
         let (license, types) = (&self.parsed.license, self.types.as_fd());
         without_lock_limit(|| bpf::load_program(name, function, license, types, hook, log))
     }

@@ -16,15 +16,14 @@ use nix::unistd::Pid;
 use tokio::io::unix::AsyncFd;
 use tracing::debug;
 
-use super::ProbesError;
 use super::keeper::Keeper;
 use super::kernel_types::KernelTypes;
 use super::object::{Object, check_hook};
 use super::starts::{StartFile, StartProbes};
-use super::task_works;
 use super::uprobe::{Reach, Way};
 use super::wait::{InProbe, Tickets};
 use super::watch_links::{DEFERRING, HOLDING, REPORTING, WatchLinks, is_recent_kernel};
+use super::{ProbesError, skips, task_works};
 use crate::hold::Hold;
 use crate::sys::bpf::{self, Hook};
 use crate::sys::{Plain, read_record, when_readable};
@@ -154,7 +153,7 @@ impl Watch {
             .then(|| types.function(task_works::FUNCTION))
             .flatten();
         let is_needed = |map: &str| match map {
-            task_works::MAP => schedule.is_some(),
+            task_works::MAP | skips::MAP_OF_THREADS => schedule.is_some(),
             _ => map.starts_with(MAP_PREFIX) || matches!(map, "WAITING" | "PATIENCE"),
         };
         let mut object = Object::load(is_needed, types.allocation())?;

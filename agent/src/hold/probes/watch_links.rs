@@ -2,16 +2,20 @@
 //! of every system call.
 
 use std::ffi::CStr;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::{fs, slice};
+use std::os::fd::OwnedFd;
+use std::slice;
 
 use anyhow::{Context, ensure};
+use collector_common::watch::{PLACE_OF_EXECS, PLACE_OF_MAPPINGS};
 use tracing::debug;
 
 use super::keeper::{Keeper, LinkId};
 use super::kernel_types::KernelTypes;
 use super::object::{Object, check_hook};
+use super::skips::Watchers;
 use crate::sys::bpf::{self, Hook};
+
+const EXECS: &CStr = c"sched_process_exec";
 
 /// The names of the programs that make up a watch.
 pub(super) struct Programs {
@@ -20,9 +24,9 @@ pub(super) struct Programs {
     at_calls: &'static [&'static str],
     at_unlocks: &'static str,
     hook_at_all_calls: Hook,
-    /// How often each is attached. Only programs that know of each other's reports can stand in for
+    /// Whether each is attached twice. Only programs that know of each other's reports can stand in for
     /// each other.
-    copies: usize,
+    has_copies: bool,
 }
 
 pub(super) const REPORTING: Programs = Programs {
@@ -30,14 +34,14 @@ pub(super) const REPORTING: Programs = Programs {
     at_calls: &["watch", "watch_by_copy"],
     at_unlocks: "unlock",
     hook_at_all_calls: Hook::Tracepoint,
-    copies: 1,
+    has_copies: false,
 };
 pub(super) const DEFERRING: Programs = Programs {
     at_execs: "exec_and_defer",
     at_calls: &["watch_and_defer"],
     at_unlocks: "unlock_and_defer",
     hook_at_all_calls: Hook::Tracepoint,
-    copies: 1,
+    has_copies: false,
 };
 pub(super) const HOLDING: Programs = Programs {
     at_execs: "exec_and_hold",
@@ -45,7 +49,7 @@ pub(super) const HOLDING: Programs = Programs {
     at_unlocks: "unlock_and_hold",
     // Some kernels let only a program that may sleep schedule a task work, and it may only there.
     hook_at_all_calls: Hook::SleepableTracepoint,
-    copies: 2,
+    has_copies: true,
 };
 
 /// A watch that is attached.
@@ -59,8 +63,7 @@ pub(super) struct WatchLinks {
 struct Place {
     /// `None` for the function that the programs were loaded for.
     tracepoint: Option<&'static CStr>,
-    /// The copies of a program, each with how often it is known to have been skipped.
-    programs: Vec<(OwnedFd, u64)>,
+    watchers: Watchers,
 }
 
 /// Linux 7.2, which is told by its tracepoints that may sleep. Its task works are past their early
@@ -77,26 +80,29 @@ impl Programs {
         types: &KernelTypes,
         keeper: &Keeper,
     ) -> anyhow::Result<WatchLinks> {
-        let place = |names: &[&str], hook, tracepoint, copies| {
-            let copies = (0..copies).map(|_| Ok((load(object, names, hook)?, 0)));
-            let programs = copies.collect::<anyhow::Result<_>>()?;
+        let place = |names: &[&str], hook, tracepoint, has_copies| {
+            let watchers = match (has_copies, tracepoint == Some(EXECS)) {
+                (false, _) => Watchers::one(load(object, names, hook)?),
+                (true, true) => Watchers::two(object, names[0], hook, PLACE_OF_EXECS)?,
+                (true, false) => Watchers::two(object, names[0], hook, PLACE_OF_MAPPINGS)?,
+            };
             anyhow::Ok(Place {
                 tracepoint,
-                programs,
+                watchers,
             })
         };
         let at_tracepoint =
-            |names, tracepoint| place(names, Hook::Tracepoint, Some(tracepoint), self.copies);
-        let at_all_calls = |copies| {
+            |names, tracepoint| place(names, Hook::Tracepoint, Some(tracepoint), self.has_copies);
+        let at_all_calls = |has_copies| {
             place(
                 self.at_calls,
                 self.hook_at_all_calls,
                 Some(c"sys_exit"),
-                copies,
+                has_copies,
             )
         };
         let beside_execs = |at_mappings| {
-            let at_execs = at_tracepoint(slice::from_ref(&self.at_execs), c"sched_process_exec")?;
+            let at_execs = at_tracepoint(slice::from_ref(&self.at_execs), EXECS)?;
             WatchLinks::new(vec![at_execs, at_mappings], keeper)
         };
         let at_end_of_mmap = || {
@@ -104,7 +110,7 @@ impl Programs {
                 self.at_calls,
                 types.end_of_mmap()?,
                 None,
-                self.copies,
+                self.has_copies,
             )?)
         };
         let is_recent = is_recent_kernel();
@@ -119,15 +125,14 @@ impl Programs {
         match at_end_of_mmap().or_else(at_unlocks) {
             Ok(mut links) => {
                 debug!("the watch runs at execs and mappings");
-                links.fallback = (!is_recent).then(|| at_all_calls(1)).transpose()?;
+                links.fallback = (!is_recent).then(|| at_all_calls(false)).transpose()?;
                 Ok(links)
             }
             Err(cause) => {
                 debug!("the watch cannot run at `mmap` alone: {cause:#}");
                 // The whole machine pays for each copy here, and many kernels never skip one.
-                let mut links = WatchLinks::at_all_calls(at_all_calls(1)?, keeper)?;
-                links.fallback =
-                    ((self.copies > 1).then(|| at_all_calls(self.copies))).transpose()?;
+                let mut links = WatchLinks::at_all_calls(at_all_calls(false)?, keeper)?;
+                links.fallback = self.has_copies.then(|| at_all_calls(true)).transpose()?;
                 Ok(links)
             }
         }
@@ -141,11 +146,20 @@ fn load(object: &Object, names: &[&str], hook: Hook) -> anyhow::Result<OwnedFd> 
 }
 
 impl WatchLinks {
-    fn new(places: Vec<Place>, keeper: &Keeper) -> anyhow::Result<Self> {
+    fn new(mut places: Vec<Place>, keeper: &Keeper) -> anyhow::Result<Self> {
         let links = places.iter().flat_map(|place| {
-            (place.programs.iter()).map(|(program, _)| bpf::attach(program, place.tracepoint))
+            let mut programs = place.watchers.programs();
+            // At a function's return, the last to be attached runs first.
+            if place.tracepoint.is_none() {
+                programs.reverse();
+            }
+            (programs.into_iter()).map(|program| bpf::attach(program, place.tracepoint))
         });
         let links = links.collect::<Result<_, _>>();
+        // One copy was alone for a while, which is not to be counted.
+        for place in &mut places {
+            place.watchers.were_skipped();
+        }
         Ok(Self {
             links: keeper.keep(links.context("the watch over new processes")?)?,
             places,
@@ -159,10 +173,11 @@ impl WatchLinks {
         Ok(links)
     }
 
-    /// Since the last call. A kernel that preempts a thread in a program skips that for the CPU's other
-    /// threads meanwhile. The watch then moves to where it is skipped less, if there is such a place.
+    /// Since the last call. The watch then moves to where it is skipped less, if there is such a place.
     pub(super) fn were_skipped(&mut self, keeper: &Keeper) -> bool {
-        let skipped: Vec<_> = self.places.iter_mut().map(Place::was_skipped).collect();
+        let skipped: Vec<_> = (self.places.iter_mut())
+            .map(|it| it.watchers.were_skipped())
+            .collect();
         if !skipped.contains(&true) {
             return false;
         }
@@ -173,22 +188,4 @@ impl WatchLinks {
         }
         true
     }
-}
-
-impl Place {
-    /// Whether each of its programs was, since the last call.
-    fn was_skipped(&mut self) -> bool {
-        let mut has_each = true;
-        for (program, known) in &mut self.programs {
-            let skips = skips_of(program).unwrap_or(*known);
-            has_each &= skips > std::mem::replace(known, skips);
-        }
-        has_each
-    }
-}
-
-fn skips_of(program: &OwnedFd) -> Option<u64> {
-    let about = fs::read_to_string(format!("/proc/self/fdinfo/{}", program.as_raw_fd())).ok()?;
-    let skips = (about.lines()).find_map(|line| line.strip_prefix("recursion_misses:"))?;
-    skips.trim().parse().ok()
 }
