@@ -23,8 +23,13 @@ const SHELL: &str = "while read order times; do
 done";
 
 fn start(bench: &Bench, machine: &Machine) -> Inside {
+    start_with(bench, machine, &[])
+}
+
+fn start_with(bench: &Bench, machine: &Machine, options: &[&str]) -> Inside {
     let mut command = machine.command([&bench.agent]);
-    let mut daemon = command.args(["daemon", "-o"]).arg(bench.out()).start();
+    command.args(["daemon", "-o"]).arg(bench.out());
+    let mut daemon = command.args(options).start();
     daemon.wait_for_stderr("profdrain: ready");
     Inside::new(daemon)
 }
@@ -199,13 +204,15 @@ pub fn bystanders(bench: &Bench) -> Result<Vec<Comparison>> {
         let calls = (0..3).map(|_| caller.time("calls", 10_000));
         Ok((median(&loops), median(&calls.collect::<Result<Vec<_>>>()?)))
     };
-    let watched = || {
-        let daemon = start(bench, &machine);
+    let watched = |options: &[&str]| {
+        let daemon = start_with(bench, &machine, options);
         let times = measure();
         end(daemon, Signal::SIGTERM, Vec::new())?.assert_code(0);
         times
     };
-    let [watched, alone] = (bench.interleave([&watched, &measure])?)
+    // On some kernels it is only for holding starts that the watch runs at every system call.
+    let unheld = || watched(&["--no-hold-at-start"]);
+    let [watched, unheld, alone] = (bench.interleave([&|| watched(&[]), &unheld, &measure])?)
         .map(|runs| runs.into_iter().unzip::<_, _, Vec<_>, Vec<_>>());
     Ok(vec![
         Comparison::new(
@@ -220,6 +227,14 @@ pub fn bystanders(bench: &Bench) -> Result<Vec<Comparison>> {
             (
                 "10,000 of the cheapest system calls in an unrelated process, with the daemon running",
                 &watched.1,
+            ),
+            ("no daemon", &alone.1),
+        )
+        .at_most(1.005),
+        Comparison::new(
+            (
+                "those system calls, with the daemon running with `--no-hold-at-start`",
+                &unheld.1,
             ),
             ("no daemon", &alone.1),
         )
