@@ -86,10 +86,12 @@ fn at_rest(bench: &Bench, machine: &Machine, daemon: &Inside) -> Result<(f64, f6
     let before = used()?;
     sleep(IDLE_TIME);
     let share = (used()? - before).div_duration_f64(IDLE_TIME);
-    let resident = family
-        .iter()
-        .map(|it| Ok(it.status()?.vmrss.context("a keeper has ended")? * 1024));
-    Ok((resident.sum::<Result<u64>>()? as f64, share))
+    let mut resident = family[0].status()?.vmrss.context("the daemon has ended")?;
+    // A keeper maps the same files as the daemon, and their pages are in memory only once.
+    for keeper in &family[1..] {
+        resident += keeper.status()?.rssanon.context("a keeper has ended")?;
+    }
+    Ok(((resident * 1024) as f64, share))
 }
 
 fn start_targets(machine: &Machine) -> Result<Vec<Target>> {
