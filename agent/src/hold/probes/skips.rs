@@ -18,7 +18,7 @@ pub(super) const MAP_OF_THREADS: &str = "WATCH_BETWEEN";
 pub(super) struct Watchers {
     first: OwnedFd,
     second: Option<Second>,
-    known: Skips,
+    account: Account,
 }
 
 struct Second {
@@ -27,21 +27,41 @@ struct Second {
     place: u32,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default)]
 struct Skips {
     of_first: u64,
     of_second: u64,
     stand_ins: u64,
 }
 
-impl Skips {
-    /// A thread that meets only the first copy and then only the second passes for one that met both, which
-    /// is a false alarm. Too many stand-ins would mean that the copies run in the wrong order.
-    fn may_have_lost_a_call_since(self, earlier: Self) -> bool {
-        let of_first = self.of_first - earlier.of_first;
-        of_first > 0
-            && self.of_second > earlier.of_second
-            && of_first != self.stand_ins - earlier.stand_ins
+/// The skips up to which all is accounted for.
+#[derive(Default)]
+struct Account {
+    settled: Skips,
+    /// A call may have been between the copies then, and its stand-in would pass for a later call's.
+    may_have_spare: bool,
+}
+
+impl Account {
+    /// Whether a call may have been lost. A thread that meets only the first copy and then only the
+    /// second passes for one that met both, which is a false alarm. Too many stand-ins would mean that
+    /// the copies run in the wrong order.
+    fn enter(&mut self, now: Skips) -> bool {
+        let of_first = now.of_first - self.settled.of_first;
+        let stand_ins = now.stand_ins - self.settled.stand_ins;
+        let are_both_skipped = of_first > 0 && now.of_second > self.settled.of_second;
+        let is_loss = are_both_skipped && (self.may_have_spare || of_first != stand_ins);
+        // Otherwise the second copy has yet to run, or to be skipped.
+        if is_loss || of_first <= stand_ins {
+            self.settle(now);
+        }
+        is_loss
+    }
+
+    fn settle(&mut self, now: Skips) {
+        let of_first = now.of_first - self.settled.of_first;
+        self.may_have_spare = of_first > 0 && of_first != now.stand_ins - self.settled.stand_ins;
+        self.settled = now;
     }
 }
 
@@ -50,7 +70,7 @@ impl Watchers {
         Self {
             first: program,
             second: None,
-            known: Skips::default(),
+            account: Account::default(),
         }
     }
 
@@ -77,29 +97,38 @@ impl Watchers {
 
     /// Whether a call may have met none of them since this was last asked.
     pub(super) fn were_skipped(&mut self) -> bool {
-        let Some(now) = self.skips().filter(|&it| it != self.known) else {
+        let Some(now) = self.skips() else {
             return false;
         };
-        debug!(
-            "so far the kernel has skipped a program of the watch {} times, and a copy has stood in {} times",
-            now.of_first, now.stand_ins
-        );
-        now.may_have_lost_a_call_since(std::mem::replace(&mut self.known, now))
+        if now.of_first > self.account.settled.of_first {
+            debug!(
+                "so far the kernel has skipped a program of the watch {} times, and a copy has stood in {} times",
+                now.of_first, now.stand_ins
+            );
+        }
+        self.account.enter(now)
+    }
+
+    /// For when all are attached, since one copy was alone until then.
+    pub(super) fn count_from_now(&mut self) {
+        if let Some(now) = self.skips() {
+            self.account.settle(now);
+        }
     }
 
     fn skips(&self) -> Option<Skips> {
-        let of_first = skips_of(&self.first)?;
-        let (stand_ins, of_second) = match &self.second {
-            Some(second) => (
-                second.stand_ins.get(&second.place, 0).ok()?,
-                skips_of(&second.program)?,
-            ),
-            None => (0, of_first),
+        let Some(second) = &self.second else {
+            return skips_of(&self.first).map(|skips| Skips {
+                of_first: skips,
+                of_second: skips,
+                stand_ins: 0,
+            });
         };
+        // In this order, whatever is seen of a call includes its skip of the first copy.
         Some(Skips {
-            of_first,
-            of_second,
-            stand_ins,
+            of_second: skips_of(&second.program)?,
+            stand_ins: second.stand_ins.get(&second.place, 0).ok()?,
+            of_first: skips_of(&self.first)?,
         })
     }
 }
@@ -112,28 +141,43 @@ fn skips_of(program: &OwnedFd) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
-    use super::Skips;
+    use super::{Account, Skips};
 
-    fn may_have_lost_a_call(of_first: u64, of_second: u64, stand_ins: u64) -> bool {
-        let after = |of_first, of_second, stand_ins| Skips {
-            of_first: 7 + of_first,
-            of_second: 5 + of_second,
-            stand_ins: 3 + stand_ins,
-        };
-        after(of_first, of_second, stand_ins).may_have_lost_a_call_since(after(0, 0, 0))
+    /// Each window has its skips of the first copy, those of the second, and its stand-ins.
+    fn losses<const N: usize>(windows: [(u64, u64, u64); N]) -> [bool; N] {
+        let (mut account, mut now) = (Account::default(), Skips::default());
+        windows.map(|(of_first, of_second, stand_ins)| {
+            now.of_first += of_first;
+            now.of_second += of_second;
+            now.stand_ins += stand_ins;
+            account.enter(now)
+        })
     }
 
     #[test]
     fn copies_that_are_skipped_at_different_calls_lose_none() {
-        assert!(!may_have_lost_a_call(4, 9, 4));
-        assert!(!may_have_lost_a_call(0, 9, 0));
-        assert!(!may_have_lost_a_call(4, 0, 3));
+        assert_eq!(losses([(4, 9, 4), (0, 9, 0), (2, 1, 2)]), [false; 3]);
+        assert_eq!(losses([(4, 0, 3), (0, 0, 1), (2, 1, 2)]), [false; 3]);
     }
 
     #[test]
-    fn a_skip_that_no_stand_in_accounts_for_is_a_loss() {
-        assert!(may_have_lost_a_call(4, 1, 3));
-        assert!(may_have_lost_a_call(1, 1, 0));
-        assert!(may_have_lost_a_call(4, 1, 5));
+    fn a_skip_that_no_stand_in_accounts_for_is_reported_once() {
+        assert_eq!(
+            losses([(4, 1, 3), (0, 0, 0), (2, 1, 2)]),
+            [true, false, false]
+        );
+        assert_eq!(losses([(1, 1, 0), (1, 1, 0)]), [true, true]);
+        assert_eq!(losses([(4, 1, 5)]), [true]);
+    }
+
+    #[test]
+    fn a_call_that_is_between_the_copies_at_a_look_hides_no_loss() {
+        assert_eq!(losses([(1, 0, 0), (0, 1, 0)]), [false, true]);
+        assert_eq!(losses([(1, 0, 0), (1, 1, 1)]), [false, true]);
+        assert_eq!(losses([(2, 1, 0), (1, 1, 1)]), [true, true]);
+        assert_eq!(
+            losses([(2, 1, 0), (0, 0, 1), (1, 1, 0)]),
+            [true, false, true]
+        );
     }
 }

@@ -156,10 +156,7 @@ impl WatchLinks {
             (programs.into_iter()).map(|program| bpf::attach(program, place.tracepoint))
         });
         let links = links.collect::<Result<_, _>>();
-        // One copy was alone for a while, which is not to be counted.
-        for place in &mut places {
-            place.watchers.were_skipped();
-        }
+        (places.iter_mut()).for_each(|place| place.watchers.count_from_now());
         Ok(Self {
             links: keeper.keep(links.context("the watch over new processes")?)?,
             places,
