@@ -66,8 +66,8 @@ struct Place {
     watchers: Watchers,
 }
 
-/// Linux 7.2, which is told by its tracepoints that may sleep. Its task works are past their early
-/// faults, and its tracepoint in the lock of a process's mappings no longer spells out a control group.
+/// Linux 7.2 or later, which is told by its tracepoints that may sleep. Its task works can be relied on,
+/// and its tracepoint in the lock of a process's mappings is cheap, since it spells out no control group.
 /// But a program can be preempted at any tracepoint.
 pub(super) fn is_recent_kernel() -> bool {
     check_hook(Hook::SleepableTracepoint).is_ok()
