@@ -7,8 +7,11 @@ use super::*;
 #[test]
 fn sqlites_ten_hottest_functions_agree_with_perf_report() {
     require!(Need::PerfEvents);
-    // In percent. Both tools sample one run some 15,000 times, each at moments of its own.
+    // In percent. Each tool samples one run at moments of its own. With 60,000 samples each, this is
+    // over five standard deviations of their difference for a function that takes a tenth of the time.
     const CHANCE: f64 = 1.0;
+    // A number of rounds would give a faster machine fewer samples.
+    const FOR_TWELVE_CPU_SECONDS: &str = r#"(ulimit -t 12; exec "$0" 1000000); [ $? = 137 ]"#;
     let program = sqlite(Compiler::Clang22).flags(FOR_PROFILING).executable();
     let scratch = Scratch::new();
     let perf = || {
@@ -29,7 +32,8 @@ fn sqlites_ten_hottest_functions_agree_with_perf_report() {
         ])
         .arg(scratch.profdrain_path())
         .args(["sample", "--frequency", "5003", "-o", "out", "--"])
-        .args([program.as_os_str(), "15".as_ref()])
+        .args(["sh", "-c", FOR_TWELVE_CPU_SECONDS])
+        .arg(&program)
         .succeed();
     let report = perf()
         .args([
