@@ -46,7 +46,7 @@ fn install_toolchains() -> Result<()> {
     let unused = [
         &lint::OWN_TOOLCHAINS[..],
         &bench::OWN_TOOLCHAINS,
-        Toolchain::KERNELS,
+        Toolchain::FOR_GUESTS,
     ]
     .concat();
     for toolchain in Toolchain::ALL {

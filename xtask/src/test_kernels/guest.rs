@@ -21,7 +21,7 @@ use super::initramfs;
 use super::kernel::Kernel;
 use crate::workspace::{self, Run};
 
-const QEMU: &str = "qemu-system-x86_64";
+const BIOS: &str = "/usr/share/seabios";
 /// Mitigations and the clearing of memory only cost time here. Patches and the soft GPU's memory need
 /// `/proc/PID/mem` to override a page's rights, which Debian's newest kernels allow only a tracing thread.
 const KERNEL_OPTIONS: &str = "console=ttyS0 quiet mitigations=off init_on_alloc=0 oops=panic panic=-1 \
@@ -42,14 +42,6 @@ pub struct Options {
     /// How long each guest may run
     #[arg(long, value_name = "TIME", default_value = "2h", value_parser = humantime::parse_duration)]
     timeout: Duration,
-}
-
-impl Options {
-    /// Linux changes its own code behind a breakpoint, as when a tracepoint is turned on. QEMU 7.2 can
-    /// run its translation of that breakpoint on another core after it is gone, and the kernel dies.
-    pub fn is_emulators_fault(&self, failure: &anyhow::Error) -> bool {
-        !self.kvm && failure.to_string().contains("Oops: int3:")
-    }
 }
 
 /// Installs and builds what guests need, which they cannot do themselves. Gives the path of the
@@ -106,10 +98,10 @@ pub fn run(
         }
     });
 
-    let qemu = qemu(kernel, &prefix.join("vmlinuz"), &initramfs, has_kvm)
+    let qemu = qemu(kernel, &prefix.join("vmlinuz"), &initramfs, has_kvm)?
         .current_dir(folder)
         .spawn()
-        .with_context(|| format!("cannot start {QEMU}; install qemu-system-x86"))?;
+        .context("cannot start QEMU")?;
     let mut qemu = Running(qemu);
     let output = BufReader::new(qemu.0.stdout.take().expect("stdout is piped"));
     let (sender, lines) = mpsc::channel();
@@ -172,13 +164,20 @@ fn job(kernel: Kernel, script: &str, has_kvm: bool) -> Result<String> {
     ))
 }
 
-fn qemu(kernel: Kernel, image: &Path, initramfs: &Path, has_kvm: bool) -> Command {
+fn qemu(kernel: Kernel, image: &Path, initramfs: &Path, has_kvm: bool) -> Result<Command> {
+    ensure!(
+        Path::new(BIOS).exists(),
+        "install qemu-system-x86, for its libraries and its BIOS"
+    );
     let cores = thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 8));
-    let options = match kernel.needs_start_probes() {
+    let options = match kernel.lacks_bpf_module() {
         true => format!("{KERNEL_OPTIONS} {WITHOUT_BPF_MODULE}"),
         false => KERNEL_OPTIONS.into(),
     };
-    let mut qemu = Command::new(QEMU);
+    let prefix = Toolchain::Qemu.prefix()?;
+    let mut qemu = Command::new(prefix.join("usr/bin/qemu-system-x86_64"));
+    qemu.arg("-L").arg(prefix.join("usr/share/qemu"));
+    qemu.args(["-L", BIOS]);
     qemu.args(match has_kvm {
         true => ["-accel", "kvm", "-cpu", "host"],
         // With no AVX, which is slow to emulate, and no flaw that the kernel would work around.
@@ -206,7 +205,7 @@ fn qemu(kernel: Kernel, image: &Path, initramfs: &Path, has_kvm: bool) -> Comman
         .stdout(Stdio::piped());
     // SAFETY: prctl is async-signal-safe.
     unsafe { qemu.pre_exec(|| Ok(set_pdeathsig(Signal::SIGKILL)?)) };
-    qemu
+    Ok(qemu)
 }
 
 /// A guest has nothing to save, so it is never shut down.

@@ -25,6 +25,9 @@ pub enum Kernel {
     /// Linux 6.12 likewise
     #[value(name = "6.12-no-lsm")]
     Linux612NoLsm,
+    /// The newest without that module, where the daemon needs no start probes
+    #[value(name = "7-no-lsm")]
+    Linux7NoLsm,
 }
 
 impl Kernel {
@@ -33,8 +36,12 @@ impl Kernel {
             Self::Linux418 | Self::Linux510 => Toolchain::Linux510,
             Self::Linux61 | Self::Linux61NoLsm => Toolchain::Linux61,
             Self::Linux612 | Self::Linux612NoLsm => Toolchain::Linux612,
-            Self::Linux7 => Toolchain::Linux7,
+            Self::Linux7 | Self::Linux7NoLsm => Toolchain::Linux7,
         }
+    }
+
+    pub fn lacks_bpf_module(self) -> bool {
+        self.needs_start_probes() || self == Self::Linux7NoLsm
     }
 
     pub fn needs_start_probes(self) -> bool {

@@ -26,7 +26,7 @@ pub struct Options {
     #[arg(
         long = "kernel",
         value_delimiter = ',',
-        default_value = "4.18,5.10,6.1,6.12,7,6.1-no-lsm,6.12-no-lsm"
+        default_value = "4.18,5.10,6.1,6.12,7,6.1-no-lsm,6.12-no-lsm,7-no-lsm"
     )]
     kernels: Vec<Kernel>,
     /// Who runs the tests
@@ -72,11 +72,7 @@ fn run_tests(options: &Options, tests: &Path) -> Result<()> {
             continue;
         }
         let script = script(&passes, tests)?;
-        let (mut outcomes, mut ended) = boot(kernel, &script, options);
-        if (ended.as_ref()).is_err_and(|error| options.guest.is_emulators_fault(error)) {
-            eprintln!("QEMU ran a breakpoint that the kernel had removed; booting once more");
-            (outcomes, ended) = boot(kernel, &script, options);
-        }
+        let (mut outcomes, ended) = boot(kernel, &script, options);
         if let Err(error) = ended {
             eprintln!("error: {error:#}");
             is_success = false;

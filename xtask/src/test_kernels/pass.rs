@@ -49,7 +49,7 @@ impl Pass {
         if is_nobody
             || !matches!(
                 self.kernel,
-                Kernel::Linux612 | Kernel::Linux612NoLsm | Kernel::Linux7
+                Kernel::Linux612 | Kernel::Linux612NoLsm | Kernel::Linux7 | Kernel::Linux7NoLsm
             )
         {
             lacks.push(Need::CheapProbes);

@@ -41,8 +41,8 @@ pub fn passes(options: &Options, kernel: Kernel) -> Vec<Pass> {
         for &scope in &options.scopes {
             let names = match (options.core, user, scope) {
                 // Only the daemon minds the security modules.
-                (false, User::Root, 0) if kernel.needs_start_probes() => &["daemon::"],
-                _ if kernel.needs_start_probes() => continue,
+                (false, User::Root, 0) if kernel.lacks_bpf_module() => &["daemon::"],
+                _ if kernel.lacks_bpf_module() => continue,
                 (false, User::Root, 0) => match kernel {
                     Kernel::Linux510 => &[ALL, &[FILTERS]].concat(),
                     Kernel::Linux61 | Kernel::Linux612 => &[ALL, &[EVENTS]].concat(),

@@ -62,6 +62,9 @@ pub enum Toolchain {
     Go,
     /// A JDK, in `lib/jvm`.
     Java,
+    /// QEMU 10, in `usr`. It needs the libraries and the BIOS that come with Debian 12's own QEMU 7.2. That
+    /// one can run code that another core has just rewritten, which kills a guest as a program is attached.
+    Qemu,
     /// Debian 11's kernel as `vmlinuz`, and in `modules` what a guest loads.
     Linux510,
     /// Debian 12's kernel, likewise.
@@ -119,12 +122,19 @@ impl Toolchain {
         Self::Make,
         Self::Go,
         Self::Java,
+        Self::Qemu,
         Self::Linux510,
         Self::Linux61,
         Self::Linux612,
         Self::Linux7,
     ];
-    pub const KERNELS: &[Self] = &[Self::Linux510, Self::Linux61, Self::Linux612, Self::Linux7];
+    pub const FOR_GUESTS: &[Self] = &[
+        Self::Qemu,
+        Self::Linux510,
+        Self::Linux61,
+        Self::Linux612,
+        Self::Linux7,
+    ];
 
     /// The variant's name in lower case.
     pub fn name(self) -> String {
@@ -270,12 +280,13 @@ impl Toolchain {
             Self::Go => &[Conda(&["go-nocgo=1.26.3"])],
             Self::Java => &[Conda(&["openjdk=21.0.10"])],
             Self::Upx => &[
-                Backport("upx-ucl"),
+                Backport(&["upx-ucl"]),
                 Link {
                     path: "bin/upx",
                     to: "../usr/bin/upx-ucl",
                 },
             ],
+            Self::Qemu => &[Backport(&["qemu-system-x86", "qemu-system-data"])],
             Self::Linux510 => &[Kernel {
                 suite: "bullseye",
                 metapackage: "linux-image-amd64",

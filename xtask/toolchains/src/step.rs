@@ -14,8 +14,8 @@ pub(crate) enum Step {
     Conda(&'static [&'static str]),
     /// Unpacks exactly these packages of the machine's distribution.
     Debian(&'static [&'static str]),
-    /// Unpacks a package that Debian 12 has only as a backport.
-    Backport(&'static str),
+    /// Unpacks packages of Debian 12's backports.
+    Backport(&'static [&'static str]),
     /// Unpacks packages of any of these Debian suites, and links their libraries and headers
     /// into `lib` and `include`. They get [a change](c23_imports) to run on glibc 2.34.
     Suites {
@@ -65,7 +65,7 @@ impl Step {
         match *self {
             Self::Conda(packages) => conda(prefix, packages),
             Self::Debian(packages) => debian(prefix, packages),
-            Self::Backport(package) => apt::unpack(prefix, &["bookworm-backports"], &[package]),
+            Self::Backport(packages) => apt::unpack(prefix, &["bookworm-backports"], packages),
             Self::Suites { suites, packages } => from_suites(prefix, suites, packages),
             Self::Kernel {
                 suite,
