@@ -20,7 +20,7 @@ pub const UNKNOWN: u32 = 8;
 pub const OVERFLOWED: u32 = 0;
 /// The flag that says that a wait has run out since the daemon last answered.
 pub const UNANSWERED: u32 = 1;
-/// The flag that says that the kernel calls the program at its security hooks.
+/// The flag that says that the kernel calls programs at its security hooks.
 pub const HOOKS_RUN: u32 = 2;
 pub const FLAGS: u32 = 3;
 

@@ -120,15 +120,17 @@ fn step_at(cookie: Cookie, address: u64) -> Step {
 pub(crate) enum Waited {
     Released,
     TimedOut,
+    /// With these two, nothing has been reported.
     NoRoom,
+    NoPatience,
 }
 
 /// Reports a ticket and waits until the agent takes it away.
 /// `stack` must be mapped: a copy from anywhere else fails before it yields the CPU.
 #[inline(always)]
-fn wait_after(report: impl FnOnce(Ticket) -> bool, stack: u64) -> Waited {
+pub(crate) fn wait_after(report: impl FnOnce(Ticket) -> bool, stack: u64) -> Waited {
     if patience() == 0 {
-        return Waited::Released;
+        return Waited::NoPatience;
     }
     let ticket = new_ticket();
     if file(ticket, WAIT_HAS_BEGUN, report) {

@@ -7,22 +7,19 @@ use aya_ebpf::helpers::generated::bpf_get_attach_cookie;
 use aya_ebpf::macros::{lsm, map, uprobe};
 use aya_ebpf::maps::LruHashMap;
 use aya_ebpf::programs::{LsmContext, ProbeContext};
-use collector_common::watch::{AT_ENTRY, HOOKS_RUN, UNANSWERED};
+use collector_common::watch::{AT_ENTRY, UNANSWERED};
 use collector_common::{MAX_WAITING, Ticket, WAIT_HAS_BEGUN, WAIT_IS_DUE};
 
 use crate::hold::{self, WAITING, Waited};
-use crate::watch::{SYS_MMAP, is_raised, raise, registers};
+use crate::watch::{ALLOW, SYS_MMAP, note_that_hooks_run, raise, registers};
 
 const SYS_OPEN: u64 = 2;
 const SYS_OPENAT: u64 = 257;
-const ALLOW: i32 = 0;
-/// In nanoseconds. An older one is that of an earlier thread with the same id.
-const NOTE_LASTS: u64 = 100_000_000;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(crate) struct Due {
-    pub(crate) ticket: Ticket,
+struct Due {
+    ticket: Ticket,
     /// As in the sighting.
     descriptor: i64,
 }
@@ -39,27 +36,11 @@ pub(crate) fn defer(descriptor: i64, report: impl FnOnce(Ticket) -> bool) -> boo
     WATCH_DUE.insert(ticket.thread, due, 0).is_ok() && hold::file(ticket, WAIT_IS_DUE, report)
 }
 
-/// Notes that the current thread has been sighted, unless that is noted already. Returns whether it
-/// is news. The note goes where the thread would wait.
-#[inline(always)]
-pub(crate) fn note_sighted(descriptor: i64) -> bool {
-    let ticket = hold::new_ticket();
-    // SAFETY: a map's value stays allocated while a program runs.
-    let noted_at = (WATCH_DUE.get_ptr(ticket.thread)).map(|due| unsafe { (*due).ticket.since });
-    let is_news = noted_at.is_none_or(|since| ticket.since.saturating_sub(since) > NOTE_LASTS);
-    if is_news {
-        let _ = WATCH_DUE.insert(ticket.thread, Due { ticket, descriptor }, 0);
-    }
-    is_news
-}
-
 /// At the security hooks of `mmap` and `open`. A dynamic linker comes to one before it runs what it
 /// has mapped, and a static executable at the latest when its runtime opens its profile.
 #[lsm(hook = "mmap_file", sleepable)]
 fn start_at_hook(_: LsmContext) -> i32 {
-    if !is_raised(HOOKS_RUN) {
-        raise(HOOKS_RUN);
-    }
+    note_that_hooks_run();
     if let Some(due) = take_due() {
         let registers = registers();
         // An exec passes the hooks too, with a lock that the daemon needs to trace the process.
@@ -88,7 +69,7 @@ fn start_at_probe(context: ProbeContext) -> u32 {
 }
 
 #[inline(always)]
-pub(crate) fn take_due() -> Option<Due> {
+fn take_due() -> Option<Due> {
     let thread = bpf_get_current_pid_tgid();
     // SAFETY: a map's value stays allocated while a program runs.
     let due = unsafe { *WATCH_DUE.get_ptr(thread)? };
@@ -99,7 +80,7 @@ pub(crate) fn take_due() -> Option<Due> {
 
 /// Waits on the ticket, or withdraws it, which tells the daemon that the thread has gone on.
 #[inline(always)]
-pub(crate) fn settle(ticket: Ticket, may_wait: bool, stack: u64) {
+fn settle(ticket: Ticket, may_wait: bool, stack: u64) {
     if !may_wait {
         let _ = WAITING.remove(ticket);
     } else if let Some(stage) = WAITING.get_ptr_mut(ticket) {

@@ -3,7 +3,8 @@
 //!
 //! The programs for `sys_exit` also fit the return of the kernel's function for `mmap`, which has the
 //! same two arguments and costs other system calls nothing. Where no program may run there, those for
-//! `mmap_lock_released` serve. With either, those for an exec go beside them.
+//! `mmap_lock_released` serve. With either, those for an exec go beside them. The kernel can skip all of
+//! these, but not the two for its security hooks.
 
 use core::ffi::c_void;
 use core::mem::{MaybeUninit, offset_of};
@@ -15,17 +16,20 @@ use aya_ebpf::helpers::generated::{
     bpf_get_current_cgroup_id, bpf_get_current_task, bpf_get_current_task_btf,
     bpf_probe_read_kernel, bpf_task_pt_regs,
 };
-use aya_ebpf::macros::{map, raw_tracepoint};
+use aya_ebpf::macros::{lsm, map, raw_tracepoint};
 use aya_ebpf::maps::{Array, HashMap, RingBuf};
-use aya_ebpf::programs::RawTracePointContext;
+use aya_ebpf::programs::{LsmContext, RawTracePointContext};
 use collector_common::Ticket;
 use collector_common::watch::{
-    FLAGS, FileKey, MAX_REMEMBERED, MAX_USERS, OVERFLOWED, Offsets, ProgramKey, Sighting,
-    UNANSWERED, UNKNOWN, Watching,
+    FLAGS, FileKey, HOOKS_RUN, MAX_REMEMBERED, MAX_USERS, OVERFLOWED, Offsets, ProgramKey,
+    Sighting, UNANSWERED, UNKNOWN, Watching,
 };
 
-use crate::{resume, start, turns};
+use crate::resume::report_on_return;
+use crate::{start, turns};
 
+/// A security hook's verdict.
+pub(crate) const ALLOW: i32 = 0;
 const PROT_EXEC: u64 = 4;
 const MAP_ANONYMOUS: u64 = 0x20;
 pub(crate) const SYS_MMAP: u64 = 9;
@@ -59,23 +63,37 @@ static WATCH_CGROUPS: HashMap<u64, u8> =
 #[map]
 static WATCH_SIGHTINGS: RingBuf = RingBuf::with_byte_size(1 << 18, 0);
 
-/// These have the thread wait on its way back from the call.
+/// These have the thread report and wait on its way back from the call.
+#[lsm(hook = "bprm_committed_creds", sleepable)]
+fn exec_at_hook(_: LsmContext) -> i32 {
+    sight_file(EXECUTABLE).map(report_on_return);
+    ALLOW
+}
+
+#[lsm(hook = "mmap_file", sleepable)]
+fn mmap_at_hook(_: LsmContext) -> i32 {
+    note_that_hooks_run();
+    sight_in_mmap().map(report_on_return);
+    ALLOW
+}
+
+/// So do these, each of which is attached twice in case the kernel skips one.
 #[raw_tracepoint(tracepoint = "sys_exit")]
 fn watch_and_hold(context: RawTracePointContext) -> i32 {
     turns::take();
-    sight(&context, &Typed).map_or(0, report_and_hold)
+    sight(&context, &Typed).map_or(0, report_on_return)
 }
 
 #[raw_tracepoint(tracepoint = "sched_process_exec")]
 fn exec_and_hold(_: RawTracePointContext) -> i32 {
     turns::take();
-    sight_file(EXECUTABLE).map_or(0, report_and_hold)
+    sight_file(EXECUTABLE).map_or(0, report_on_return)
 }
 
 #[raw_tracepoint(tracepoint = "mmap_lock_released")]
 fn unlock_and_hold(context: RawTracePointContext) -> i32 {
     turns::take();
-    sight_at_unlock(&context).map_or(0, report_and_hold)
+    sight_at_unlock(&context).map_or(0, report_on_return)
 }
 
 /// These have it wait in one of the programs of `start.rs`.
@@ -118,16 +136,6 @@ fn watch_by_copy(context: RawTracePointContext) -> i32 {
     sight(&context, &registers).map_or(0, |sighting| report_only(&sighting))
 }
 
-/// Each such program is attached twice, in case the kernel skips one.
-#[inline(always)]
-fn report_and_hold(sighting: Sighting) -> i32 {
-    if start::note_sighted(sighting.descriptor) {
-        report_and_defer(sighting);
-        resume::wait_on_return();
-    }
-    0
-}
-
 #[inline(always)]
 fn report_and_defer(mut sighting: Sighting) -> i32 {
     let descriptor = sighting.descriptor;
@@ -145,13 +153,13 @@ fn report_and_defer(mut sighting: Sighting) -> i32 {
 
 /// A daemon that has stopped must not slow down every program that it has yet to see.
 #[inline(always)]
-fn is_spared(sighting: &Sighting) -> bool {
+pub(crate) fn is_spared(sighting: &Sighting) -> bool {
     is_raised(UNANSWERED)
         && (WATCHING.get(0)).is_some_and(|watching| sighting.kind & watching.spared != 0)
 }
 
 #[inline(always)]
-fn report_only(sighting: &Sighting) -> i32 {
+pub(crate) fn report_only(sighting: &Sighting) -> i32 {
     if !send(sighting) {
         raise(OVERFLOWED);
     }
@@ -159,12 +167,19 @@ fn report_only(sighting: &Sighting) -> i32 {
 }
 
 #[inline(always)]
-fn send(sighting: &Sighting) -> bool {
+pub(crate) fn send(sighting: &Sighting) -> bool {
     WATCH_SIGHTINGS.output::<Sighting>(sighting, 0).is_ok()
 }
 
 #[inline(always)]
-pub(crate) fn is_raised(flag: u32) -> bool {
+pub(crate) fn note_that_hooks_run() {
+    if !is_raised(HOOKS_RUN) {
+        raise(HOOKS_RUN);
+    }
+}
+
+#[inline(always)]
+fn is_raised(flag: u32) -> bool {
     WATCH_FLAGS.get(flag).is_some_and(|&flag| flag != 0)
 }
 
@@ -241,7 +256,13 @@ fn code_descriptor(registers: &impl Registers) -> Option<i64> {
 fn sight_at_unlock(context: &RawTracePointContext) -> Option<Sighting> {
     // SAFETY: the context is the tracepoint's two arguments, of which the second tells a writer.
     let was_writing = unsafe { *context.as_ptr().cast::<u64>().add(1) } != 0;
-    if !was_writing || Typed.get(offset_of!(pt_regs, orig_rax)) != SYS_MMAP {
+    was_writing.then(sight_in_mmap)?
+}
+
+/// For places that other system calls pass too.
+#[inline(always)]
+fn sight_in_mmap() -> Option<Sighting> {
+    if Typed.get(offset_of!(pt_regs, orig_rax)) != SYS_MMAP {
         return None;
     }
     sight_file(code_descriptor(&Typed)?)

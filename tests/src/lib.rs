@@ -62,8 +62,8 @@ pub use raw::{RawFunction, RawProfile};
 pub use s3::S3;
 pub use scratch::Scratch;
 pub use skip::{
-    LACKS_VARIABLE, Need, START_PROBES_VARIABLE, has_pidfds, is_linux_from, ptrace_scope, skip,
-    uses_start_probes,
+    LACKS_VARIABLE, Need, START_PROBES_VARIABLE, has_bpf_module, has_pidfds, is_linux_from,
+    ptrace_scope, skip, uses_start_probes,
 };
 pub use sqlite::sqlite;
 pub use steps::{calls, calls_by_file, plugin_build, steps, steps_build, steps_of, steps_program};

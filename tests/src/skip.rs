@@ -72,8 +72,7 @@ impl Need {
             Self::CheapProbes => (Self::Probes.unmet())
                 .or_else(|| unless(is_linux_from(6, 10), "needs multi-links (Linux 6.10)")),
             Self::HoldAtStart => Self::Probes.unmet().or_else(|| {
-                let modules = fs::read_to_string("/sys/kernel/security/lsm").unwrap_or_default();
-                let has_hooks = modules.contains("bpf") && is_linux_from(6, 9);
+                let has_hooks = has_bpf_module() && is_linux_from(6, 9);
                 unless(
                     is_linux_from(7, 2) || has_hooks || uses_start_probes(),
                     "needs Linux 7.2, or 6.9 with `bpf` among its security modules",
@@ -142,6 +141,11 @@ fn has_io_uring() -> bool {
 
 pub fn is_linux_from(major: u8, minor: u8) -> bool {
     KernelVersion::current().unwrap() >= KernelVersion::new(major, minor, 0)
+}
+
+/// Whether `bpf` is among the kernel's security modules.
+pub fn has_bpf_module() -> bool {
+    fs::read_to_string("/sys/kernel/security/lsm").is_ok_and(|modules| modules.contains("bpf"))
 }
 
 pub fn uses_start_probes() -> bool {

@@ -1,6 +1,6 @@
 //! Processes that live for a moment, and what holding them means for all others.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::path::Path;
@@ -34,6 +34,38 @@ fn many_short_processes_are_each_counted_once() {
     let out = machine.scratch.out();
     assert_eq!(profiles(&out, "host").len() as u64, lanes * runs);
     assert_eq!(calls(&out, "work"), 3 * lanes * runs);
+}
+
+/// A thread that is preempted in a tracing program makes the kernel skip it for the core's others.
+#[test]
+fn no_start_on_a_crowded_core_is_lost_in_silence() {
+    require!(Need::HoldAtStart);
+    let machine = Machine::new();
+    let daemon = machine.daemon(&[]);
+    let core = nix::sched::sched_getcpu().unwrap().to_string();
+    let pinned = |words: &[&OsStr]| {
+        let start = ["taskset", "--cpu-list", &core].map(OsStr::new);
+        Vec::from_iter(start.iter().chain(words).map(OsString::from))
+    };
+    let mapper = Build::new(Compiler::Clang22, "life/maps_for_ever.c").executable();
+    let mappers = [(); 4].map(|()| machine.start(pinned(&[mapper.as_ref()])));
+    let script = r#"for run in $(seq 20); do "$0" work 3; done"#;
+    let mut shell = machine.command(pinned(&["sh", "-c", script].map(OsStr::new)));
+    (shell
+        .arg(steps_program())
+        .env("LLVM_PROFILE_FILE", "/dev/null"))
+    .succeed();
+    for mapper in mappers {
+        mapper.end(Signal::SIGKILL);
+    }
+    // It looks for skips when it is asked.
+    machine.status();
+    let finished = daemon.end(Signal::SIGTERM);
+    if finished.stderr.contains("has skipped the watch") {
+        assert!(!(is_linux_from(7, 2) && has_bpf_module()), "{finished}");
+    } else {
+        assert_eq!(work_by_file(&machine), [3; 20], "{finished}");
+    }
 }
 
 /// Each start needs new probes, while those of the processes before it are being closed.

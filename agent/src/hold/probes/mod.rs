@@ -11,6 +11,7 @@ mod maps;
 mod movable;
 mod object;
 mod priority;
+mod security_hooks;
 mod skips;
 pub(super) mod stalls;
 pub(super) mod starts;

@@ -10,6 +10,7 @@ use collector_common::watch::SCHEDULE_TASK_WORK;
 use crate::sys::bpf;
 
 pub(super) const MAP: &str = "WATCH_WORKS";
+pub(super) const MAP_OF_NOTES: &str = "WATCH_NOTES";
 pub(super) const FUNCTION: &str = "bpf_task_work_schedule_resume";
 
 const CALL: u8 = 0x85;

@@ -1,16 +1,15 @@
 //! The daemon's watch over the files that any process maps as code (`probes/src/watch.rs`).
 
-use std::fs::File;
 use std::os::fd::RawFd;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use aya::Pod;
 use aya::maps::{Array, HashMap, MapData, RingBuf};
 use collector_common::Ticket;
 use collector_common::watch::{
-    FileKey, HOOKS_RUN, OVERFLOWED, ProgramKey, Sighting, UNANSWERED, UNKNOWN, Watching,
+    FileKey, OVERFLOWED, ProgramKey, Sighting, UNANSWERED, UNKNOWN, Watching,
 };
 use nix::unistd::Pid;
 use tokio::io::unix::AsyncFd;
@@ -19,13 +18,14 @@ use tracing::debug;
 use super::keeper::Keeper;
 use super::kernel_types::KernelTypes;
 use super::object::{Object, check_hook};
+use super::security_hooks::SecurityHooks;
 use super::starts::{StartFile, StartProbes};
 use super::uprobe::{Reach, Way};
 use super::wait::{InProbe, Tickets};
 use super::watch_links::{DEFERRING, HOLDING, REPORTING, WatchLinks, is_recent_kernel};
 use super::{ProbesError, skips, task_works};
 use crate::hold::Hold;
-use crate::sys::bpf::{self, Hook};
+use crate::sys::bpf::Hook;
 use crate::sys::{Plain, read_record, when_readable};
 
 /// Starts the name of each map that only the watch uses.
@@ -149,11 +149,12 @@ impl Watch {
     pub(crate) fn start(holding: Option<Holding>) -> Result<Self, ProbesError> {
         check_hook(Hook::Tracepoint)?;
         let types = KernelTypes::load()?;
-        let schedule = (holding.is_some() && is_recent_kernel())
+        let schedule = is_recent_kernel()
             .then(|| types.function(task_works::FUNCTION))
             .flatten();
         let is_needed = |map: &str| match map {
-            task_works::MAP | skips::MAP_OF_THREADS => schedule.is_some(),
+            task_works::MAP | task_works::MAP_OF_NOTES => schedule.is_some(),
+            skips::MAP_OF_THREADS => schedule.is_some() && holding.is_some(),
             _ => map.starts_with(MAP_PREFIX) || matches!(map, "WAITING" | "PATIENCE"),
         };
         let mut object = Object::load(is_needed, types.allocation())?;
@@ -187,6 +188,11 @@ impl Watch {
             start_probes: None,
             obstacle: None,
         };
+        if schedule.is_some() {
+            let hooks = watch.security_hooks(&object, &types);
+            let links = WatchLinks::at_security_hooks(&hooks, &watch.keeper);
+            watch.links = (links.inspect_err(|cause| debug!("no security hooks: {cause:#}"))).ok();
+        }
         if let Some(holding) = holding {
             match watch.attach_holding(&object, &types, holding, schedule.is_some()) {
                 Ok(start_hold) => watch.start_hold = start_hold,
@@ -194,7 +200,7 @@ impl Watch {
             }
             watch.set_patience(holding.patience);
         }
-        if watch.start_hold == StartHold::None {
+        if watch.links.is_none() {
             watch.links = Some(REPORTING.attach(&object, &types, &watch.keeper)?);
         }
         Ok(watch)
@@ -208,6 +214,10 @@ impl Watch {
         holding: Holding,
         has_task_works: bool,
     ) -> Result<StartHold, Obstacle> {
+        // The watch at the security hooks needs only patience.
+        if self.links.is_some() {
+            return Ok(StartHold::Return);
+        }
         match has_task_works.then(|| HOLDING.attach(object, types, &self.keeper)) {
             Some(Ok(links)) => {
                 self.links = Some(links);
@@ -220,7 +230,7 @@ impl Watch {
         check_hook(Hook::PerfUprobe)?;
         let hooked = match types.hooks_can_hang_this_namespace() {
             true => Err(Obstacle::InNamespace),
-            false => self.attach_hooks(object, types).map_err(Obstacle::NoHooks),
+            false => self.wait_at_hooks(object, types).map_err(Obstacle::NoHooks),
         };
         match hooked {
             Ok(()) => {
@@ -242,18 +252,21 @@ impl Watch {
         Ok(StartHold::Linker)
     }
 
-    fn attach_hooks(&self, object: &Object, types: &KernelTypes) -> anyhow::Result<()> {
-        let attach = |name| {
-            let program = object.program("start_at_hook", types.security_hook(name)?)?;
-            bpf::attach(&program, None).with_context(|| format!("the security hook {name}"))
-        };
-        let links = vec![attach("mmap_file")?, attach("file_open")?];
-        // The kernel attaches them even if it never calls them.
-        File::open("/proc/self/stat")?;
-        ensure!(
-            self.flags.get(&HOOKS_RUN, 0)? != 0,
-            "`bpf` is not among the kernel's security modules"
-        );
+    fn security_hooks<'a>(
+        &'a self,
+        object: &'a Object,
+        types: &'a KernelTypes,
+    ) -> SecurityHooks<'a> {
+        SecurityHooks {
+            object,
+            types,
+            flags: &self.flags,
+        }
+    }
+
+    fn wait_at_hooks(&self, object: &Object, types: &KernelTypes) -> anyhow::Result<()> {
+        let programs = ["mmap_file", "file_open"].map(|hook| ("start_at_hook", hook));
+        let (_, links) = self.security_hooks(object, types).attach(programs)?;
         self.keeper.keep(links)?;
         Ok(())
     }

@@ -12,6 +12,7 @@ use tracing::debug;
 use super::keeper::{Keeper, LinkId};
 use super::kernel_types::KernelTypes;
 use super::object::{Object, check_hook};
+use super::security_hooks::SecurityHooks;
 use super::skips::Watchers;
 use crate::sys::bpf::{self, Hook};
 
@@ -146,6 +147,30 @@ fn load(object: &Object, names: &[&str], hook: Hook) -> anyhow::Result<OwnedFd> 
 }
 
 impl WatchLinks {
+    /// The one watch that a recent kernel never skips. It needs task works, and holds starting
+    /// processes unless the patience is zero.
+    pub(super) fn at_security_hooks(
+        hooks: &SecurityHooks,
+        keeper: &Keeper,
+    ) -> anyhow::Result<Self> {
+        let programs = [
+            ("exec_at_hook", "bprm_committed_creds"),
+            ("mmap_at_hook", "mmap_file"),
+        ];
+        let (programs, links) = hooks.attach(programs)?;
+        let places = programs.into_iter().map(|program| Place {
+            tracepoint: None,
+            watchers: Watchers::one(program),
+        });
+        let links = keeper.keep(links)?;
+        debug!("the watch runs at execs and mappings, in the security module");
+        Ok(Self {
+            links,
+            places: places.collect(),
+            fallback: None,
+        })
+    }
+
     fn new(mut places: Vec<Place>, keeper: &Keeper) -> anyhow::Result<Self> {
         let links = places.iter().flat_map(|place| {
             let mut programs = place.watchers.programs();
