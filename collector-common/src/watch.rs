@@ -16,7 +16,7 @@ pub const EVENT_SOURCE: u32 = 4;
 /// In a sighting, for a file that the watch does not know.
 pub const UNKNOWN: u32 = 8;
 
-/// The flag that says that a sighting has found no room.
+/// The flag that says that a sighting has found no room, in the ring or on its way there.
 pub const OVERFLOWED: u32 = 0;
 /// The flag that says that a wait has run out since the daemon last answered.
 pub const UNANSWERED: u32 = 1;

@@ -44,6 +44,8 @@ pub(crate) fn report_on_return(mut sighting: Sighting) -> i32 {
         let _ = WATCH_NOTES.remove(thread);
         sighting.ticket = Ticket::NONE;
         report_only(&sighting);
+        // The daemon may look before the file is mapped.
+        raise(OVERFLOWED);
     }
     0
 }
@@ -85,6 +87,10 @@ extern "C" fn on_return(_: *mut c_void, _: *mut c_void, _: *mut c_void) -> i32 {
     // The work is added from an interrupt, which a real-time kernel can put off until the
     // thread has run on.
     let is_in_time = matches!(registers.orig_rax, SYS_MMAP | SYS_EXECVE | SYS_EXECVEAT);
+    // Nothing is mapped then. After an exec that has failed so late, not even the stack is.
+    if is_in_time && registers.rax.cast_signed() < 0 {
+        return 0;
+    }
     let may_wait = is_in_time && !is_spared(&sighting);
     let report = |ticket| {
         sighting.ticket = ticket;

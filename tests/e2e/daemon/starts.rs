@@ -60,12 +60,33 @@ fn no_start_on_a_crowded_core_is_lost_in_silence() {
     }
     // It looks for skips when it is asked.
     machine.status();
-    let finished = daemon.end(Signal::SIGTERM);
+    let finished = daemon.end(Signal::SIGTERM).assert_code(0);
     if finished.stderr.contains("has skipped the watch") {
-        assert!(!(is_linux_from(7, 2) && has_bpf_module()), "{finished}");
+        assert!(!has_hooks_for_the_watch(), "{finished}");
     } else {
+        assert!(!finished.stderr.contains("error:"), "{finished}");
         assert_eq!(work_by_file(&machine), [3; 20], "{finished}");
     }
+}
+
+fn has_hooks_for_the_watch() -> bool {
+    is_linux_from(7, 2) && has_bpf_module()
+}
+
+/// A security hook sees an exec before the kernel maps the program.
+#[test]
+fn an_exec_that_fails_after_the_old_program_is_gone_is_no_start() {
+    require!(Need::HoldAtStart);
+    let machine = Machine::new();
+    let daemon = machine.daemon(&[]);
+    // There is room for the arguments, but not for the program.
+    let script = r#"prlimit --core=0 --as=150000 "$0"; [ $? = 139 ] && "$0" work 3"#;
+    let mut shell = machine.command(["sh", "-c", script]);
+    shell.arg(steps_program()).succeed();
+    assert_eq!(machine.status()["missed"], 0);
+    stop(daemon);
+    assert_eq!(manifests(machine.scratch.out()).len(), 1);
+    assert_eq!(work_by_file(&machine), [3]);
 }
 
 /// Each start needs new probes, while those of the processes before it are being closed.
@@ -279,4 +300,6 @@ fn a_daemon_that_holds_starts_leaves_other_system_calls_alone() {
     let is_strict = (finished.stderr).contains("callback in a program that is not sleepable");
     let is_at_mappings = finished.stderr.contains("runs at execs and mappings");
     assert_eq!(is_at_mappings, !may_be_old && !is_strict, "{finished}");
+    let is_at_hooks = finished.stderr.contains("in the security module");
+    assert!(is_at_hooks || !has_hooks_for_the_watch(), "{finished}");
 }

@@ -24,6 +24,10 @@ impl SecurityHooks<'_> {
         &self,
         names: [(&str, &str); 2],
     ) -> anyhow::Result<(Vec<OwnedFd>, Vec<OwnedFd>)> {
+        ensure!(
+            !self.types.hooks_can_hang_this_namespace(),
+            "a program there could not be detached safely"
+        );
         let attach = |(name, hook)| {
             let program = self.object.program(name, self.types.security_hook(hook)?)?;
             let link = bpf::attach(&program, None);
