@@ -122,7 +122,10 @@ pub fn main() -> ExitCode {
         _ => Level::INFO,
     };
     if budget::address_space().is_some() {
-        heap::use_one_arena();
+        heap::limit_arenas(1);
+    } else if matches!(command, Command::Daemon(_)) {
+        // Fewer save no more memory, and make threads wait for each other.
+        heap::limit_arenas(4);
     }
     if command.holds_targets() {
         backtraces::turn_off();

@@ -48,7 +48,13 @@ pub struct Options {
 /// end-to-end tests.
 pub fn prepare(kernels: &[Kernel]) -> Result<PathBuf> {
     let kernels = kernels.iter().map(|kernel| kernel.toolchain());
-    for toolchain in kernels.chain([Toolchain::Llvm22, Toolchain::Rocm7, Toolchain::Rocm6]) {
+    let others = [
+        Toolchain::Qemu,
+        Toolchain::Llvm22,
+        Toolchain::Rocm7,
+        Toolchain::Rocm6,
+    ];
+    for toolchain in kernels.chain(others) {
         toolchain.prefix()?;
     }
     workspace::cargo("build")

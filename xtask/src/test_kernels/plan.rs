@@ -53,10 +53,14 @@ pub fn passes(options: &Options, kernel: Kernel) -> Vec<Pass> {
                 (true, User::Nobody, 1) => CORE_OF_NOBODY,
                 (true, ..) => continue,
             };
-            let arguments = match options.filters.is_empty() {
+            let mut arguments: Vec<_> = match options.filters.is_empty() {
                 true => names.iter().map(ToString::to_string).collect(),
                 false => options.filters.clone(),
             };
+            // A test that crowds a core would have the kernel skip the watch of its neighbour's daemon.
+            if kernel == Kernel::Linux7NoLsm {
+                arguments.push("--test-threads=1".into());
+            }
             passes.push(Pass {
                 kernel,
                 user,
