@@ -40,11 +40,13 @@ type Schedule = unsafe extern "C" fn(*mut c_void, *mut u64, *const c_void, Callb
 pub(crate) fn report_on_return(mut sighting: Sighting) -> i32 {
     sighting.ticket = hold::new_ticket();
     let thread = sighting.ticket.thread;
-    if !is_noted(&sighting) && !(WATCH_NOTES.insert(thread, &sighting, 0).is_ok() && schedule()) {
+    let is_due =
+        is_noted(&sighting) || WATCH_NOTES.insert(thread, sighting, 0).is_ok() && schedule();
+    if !is_due {
         let _ = WATCH_NOTES.remove(thread);
         sighting.ticket = Ticket::NONE;
         report_only(&sighting);
-        // The daemon may look before the file is mapped.
+        // After a security hook, the daemon may look before the file is mapped.
         raise(OVERFLOWED);
     }
     0

@@ -27,6 +27,7 @@ const CORE_OF_ROOT: &[&str] = &[
     "daemon::starts::doctor_knows_whether_the_daemon_holds_starts",
     "daemon::starts::a_namespace_with_a_daemon_in_it_can_be_killed",
     "daemon::starts::many_short_processes_are_each_counted_once",
+    "daemon::starts::no_start_on_a_crowded_core_is_lost_in_silence",
 ];
 /// That of an ordinary user, under Ubuntu's `ptrace_scope`.
 const CORE_OF_NOBODY: &[&str] = &[
