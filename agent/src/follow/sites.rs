@@ -87,8 +87,7 @@ pub(super) fn wanted(image: &Image, thread: Thread, ledger: &Ledger, is_traced: 
                 SiteKind::PoolOpen => (counts_on_host && opens_pools(module), merges),
                 SiteKind::Merge => (!has_libc || module.file.merges_by_itself(), merges),
                 SiteKind::Reset => (minds_reset, false),
-                // With nothing to read there, it still saves two looks at everything for each removal.
-                SiteKind::Unmap => (counts_on_host || image.linker().has_removed(), false),
+                SiteKind::Unmap => (counts_on_host, false),
                 SiteKind::Sandbox => (true, false),
                 SiteKind::DeviceLoader | SiteKind::Spawn | SiteKind::Clone => (false, false),
             };

@@ -18,7 +18,6 @@ pub(crate) struct Linker {
     /// What stands before it. In an addition, a filter (`DT_AUXILIARY`) can have it moved.
     before_last: Option<ListEntry>,
     is_removing: bool,
-    has_removed: bool,
     /// The removal under way has come to `munmap`.
     has_unmapped: bool,
     /// What that was for, where only a look can tell whether it has happened.
@@ -57,11 +56,6 @@ impl Linker {
         self.is_removing
     }
 
-    /// Whether a removal has ever been seen to begin.
-    pub(crate) fn has_removed(&self) -> bool {
-        self.has_removed
-    }
-
     pub(super) fn is_followed(&self) -> bool {
         self.is_followed
     }
@@ -90,7 +84,7 @@ impl Linker {
     }
 
     pub(crate) fn begin_removal(&mut self) {
-        (self.is_removing, self.has_removed) = (true, true);
+        self.is_removing = true;
     }
 
     pub(crate) fn note_unmap(&mut self, range: Range<Address>, memory: HostMemory) {

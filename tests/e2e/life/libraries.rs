@@ -66,23 +66,6 @@ fn closing_a_library_reads_no_other() {
 }
 
 #[test]
-fn a_process_without_counters_is_looked_through_at_its_first_close_alone() {
-    let plain = Build::new(Compiler::Clang22, "life/plugin.c").shared_library();
-    let (plain, red) = (plain.display(), plugin("libred.so", "1"));
-    let script = format!("open {plain} close ").repeat(3)
-        + &format!("open {red} call 7 close open {plain} close open {red} call 20 _exit");
-    let program = steps_build(Compiler::Clang22).flags(["-DNO_RUNTIME"]);
-    for user in both_users() {
-        let scratch = Scratch::for_user(user);
-        let words = steps_of(program.executable(), &script);
-        let run = scratch.profdrain_run_with(&["-v"], words).succeed();
-        assert_eq!(run.stderr.matches(READS_ALL).count(), 1, "{run}");
-        assert!(!run.stderr.contains("warning"), "{run}");
-        assert_eq!(calls(scratch.out(), "plugin_work"), 27);
-    }
-}
-
-#[test]
 fn every_namespace_of_glibc_2_34_is_seen() {
     let libraries = prefix(Toolchain::Llvm22).join("x86_64-conda-linux-gnu/sysroot/lib64");
     let linker = libraries.join("ld-linux-x86-64.so.2");
