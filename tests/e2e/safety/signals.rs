@@ -110,7 +110,7 @@ fn uring_wait() -> PathBuf {
 }
 
 #[test]
-fn io_uring_enter_waits_on_after_it_has_submitted() {
+fn io_uring_enter_waits_on_after_it_is_first_call() {
     require!(Need::IoUring);
     for scratch in both_modes() {
         let alone = scratch.command(uring_wait()).succeed();
@@ -143,9 +143,18 @@ fn a_restarted_io_uring_enter_returns_its_number_after_the_agent_is_killed() {
             .profdrain_run(words(uring_wait(), &["input"]))
             .start();
         let pid = run.wait_for_stdout("pid").replace("pid", "");
+        let pid: i32 = pid.trim().parse().unwrap();
+        let sleeps_in_call = |is_first_call: bool| {
+            let call = fs::read_to_string(format!("/proc/{pid}/syscall")).unwrap();
+            call.starts_with("426 ")
+                && (call.split(' ').nth(2) == Some("0x1")) == is_first_call
+                && status(pid).state.starts_with('S')
+        };
+        eventually("the call waits", || sleeps_in_call(true));
+        // Only one, since an agent that is killed amid a restart leaves the call cut short.
+        nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), Signal::SIGCHLD).unwrap();
         eventually("the call has been restarted with nothing to submit", || {
-            let call = fs::read_to_string(format!("/proc/{}/syscall", pid.trim())).unwrap();
-            call.starts_with("426 ") && call.split(' ').nth(2) != Some("0x1")
+            sleeps_in_call(false)
         });
         run.signal(Signal::SIGKILL);
         run.write_line("");

@@ -1,5 +1,5 @@
 // Submits and waits in one call of io_uring_enter, while a child ends and ignored
-// signals keep coming. With an argument it waits for its input instead.
+// signals keep coming. With an argument it waits for its input instead, and sends no signal.
 #define _GNU_SOURCE
 #include <poll.h>
 #include <signal.h>
@@ -69,11 +69,6 @@ int main(int count, char **words) {
   rings = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, ring, 0);
   entries = mmap(NULL, 8 * sizeof *entries, PROT_READ | PROT_WRITE, MAP_SHARED, ring, SQES);
   pid_t parent = getpid();
-  if (fork() == 0) {
-    while (usleep(10000) == 0 && getppid() == parent)
-      kill(parent, SIGCHLD);
-    _exit(0);
-  }
   struct entry input = {.opcode = POLL_ADD, .events = POLLIN};
   if (count > 1) {
     printf("pid %d\n", parent);
@@ -81,6 +76,11 @@ int main(int count, char **words) {
     return 0;
   }
 
+  if (fork() == 0) {
+    while (usleep(10000) == 0 && getppid() == parent)
+      kill(parent, SIGCHLD);
+    _exit(0);
+  }
   if (fork() == 0)
     _exit(usleep(MILLISECONDS * 300));
   struct timespec time = {0, MILLISECONDS * 1000000};
