@@ -23,6 +23,8 @@ const SLOTS: u32 = 2 * MAX_WAITING;
 const SLOTS_TRIED: u32 = 4;
 /// In nanoseconds. An older one is that of an earlier thread with the same id.
 const NOTE_LASTS: u64 = 10_000_000_000;
+/// `-ENOSYS`. The works of a traced thread run before its stop at the end of an exec, still within the call.
+const NO_RESULT_YET: u64 = (-38_i64).cast_unsigned();
 
 /// The agent tells the kernel that each is a `struct bpf_task_work`. None is ever deleted, since
 /// that is where the kernel's early code for them had races.
@@ -90,7 +92,7 @@ extern "C" fn on_return(_: *mut c_void, _: *mut c_void, _: *mut c_void) -> i32 {
     // thread has run on.
     let is_in_time = matches!(registers.orig_rax, SYS_MMAP | SYS_EXECVE | SYS_EXECVEAT);
     // Nothing is mapped then. After an exec that has failed so late, not even the stack is.
-    if is_in_time && registers.rax.cast_signed() < 0 {
+    if is_in_time && registers.rax.cast_signed() < 0 && registers.rax != NO_RESULT_YET {
         return 0;
     }
     let may_wait = is_in_time && !is_spared(&sighting);

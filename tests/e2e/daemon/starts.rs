@@ -89,6 +89,18 @@ fn an_exec_that_fails_after_the_old_program_is_gone_is_no_start() {
     assert_eq!(work_by_file(&machine), [3]);
 }
 
+/// Its thread comes to its wait within the exec.
+#[test]
+fn a_short_process_under_another_tracer_is_counted() {
+    require!(Need::HoldAtStart);
+    let machine = Machine::new();
+    let daemon = machine.daemon(&[]);
+    let mut traced = machine.command(["strace", "--output=/dev/null"]);
+    traced.args(steps("work 3")).succeed();
+    daemon.end(Signal::SIGTERM).assert_code(0);
+    assert_eq!(work_by_file(&machine), [3]);
+}
+
 /// Each start needs new probes, while those of the processes before it are being closed.
 #[test]
 fn without_the_tracer_starts_are_not_stalled_by_earlier_processes() {
