@@ -32,7 +32,9 @@ __attribute__((noinline)) void light(long n) {
 
 void split(void) {
   for (int round = 0; round < 50; round++) {
-    heavy(9 * 100000);
-    light(1 * 100000);
+    // Rounds of one length could keep step with the samples, which would then always miss `light`.
+    long n = 100000 + round * round * 7919 % 100000;
+    heavy(9 * n);
+    light(n);
   }
 }
