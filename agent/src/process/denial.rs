@@ -4,8 +4,8 @@ use std::{fs, io};
 
 use nix::unistd::{Pid, getpid, getuid};
 
-use super::Thread;
 use super::advice::{Place, to_pass_yama, to_trace_anything};
+use super::{Thread, shortage};
 use crate::text::Text;
 
 const CAP_SYS_PTRACE: u32 = 19;
@@ -63,8 +63,12 @@ pub(crate) enum AccessError {
 impl AccessError {
     /// The cause behind an error from opening or reading the process.
     pub(crate) fn explain(pid: Pid, cause: io::Error) -> Self {
+        // An agent that is out of descriptors cannot tell whether the process is there.
+        let Ok(status) = shortage::or_fail(|| Thread(pid).status()) else {
+            return Self::Other { pid, cause };
+        };
         // One that is reaped while its status is being read shows no pid there.
-        let Some(status) = Thread(pid).status().ok().filter(|it| it.tgid != 0) else {
+        let Some(status) = status.ok().filter(|it| it.tgid != 0) else {
             return Self::NoProcess(pid);
         };
         if status.tgid != pid.as_raw() {

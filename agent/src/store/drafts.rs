@@ -6,6 +6,7 @@
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -35,13 +36,13 @@ pub(super) fn create(
     mode: Permissions,
     can_lock: bool,
 ) -> io::Result<NamedTempFile> {
+    let mut options = File::options();
+    options.read(true).write(true).create_new(true);
     let draft = tempfile::Builder::new()
         .prefix(&format!("{PREFIX}.{}.", *THIS_BOOT))
         .rand_bytes(RANDOM_BYTES)
-        .permissions(mode)
-        .tempfile_in(parent)
-        // The path that tempfile adds to its errors would mean nothing to a user.
-        .map_err(|cause| io::Error::from(cause.kind()))?;
+        // tempfile's own errors hide the system's behind a path that would mean nothing to a user.
+        .make_in(parent, |path| options.mode(mode.mode()).open(path))?;
     if can_lock {
         // Where the file system has no locks, `clear` gets none either.
         let _ = draft.as_file().try_lock();

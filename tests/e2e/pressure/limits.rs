@@ -41,6 +41,10 @@ fn with_too_few_descriptors_the_workers_end_and_the_loss_is_named() {
             Ok(()),
             "{run}"
         );
+        // Each worker lives until all are there.
+        for wrong_cause in ["there is no process", "uncategorized"] {
+            assert!(!run.stderr.contains(wrong_cause), "{run}");
+        }
         run.assert_code(LOST)
             .assert_stderr_has("oo many open files");
     }
