@@ -21,7 +21,6 @@ use super::initramfs;
 use super::kernel::Kernel;
 use crate::workspace::{self, Run};
 
-const BIOS: &str = "/usr/share/seabios";
 /// Mitigations and the clearing of memory only cost time here. Patches and the soft GPU's memory need
 /// `/proc/PID/mem` to override a page's rights, which Debian's newest kernels allow only a tracing thread.
 const KERNEL_OPTIONS: &str = "console=ttyS0 quiet mitigations=off init_on_alloc=0 oops=panic panic=-1 \
@@ -171,10 +170,6 @@ fn job(kernel: Kernel, script: &str, has_kvm: bool) -> Result<String> {
 }
 
 fn qemu(kernel: Kernel, image: &Path, initramfs: &Path, has_kvm: bool) -> Result<Command> {
-    ensure!(
-        Path::new(BIOS).exists(),
-        "install qemu-system-x86, for its libraries and its BIOS"
-    );
     let cores = thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 8));
     let options = match kernel.lacks_bpf_module() {
         true => format!("{KERNEL_OPTIONS} {WITHOUT_BPF_MODULE}"),
@@ -183,7 +178,7 @@ fn qemu(kernel: Kernel, image: &Path, initramfs: &Path, has_kvm: bool) -> Result
     let prefix = Toolchain::Qemu.prefix()?;
     let mut qemu = Command::new(prefix.join("usr/bin/qemu-system-x86_64"));
     qemu.arg("-L").arg(prefix.join("usr/share/qemu"));
-    qemu.args(["-L", BIOS]);
+    qemu.arg("-L").arg(prefix.join("usr/share/seabios"));
     qemu.args(match has_kvm {
         true => ["-accel", "kvm", "-cpu", "host"],
         // With no AVX, which is slow to emulate, and no flaw that the kernel would work around.

@@ -62,7 +62,7 @@ pub enum Toolchain {
     Go,
     /// A JDK, in `lib/jvm`.
     Java,
-    /// QEMU 10, in `usr`. It needs the libraries and the BIOS that come with Debian 12's own QEMU 7.2. That
+    /// QEMU 10 and its BIOS, in `usr`. It needs the libraries that come with Debian 12's own QEMU 7.2. That
     /// one can run code that another core has just rewritten, which kills a guest as a program is attached.
     Qemu,
     /// Debian 11's kernel as `vmlinuz`, and in `modules` what a guest loads.
@@ -286,7 +286,11 @@ impl Toolchain {
                     to: "../usr/bin/upx-ucl",
                 },
             ],
-            Self::Qemu => &[Backport(&["qemu-system-x86", "qemu-system-data"])],
+            Self::Qemu => &[Backport(&[
+                "qemu-system-x86",
+                "qemu-system-data",
+                "seabios",
+            ])],
             Self::Linux510 => &[Kernel {
                 suite: "bullseye",
                 metapackage: "linux-image-amd64",
