@@ -110,7 +110,7 @@ fn uring_wait() -> PathBuf {
 }
 
 #[test]
-fn io_uring_enter_waits_on_after_it_is_first_call() {
+fn io_uring_enter_waits_on_after_it_has_submitted() {
     require!(Need::IoUring);
     for scratch in both_modes() {
         let alone = scratch.command(uring_wait()).succeed();
